@@ -1,0 +1,45 @@
+cmake_minimum_required(VERSION 3.25)
+project(fresco VERSION 0.1.0 DESCRIPTION "An engine for DiffusionGemma" LANGUAGES CXX)
+
+option(FRESCO_CUDA "Build the CUDA backend" OFF)
+option(FRESCO_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+if(FRESCO_CUDA)
+  # Ampere and Hopper get machine code; later cards compile Ampere's PTX on first use.
+  set(CMAKE_CUDA_ARCHITECTURES "80;90-real" CACHE STRING "CUDA architectures")
+  set(CMAKE_CUDA_STANDARD 20)
+  enable_language(CUDA)
+  find_package(CUDAToolkit 12.4 REQUIRED)
+endif()
+
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(hwy REQUIRED)
+find_package(indicators REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(simdutf REQUIRED)
+find_package(Threads REQUIRED)
+
+# The demo model lies at the same place relative to the binary, built or installed.
+set(FRESCO_DEMO_MODEL share/fresco/demo-model)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/fresco)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/models/demo ${PROJECT_BINARY_DIR}/${FRESCO_DEMO_MODEL} SYMBOLIC)
+install(DIRECTORY models/demo/ DESTINATION ${FRESCO_DEMO_MODEL})
+
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>")
+add_subdirectory(src)
+
+if(FRESCO_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "fresco/error.h"
+#include "fresco/events.h"
+#include "fresco/request.h"
+
+namespace fresco {
+
+[[nodiscard]] std::string_view version();
+
+struct EngineOptions {
+  /// `cpu`, `cuda`, `cuda:N`, or `auto`: the first card if there is a usable one, else the CPU.
+  std::string device = "auto";
+  /// Tokens of prompt and reply together. Unset: the model's, or as many as fit in memory.
+  std::optional<int> context_tokens;
+  /// CPU threads. Unset: one for each processor that the process may use.
+  std::optional<int> threads;
+  /// Called on the constructing thread as the weights are loaded.
+  std::function<void(std::size_t loaded_bytes, std::size_t total_bytes)> on_load;
+};
+
+class Channel;
+
+/// The events of one request, in order. Destroying it cancels the request.
+class Stream {
+ public:
+  Stream(Stream&& other) noexcept = default;
+  Stream& operator=(Stream&& other) noexcept;
+  ~Stream();
+
+  /// The next event, or nothing if none comes within `wait`. Throws `Error` if the request failed.
+  std::optional<Event> next(std::chrono::milliseconds wait);
+
+  /// Waits for `Finished`, and folds the events that `next` has not taken.
+  Reply collect();
+
+  /// Ends the request after the forward pass that is running. `Finished` still comes.
+  void cancel();
+
+ private:
+  friend class Engine;
+  explicit Stream(std::shared_ptr<Channel> channel);
+
+  std::shared_ptr<Channel> channel_;
+};
+
+/// A loaded model and the thread that runs it. Thread-safe; requests run one at a time, in arrival order.
+class Engine {
+ public:
+  /// Loads the checkpoint in the folder `model`. Throws `Error`: checkpoint, device or invalid.
+  explicit Engine(const std::filesystem::path& model, const EngineOptions& options = {});
+  Engine(Engine&& other) noexcept;
+  Engine& operator=(Engine&& other) noexcept;
+  /// Cancels every unfinished request.
+  ~Engine();
+
+  /// Checks and queues a request. Throws `Error`: invalid or too_long.
+  [[nodiscard]] Stream submit(const Request& request);
+
+  /// The ids that the model would read.
+  [[nodiscard]] Tokens prompt_tokens(const Request& request) const;
+
+  [[nodiscard]] int context_tokens() const;
+  [[nodiscard]] std::string device_name() const;
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace fresco

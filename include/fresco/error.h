@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+
+namespace fresco {
+
+enum class ErrorKind : std::uint8_t {
+  invalid,     ///< A request or an option is wrong.
+  too_long,    ///< The prompt does not fit the context.
+  checkpoint,  ///< The model's files are missing, damaged or unsupported.
+  device,      ///< The device is missing, too small, or has failed.
+  generation,  ///< One request failed while it ran; the engine can serve the next.
+};
+
+/// Every failure that is not a bug in fresco. The message is one line with the cause and the remedy.
+class Error : public std::runtime_error {
+ public:
+  Error(ErrorKind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}
+
+  [[nodiscard]] ErrorKind kind() const noexcept { return kind_; }
+
+ private:
+  ErrorKind kind_;
+};
+
+}  // namespace fresco

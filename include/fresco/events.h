@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "fresco/request.h"
+
+namespace fresco {
+
+/// The request has left the queue.
+struct Started {
+  int prompt_tokens = 0;
+  int max_tokens = 0;  ///< The budget, once fitted to the context.
+};
+
+/// A forward pass has ended.
+struct Progress {
+  int prefilled_tokens = 0;
+  int steps = 0;  ///< Denoising steps so far, over all blocks.
+};
+
+/// What one denoising step made of each row of the canvas. The next draft replaces it.
+struct Draft {
+  int block = 0;
+  int step = 0;
+  Tokens canvas;  ///< The step's input.
+  Tokens argmax;
+  std::vector<float> top_logit;  ///< After the softcap, before any temperature.
+  std::vector<float> entropy;    ///< In nats, after the temperature schedule.
+};
+
+/// A finished canvas with all its rows, those past a stop token or the budget too.
+struct Block {
+  int index = 0;
+  Tokens tokens;
+};
+
+/// More of the model's thought, as valid UTF-8.
+struct Reasoning {
+  std::string text;
+};
+
+/// More of the answer, as valid UTF-8.
+struct Text {
+  std::string text;
+};
+
+enum class FinishReason : std::uint8_t { stop, length, cancelled };
+
+struct Usage {
+  int prompt_tokens = 0;
+  int completion_tokens = 0;  ///< Thought, answer and the stop token.
+  int blocks = 0;
+  int canvas_tokens = 0;         ///< Rows of all finished blocks.
+  int steps = 0;                 ///< Denoising steps, those of discarded tries too.
+  std::int64_t work_tokens = 0;  ///< Rows of all those steps.
+  double prefill_seconds = 0;
+  double generation_seconds = 0;
+};
+
+/// The last event of a request that did not fail.
+struct Finished {
+  FinishReason reason = FinishReason::stop;
+  Usage usage;
+};
+
+using Event = std::variant<Started, Progress, Draft, Block, Reasoning, Text, Finished>;
+
+/// All of a request's events, folded.
+struct Reply {
+  std::string reasoning;
+  std::string text;
+  Finished finished;
+};
+
+}  // namespace fresco

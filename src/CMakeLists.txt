@@ -1,0 +1,57 @@
+# Each folder is one library, and uses only those listed before it.
+function(fresco_library name folder)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "SOURCES;PUBLIC;PRIVATE")
+  list(TRANSFORM arg_SOURCES PREPEND ${folder}/)
+  add_library(${name} STATIC ${arg_SOURCES})
+  target_link_libraries(${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+endfunction()
+
+fresco_library(fresco_base base
+  SOURCES json.cpp mapped_file.cpp text.cpp thread_pool.cpp
+  PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
+  PRIVATE hwy::hwy hwy::hwy_contrib simdutf::simdutf)
+target_include_directories(fresco_base PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+
+fresco_library(fresco_quant quant SOURCES matrix.cpp PUBLIC fresco_base PRIVATE hwy::hwy)
+
+fresco_library(fresco_checkpoint checkpoint
+  SOURCES checkpoint.cpp config.cpp safetensors.cpp synthetic.cpp
+  PUBLIC fresco_quant)
+
+fresco_library(fresco_tokenizer tokenizer SOURCES decoder.cpp tokenizer.cpp PUBLIC fresco_base)
+
+fresco_library(fresco_chat chat SOURCES markers.cpp prompt.cpp reply_parser.cpp PUBLIC fresco_tokenizer)
+
+fresco_library(fresco_backend backend SOURCES batch.cpp PUBLIC fresco_quant)
+
+fresco_library(fresco_cpu backend/cpu
+  SOURCES attention.cpp cpu_backend.cpp feed_forward.cpp gemm.cpp head.cpp panel_math.cpp panels.cpp rowwise.cpp
+  PUBLIC fresco_backend
+  PRIVATE hwy::hwy)
+
+if(FRESCO_CUDA)
+  fresco_library(fresco_cuda backend/cuda
+    SOURCES blas.cpp cuda_backend.cpp queue.cpp runtime.cpp uploader.cpp
+            sm80/attention.cu sm80/bandwidth.cu sm80/experts.cu sm80/head.cu sm80/rotate.cu sm80/route.cu
+            sm80/rowwise.cu
+    PUBLIC fresco_backend
+    PRIVATE CUDA::cudart_static CUDA::cublasLt)
+  target_compile_options(fresco_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-lineinfo>")
+endif()
+
+fresco_library(fresco_model model SOURCES model.cpp weights.cpp PUBLIC fresco_backend fresco_checkpoint)
+
+fresco_library(fresco_schedule schedule SOURCES pages.cpp sequence.cpp PUBLIC fresco_backend)
+
+fresco_library(fresco engine
+  SOURCES admission.cpp bench.cpp devices.cpp engine.cpp generation.cpp memory_plan.cpp runner.cpp stream.cpp
+          workload.cpp
+  PUBLIC fresco_chat fresco_cpu fresco_model fresco_schedule $<TARGET_NAME_IF_EXISTS:fresco_cuda>)
+target_compile_definitions(fresco PRIVATE FRESCO_CUDA=$<BOOL:${FRESCO_CUDA}> FRESCO_VERSION="${PROJECT_VERSION}")
+add_library(fresco::fresco ALIAS fresco)
+
+add_executable(fresco_cli cli/bench.cpp cli/command_line.cpp cli/generate.cpp cli/inputs.cpp cli/main.cpp cli/terminal.cpp)
+target_link_libraries(fresco_cli PRIVATE fresco CLI11::CLI11 indicators::indicators)
+target_compile_definitions(fresco_cli PRIVATE FRESCO_DEMO_MODEL="${FRESCO_DEMO_MODEL}")
+set_target_properties(fresco_cli PROPERTIES OUTPUT_NAME fresco)
+install(TARGETS fresco_cli DESTINATION bin)

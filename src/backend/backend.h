@@ -1,0 +1,99 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "backend/operations.h"
+#include "quant/matrix.h"
+
+namespace fresco {
+
+/// Memory of a backend. It must not outlive it.
+template <class T>
+using Buffer = std::shared_ptr<T>;
+
+struct Weight {
+  Buffer<const Bf16> data;
+  int rows = 0;
+  int columns = 0;
+
+  [[nodiscard]] WeightView view() const { return {data.get(), rows, columns}; }
+};
+
+struct DeviceTraits {
+  std::string name;
+  int row_granule;   ///< What a batch's row counts should be padded to.
+  int prompt_chunk;  ///< How many prompt rows one pass should take.
+};
+
+struct MemoryUse {
+  std::size_t free_bytes;
+  std::size_t peak_bytes;  ///< With all that the driver and libraries hold.
+};
+
+struct KernelTime {
+  std::string name;
+  double milliseconds;
+};
+
+/// A device that can run the model. One thread uses it at a time.
+class Backend {
+ public:
+  /// Calls operations, and nothing else of the backend. It may be called any number of times, or not at all.
+  using Wiring = std::function<void()>;
+
+  virtual ~Backend() = default;
+
+  [[nodiscard]] virtual DeviceTraits traits() const = 0;
+  [[nodiscard]] virtual MemoryUse memory() const = 0;
+
+  /// Zeroed.
+  virtual Buffer<void> allocate_bytes(std::size_t bytes) = 0;
+  virtual Weight upload(const Matrix& matrix) = 0;
+  /// Takes effect after the work that was given before; `from` may be reused at once.
+  virtual void write(void* to, std::span<const std::byte> from) = 0;
+  /// Waits for the work that was given before.
+  virtual void read(const void* from, std::span<std::byte> to) = 0;
+
+  /// Starts the operations of `wiring`. They may be recorded once and replayed, so all wirings given with one
+  /// `shape` must make the same calls with the same arguments: whatever else varies lives in buffers.
+  virtual void run(const BatchShape& shape, const Wiring& wiring) = 0;
+  /// Runs them, waits, and gives the time of each kernel in order.
+  virtual std::vector<KernelTime> profile(const Wiring& wiring) = 0;
+  /// In bytes per second.
+  virtual double measure_read_bandwidth() = 0;
+
+  virtual void embed(const Embed& op) = 0;
+  virtual void linear(const Linear& op) = 0;
+  virtual void add_norm(const AddNorm& op) = 0;
+  virtual void attention(const Attention& op) = 0;
+  virtual void gated_mlp(const GatedMlp& op) = 0;
+  virtual void route(const Route& op) = 0;
+  virtual void experts(const Experts& op) = 0;
+  virtual void head(const Head& op) = 0;
+  virtual void accept(const Accept& op) = 0;
+
+  template <class T>
+  Buffer<T> allocate(std::size_t count) {
+    return std::static_pointer_cast<T>(allocate_bytes(count * sizeof(T)));
+  }
+
+  template <class T>
+  Buffer<T> copy_in(const std::vector<T>& values) {
+    Buffer<T> buffer = allocate<T>(values.size());
+    write(buffer.get(), std::as_bytes(std::span(values)));
+    return buffer;
+  }
+
+  template <class T>
+  std::vector<T> copy_out(const T* from, std::size_t count) {
+    std::vector<T> values(count);
+    read(from, std::as_writable_bytes(std::span(values)));
+    return values;
+  }
+};
+
+}  // namespace fresco

@@ -1,0 +1,56 @@
+#include "backend/batch.h"
+
+namespace fresco {
+namespace {
+
+template <class T>
+void append_bytes(std::vector<std::byte>& bytes, const std::vector<T>& values) {
+  const auto added = std::as_bytes(std::span(values));
+  bytes.insert(bytes.end(), added.begin(), added.end());
+}
+
+}  // namespace
+
+void Batch::add(Segment segment, std::span<const Token> tokens, const PerPool<PageList>& pages) {
+  segment.length = static_cast<int>(tokens.size());
+  for (int pool = 0; pool < kPools; ++pool) {
+    segment.page_offset[pool] = static_cast<int>(pages_.size()) - pages[pool].first_page;
+    pages_.insert(pages_.end(), pages[pool].pages.begin(), pages[pool].pages.end());
+  }
+  segments_.push_back(segment);
+  tokens_.emplace_back(tokens.begin(), tokens.end());
+}
+
+Batch::Packed Batch::pack(int granule) const {
+  std::vector<Segment> segments = segments_;
+  std::vector<Row> rows;
+  const auto place = [&](SegmentKind kind) {
+    for (int index = 0; index < std::ssize(segments); ++index) {
+      if (segments[index].kind != kind) continue;
+      segments[index].first_row = static_cast<int>(rows.size());
+      for (const Token token : tokens_[index]) rows.push_back({index, token});
+    }
+    rows.resize(round_up<std::size_t>(rows.size(), granule));
+    return static_cast<int>(rows.size());
+  };
+  Packed packed;
+  packed.shape.segments = static_cast<int>(segments.size());
+  packed.shape.canvas_rows = place(SegmentKind::canvas);
+  packed.shape.rows = place(SegmentKind::prompt);
+  append_bytes(packed.bytes, segments);
+  append_bytes(packed.bytes, rows);
+  append_bytes(packed.bytes, pages_);
+  return packed;
+}
+
+BatchView Batch::Packed::view(const std::byte* copy) const {
+  const auto* segments = reinterpret_cast<const Segment*>(copy);
+  const auto* rows = reinterpret_cast<const Row*>(segments + shape.segments);
+  return {shape, segments, rows, reinterpret_cast<const int*>(rows + shape.rows)};
+}
+
+std::size_t Batch::packed_bytes(const BatchShape& shape, int pages) {
+  return shape.segments * sizeof(Segment) + shape.rows * sizeof(Row) + pages * sizeof(int);
+}
+
+}  // namespace fresco

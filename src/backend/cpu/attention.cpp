@@ -1,0 +1,135 @@
+// Flash attention. A task takes up to 64 queries of one KV head, with that head's query heads packed
+// together, and walks the cache a page at a time: scores, a running softmax, then values. Memory does not
+// grow with the context.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <vector>
+
+#include "backend/cpu/gemm.h"
+#include "backend/cpu/kernels.h"
+#include "backend/cpu/panel_math.h"
+
+namespace fresco::cpu {
+namespace {
+
+constexpr int kTaskQueries = 64;
+
+/// Normed and rotated: the queries go to the output, and the keys and values to the cache.
+void prepare_row(const Attention& op, int row) {
+  const Segment& segment = op.batch.segments[op.batch.rows[row].segment];
+  const int position = segment.position + row - segment.first_row;
+  const int size = op.head_size;
+  const int half = size / 2;
+  std::vector<float> cosines(half);
+  std::vector<float> sines(half);
+  for (int i = 0; i < half; ++i) {
+    const float angle = static_cast<float>(position) * op.frequencies[i];
+    cosines[i] = std::cos(angle);
+    sines[i] = std::sin(angle);
+  }
+  const auto head_at = [&](int head) { return op.qkv + area(row, op.qkv_width()) + area(head, size); };
+  const auto rotate = [&](const float* in, const float* gain, Bf16* out) {
+    const float factor = norm_factor(in, size, op.epsilon);
+    for (int i = 0; i < half; ++i) {
+      const float x = in[i] * factor * gain[i];
+      const float y = in[i + half] * factor * gain[i + half];
+      out[i] = to_bf16(x * cosines[i] - y * sines[i]);
+      out[i + half] = to_bf16(y * cosines[i] + x * sines[i]);
+    }
+  };
+  for (int head = 0; head < op.heads; ++head) {
+    rotate(head_at(head), op.query_gain, op.out + area(row * op.heads + head, size));
+  }
+  for (int head = 0; head < op.kv_heads; ++head) {
+    const std::size_t entry = op.cache_offset(segment, position, head);
+    rotate(head_at(op.heads + head), op.key_gain, op.keys + entry);
+    const float* value = head_at(op.heads + (op.has_values ? op.kv_heads : 0) + head);
+    const float factor = norm_factor(value, size, op.epsilon);
+    for (int i = 0; i < size; ++i) op.values[entry + i] = to_bf16(value[i] * factor);
+  }
+}
+
+/// Query `q` of a segment and KV head is row `q / group`, and head `q % group` of that group.
+struct Task {
+  const Segment* segment;
+  int kv_head;
+  int first_query;
+  int queries;
+};
+
+void attend(const Attention& op, const Task& task) {
+  const Segment& segment = *task.segment;
+  const int size = op.head_size;
+  const auto index_of = [&](int query) { return (task.first_query + query) / op.group(); };
+  const auto keys_of = [&](int query) { return visible_keys(segment, index_of(query), op.window); };
+  const auto offset_of = [&](int query) {
+    const int head = task.kv_head * op.group() + (task.first_query + query) % op.group();
+    return area((segment.first_row + index_of(query)) * op.heads + head, size);
+  };
+
+  thread_local std::array<Scratch, 3> scratch;
+  const Panels queries = scratch[0].panels(task.queries, size);
+  const Panels scores = scratch[1].panels(task.queries, kPageTokens);
+  const Panels sums = scratch[2].panels(task.queries, size);
+  std::array<RunningSoftmax, kTaskQueries / kPanelRows> softmax{};
+  for (int panel = 0; panel < queries.count; ++panel) {
+    pack_panel(queries, panel, task.queries, size, [&](int query) { return op.out + offset_of(query); });
+    std::fill_n(sums.panel(panel), sums.stride, 0);
+    softmax[panel].top.fill(std::numeric_limits<float>::lowest());
+  }
+
+  const int end = keys_of(task.queries - 1).end;
+  for (int first = keys_of(0).begin; first < end;) {
+    const int keys = std::min(kPageTokens - first % kPageTokens, end - first);
+    const std::size_t entry = op.cache_offset(segment, first, task.kv_head);
+    multiply({.data = op.keys + entry, .outputs = keys, .inputs = size, .stride = size}, queries, scores);
+    for (int query = 0; query < task.queries; ++query) {
+      const KeyRange visible = keys_of(query);
+      if (visible.begin <= first && first + keys <= visible.end) continue;
+      for (int key = 0; key < keys; ++key) {
+        if (first + key < visible.begin || first + key >= visible.end) {
+          scores.at(query, key) = -std::numeric_limits<float>::infinity();
+        }
+      }
+    }
+    for (int panel = 0; panel < queries.count; ++panel) {
+      continue_softmax(softmax[panel], scores.panel(panel), keys, sums.panel(panel), size);
+    }
+    multiply({.data = op.values + entry,
+              .outputs = size,
+              .inputs = keys,
+              .stride = size,
+              .transposed = true,
+              .accumulate = true},
+             scores, sums);
+    first += keys;
+  }
+
+  for (int query = 0; query < task.queries; ++query) {
+    const float factor = 1 / softmax[query / kPanelRows].mass[query % kPanelRows];
+    Bf16* out = op.out + offset_of(query);
+    for (int i = 0; i < size; ++i) out[i] = to_bf16(sums.at(query, i) * factor);
+  }
+}
+
+}  // namespace
+
+void attention(Workshop& shop, const Attention& op) {
+  // The queries wait in the output: each task reads its own before it writes them.
+  shop.pool.for_each(op.batch.shape.rows, [&](int row) {
+    if (op.batch.rows[row].segment != kPadding) prepare_row(op, row);
+  });
+  std::vector<Task> tasks;
+  for (const Segment& segment : std::span(op.batch.segments, op.batch.shape.segments)) {
+    const int queries = segment.length * op.group();
+    for (int kv_head = 0; kv_head < op.kv_heads; ++kv_head) {
+      for (int first = 0; first < queries; first += kTaskQueries) {
+        tasks.push_back({&segment, kv_head, first, std::min(kTaskQueries, queries - first)});
+      }
+    }
+  }
+  shop.pool.for_each(static_cast<int>(tasks.size()), [&](int task) { attend(op, tasks[task]); });
+}
+
+}  // namespace fresco::cpu

@@ -1,0 +1,112 @@
+#include "backend/cpu/cpu_backend.h"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <limits>
+
+#include "backend/cpu/panel_math.h"
+#include "base/error.h"
+#include "base/stopwatch.h"
+
+namespace fresco {
+namespace {
+
+constexpr std::size_t kKibibyte = 1024;
+
+/// What the kernel could hand out without swapping. Unlimited where it does not say.
+std::size_t available_bytes() {
+  std::ifstream info("/proc/meminfo");
+  for (std::string word; info >> word;) {
+    if (std::size_t amount = 0; word == "MemAvailable:" && info >> amount) return amount * kKibibyte;
+  }
+  return std::numeric_limits<std::size_t>::max();
+}
+
+}  // namespace
+
+DeviceTraits CpuBackend::traits() const {
+  const int threads = shop_.pool.threads();
+  return {.name = fmt::format("CPU, {} thread{}", threads, threads == 1 ? "" : "s"),
+          .row_granule = 1,
+          .prompt_chunk = 512};
+}
+
+MemoryUse CpuBackend::memory() const {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return {.free_bytes = available_bytes(), .peak_bytes = usage.ru_maxrss * kKibibyte};
+}
+
+// calloc leaves large blocks untouched, so the KV cache takes memory only as the context fills.
+Buffer<void> CpuBackend::allocate_bytes(std::size_t bytes) {
+  void* memory = std::calloc(std::max<std::size_t>(bytes, 1), 1);
+  if (memory == nullptr) {
+    fail(ErrorKind::device, "cannot allocate {:.2f} GB of RAM; free some, or lower the context size",
+         gigabytes(bytes));
+  }
+  return {memory, std::free};
+}
+
+Weight CpuBackend::upload(const Matrix& matrix) {
+  if (matrix.resident()) return {matrix.resident(), matrix.rows(), matrix.columns()};
+  const Buffer<Bf16> copy = allocate<Bf16>(matrix.size());
+  matrix.read(shop_.pool, 0, {copy.get(), matrix.size()});
+  return {copy, matrix.rows(), matrix.columns()};
+}
+
+void CpuBackend::write(void* to, std::span<const std::byte> from) {
+  std::ranges::copy(from, static_cast<std::byte*>(to));
+}
+
+void CpuBackend::read(const void* from, std::span<std::byte> to) {
+  std::copy_n(static_cast<const std::byte*>(from), to.size(), to.begin());
+}
+
+void CpuBackend::run(const BatchShape& /*shape*/, const Wiring& wiring) { profile(wiring); }
+
+std::vector<KernelTime> CpuBackend::profile(const Wiring& wiring) {
+  times_.clear();
+  wiring();
+  return times_;
+}
+
+double CpuBackend::measure_read_bandwidth() {
+  constexpr int kPieces = 256;
+  constexpr std::size_t kPieceFloats = 1U << 20U;  // a gibibyte in all, far beyond any cache
+  const std::vector<float> values(kPieces * kPieceFloats, 1);
+  std::vector<float> sums(kPieces);
+  double best_seconds = std::numeric_limits<double>::max();
+  for (int round = 0; round < 3; ++round) {
+    const Stopwatch watch;
+    shop_.pool.for_each(kPieces,
+                        [&](int i) { sums[i] = cpu::sum_floats(&values[i * kPieceFloats], kPieceFloats); });
+    best_seconds = std::min(best_seconds, watch.seconds());
+  }
+  return static_cast<double>(values.size() * sizeof(float)) / best_seconds;
+}
+
+template <class Operation>
+void CpuBackend::timed(const char* name, void (*kernel)(cpu::Workshop&, const Operation&),
+                       const Operation& op) {
+  const Stopwatch watch;
+  kernel(shop_, op);
+  times_.push_back({name, watch.milliseconds()});
+}
+
+void CpuBackend::embed(const Embed& op) { timed("embed", cpu::embed, op); }
+void CpuBackend::linear(const Linear& op) { timed(op.name, cpu::linear, op); }
+void CpuBackend::add_norm(const AddNorm& op) { timed("add_norm", cpu::add_norm, op); }
+void CpuBackend::attention(const Attention& op) {
+  timed(op.window > 0 ? "attention.sliding" : "attention.global", cpu::attention, op);
+}
+void CpuBackend::gated_mlp(const GatedMlp& op) { timed("mlp", cpu::gated_mlp, op); }
+void CpuBackend::route(const Route& op) { timed("route", cpu::route, op); }
+void CpuBackend::experts(const Experts& op) { timed("experts", cpu::experts, op); }
+void CpuBackend::head(const Head& op) { timed("head", cpu::head, op); }
+void CpuBackend::accept(const Accept& op) { timed("accept", cpu::accept, op); }
+
+}  // namespace fresco

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+
+#include "backend/backend.h"
+#include "backend/cpu/kernels.h"
+
+namespace fresco {
+
+/// Runs each operation at once, on a pool of threads. Weights that a file holds as bf16 are used in place.
+class CpuBackend : public Backend {
+ public:
+  explicit CpuBackend(std::optional<int> threads = {}) : shop_(threads) {}
+
+  [[nodiscard]] DeviceTraits traits() const override;
+  [[nodiscard]] MemoryUse memory() const override;
+
+  Buffer<void> allocate_bytes(std::size_t bytes) override;
+  Weight upload(const Matrix& matrix) override;
+  void write(void* to, std::span<const std::byte> from) override;
+  void read(const void* from, std::span<std::byte> to) override;
+
+  void run(const BatchShape& shape, const Wiring& wiring) override;
+  std::vector<KernelTime> profile(const Wiring& wiring) override;
+  double measure_read_bandwidth() override;
+
+  void embed(const Embed& op) override;
+  void linear(const Linear& op) override;
+  void add_norm(const AddNorm& op) override;
+  void attention(const Attention& op) override;
+  void gated_mlp(const GatedMlp& op) override;
+  void route(const Route& op) override;
+  void experts(const Experts& op) override;
+  void head(const Head& op) override;
+  void accept(const Accept& op) override;
+
+ private:
+  template <class Operation>
+  void timed(const char* name, void (*kernel)(cpu::Workshop&, const Operation&), const Operation& op);
+
+  cpu::Workshop shop_;
+  std::vector<KernelTime> times_;  // of the latest run
+};
+
+}  // namespace fresco

@@ -1,0 +1,176 @@
+#include "backend/cpu/panel_math.h"
+
+#include "backend/cpu/simd_targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/panel_math.cpp"
+#include <hwy/foreach_target.h>  // IWYU pragma: keep
+#include <hwy/highway.h>
+
+#include <hwy/contrib/math/math-inl.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace fresco::cpu::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::CappedTag<float, kPanelRows>;
+using Vector = hn::Vec<Floats>;
+constexpr Floats kFloats;
+constexpr int kLanes = hn::MaxLanes(kFloats);
+
+HWY_INLINE Vector all(float value) { return hn::Set(kFloats, value); }
+HWY_INLINE Vector load(const float* values) { return hn::LoadU(kFloats, values); }
+HWY_INLINE void store(Vector values, float* out) { hn::StoreU(values, kFloats, out); }
+
+/// `exp` of an exponent that is at most 0. What is too small to matter becomes 0: denormals would slow down
+/// the product that follows a hundredfold.
+HWY_INLINE Vector weight_of(Vector exponent) {
+  const Vector least = all(-50);
+  return hn::IfThenZeroElse(hn::Lt(exponent, least), hn::Exp(kFloats, hn::Max(exponent, least)));
+}
+
+void apply_gate_here(float* gate, const float* up, int channels) {
+  for (std::size_t i = 0; i < area(channels, kPanelRows); i += kLanes) {
+    const Vector x = load(gate + i);
+    const Vector inner = hn::Mul(x, hn::MulAdd(hn::Mul(x, x), all(0.0356774081F), all(0.7978845608F)));
+    const Vector half = hn::Mul(x, all(0.5F));
+    store(hn::Mul(hn::MulAdd(half, hn::Tanh(kFloats, inner), half), load(up + i)), gate + i);
+  }
+}
+
+void apply_softcap_here(float* logits, int channels, float cap) {
+  for (std::size_t i = 0; i < area(channels, kPanelRows); i += kLanes) {
+    const Vector x = load(logits + i);
+    const Vector capped = hn::Mul(all(cap), hn::Tanh(kFloats, hn::Mul(x, all(1 / cap))));
+    store(hn::IfThenElse(hn::IsFinite(x), capped, hn::NaN(kFloats)), logits + i);
+  }
+}
+
+Peaks find_peaks_here(const float* values, int channels) {
+  Peaks peaks{};
+  for (int lane = 0; lane < kPanelRows; lane += kLanes) {
+    Vector best = load(values + lane);
+    Vector best_channel = all(0);
+    for (int channel = 1; channel < channels; ++channel) {
+      const Vector value = load(values + area(channel, kPanelRows) + lane);
+      const auto better = hn::Gt(value, best);
+      best = hn::IfThenElse(better, value, best);
+      best_channel = hn::IfThenElse(better, all(static_cast<float>(channel)), best_channel);
+    }
+    store(best, &peaks.value[lane]);
+    store(best_channel, &peaks.channel[lane]);
+  }
+  return peaks;
+}
+
+PerLane<SoftmaxSums> sum_softmax_here(const float* logits, int channels, const Exponents& exponents) {
+  PerLane<float> masses{};
+  PerLane<float> moments{};
+  PerLane<float> draw_masses{};
+  for (int lane = 0; lane < kPanelRows; lane += kLanes) {
+    Vector mass = all(0);
+    Vector moment = all(0);
+    Vector draw_mass = all(0);
+    for (int channel = 0; channel < channels; ++channel) {
+      const Vector gap = hn::Sub(load(logits + area(channel, kPanelRows) + lane), load(&exponents.top[lane]));
+      const Vector exponent = hn::Mul(gap, load(&exponents.sharpness[lane]));
+      const Vector weight = weight_of(exponent);
+      mass = hn::Add(mass, weight);
+      moment = hn::MulAdd(weight, exponent, moment);
+      draw_mass = hn::Add(draw_mass, weight_of(hn::Mul(gap, load(&exponents.draw_sharpness[lane]))));
+    }
+    store(mass, &masses[lane]);
+    store(moment, &moments[lane]);
+    store(draw_mass, &draw_masses[lane]);
+  }
+  PerLane<SoftmaxSums> sums;
+  for (int lane = 0; lane < kPanelRows; ++lane) sums[lane] = {masses[lane], moments[lane], draw_masses[lane]};
+  return sums;
+}
+
+void exponentiate_here(float* logits, int channels, const Exponents& exponents) {
+  for (std::size_t i = 0; i < area(channels, kPanelRows); i += kLanes) {
+    const Vector gap = hn::Sub(load(logits + i), load(&exponents.top[i % kPanelRows]));
+    store(weight_of(hn::Mul(gap, load(&exponents.sharpness[i % kPanelRows]))), logits + i);
+  }
+}
+
+void continue_softmax_here(RunningSoftmax& state, float* scores, int keys, float* sums, int channels) {
+  for (int lane = 0; lane < kPanelRows; lane += kLanes) {
+    const Vector old_top = load(&state.top[lane]);
+    Vector top = old_top;
+    for (int key = 0; key < keys; ++key) top = hn::Max(top, load(scores + area(key, kPanelRows) + lane));
+    const Vector rescale = weight_of(hn::Sub(old_top, top));
+    Vector mass = hn::Mul(load(&state.mass[lane]), rescale);
+    for (int key = 0; key < keys; ++key) {
+      float* score = scores + area(key, kPanelRows) + lane;
+      const Vector weight = weight_of(hn::Sub(load(score), top));
+      mass = hn::Add(mass, weight);
+      store(weight, score);
+    }
+    for (int channel = 0; channel < channels; ++channel) {
+      float* sum = sums + area(channel, kPanelRows) + lane;
+      store(hn::Mul(load(sum), rescale), sum);
+    }
+    store(top, &state.top[lane]);
+    store(mass, &state.mass[lane]);
+  }
+}
+
+float sum_floats_here(const float* values, std::size_t count) {
+  Vector sum = all(0);
+  for (const float* end = values + count; values != end; values += area(4, kLanes)) {
+    const Vector first = hn::Add(load(values), load(values + kLanes));
+    const Vector second = hn::Add(load(values + area(2, kLanes)), load(values + area(3, kLanes)));
+    sum = hn::Add(sum, hn::Add(first, second));
+  }
+  return hn::ReduceSum(kFloats, sum);
+}
+
+}  // namespace
+}  // namespace fresco::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace fresco::cpu {
+
+HWY_EXPORT(apply_gate_here);
+HWY_EXPORT(apply_softcap_here);
+HWY_EXPORT(find_peaks_here);
+HWY_EXPORT(sum_softmax_here);
+HWY_EXPORT(exponentiate_here);
+HWY_EXPORT(continue_softmax_here);
+HWY_EXPORT(sum_floats_here);
+
+void apply_gate(float* gate, const float* up, int channels) {
+  HWY_DYNAMIC_DISPATCH(apply_gate_here)(gate, up, channels);
+}
+
+void apply_softcap(float* logits, int channels, float cap) {
+  HWY_DYNAMIC_DISPATCH(apply_softcap_here)(logits, channels, cap);
+}
+
+Peaks find_peaks(const float* values, int channels) {
+  return HWY_DYNAMIC_DISPATCH(find_peaks_here)(values, channels);
+}
+
+PerLane<SoftmaxSums> sum_softmax(const float* logits, int channels, const Exponents& exponents) {
+  return HWY_DYNAMIC_DISPATCH(sum_softmax_here)(logits, channels, exponents);
+}
+
+void exponentiate(float* logits, int channels, const Exponents& exponents) {
+  HWY_DYNAMIC_DISPATCH(exponentiate_here)(logits, channels, exponents);
+}
+
+void continue_softmax(RunningSoftmax& state, float* scores, int keys, float* sums, int channels) {
+  HWY_DYNAMIC_DISPATCH(continue_softmax_here)(state, scores, keys, sums, channels);
+}
+
+float sum_floats(const float* values, std::size_t count) {
+  return HWY_DYNAMIC_DISPATCH(sum_floats_here)(values, count);
+}
+
+}  // namespace fresco::cpu
+#endif

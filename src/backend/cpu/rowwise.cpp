@@ -1,0 +1,72 @@
+// The operations that treat each row alone. They are a sliver of a step, so they are plain loops.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <vector>
+
+#include "backend/cpu/kernels.h"
+#include "backend/rules.h"
+
+namespace fresco::cpu {
+namespace {
+
+void add_branches(const AddNorm& op, int row, float* residual) {
+  std::vector<float> update(op.width);
+  for (const auto& [values, gain] : op.branches) {
+    if (values == nullptr) continue;
+    const float* branch = values + area(row, op.width);
+    const float factor = gain != nullptr ? norm_factor(branch, op.width, op.epsilon) : 1;
+    for (int i = 0; i < op.width; ++i) update[i] += branch[i] * (gain != nullptr ? factor * gain[i] : 1);
+  }
+  if (op.update_gain != nullptr) {
+    const float factor = norm_factor(update.data(), op.width, op.epsilon);
+    for (int i = 0; i < op.width; ++i) update[i] *= factor * op.update_gain[i];
+  }
+  const float scale = row < op.canvas_rows ? op.canvas_scale : op.prompt_scale;
+  for (int i = 0; i < op.width; ++i) residual[i] = (residual[i] + update[i]) * scale;
+}
+
+}  // namespace
+
+float norm_factor(const float* values, int count, float epsilon) {
+  const float squares = std::transform_reduce(values, values + count, values, 0.0F);
+  return 1 / std::sqrt(squares / static_cast<float>(count) + epsilon);
+}
+
+void embed(Workshop& shop, const Embed& op) {
+  const int hidden = op.table.columns;
+  shop.pool.for_each(op.batch.shape.rows, [&](int row) {
+    if (op.batch.rows[row].segment == kPadding) return;
+    const Segment& segment = op.batch.segments[op.batch.rows[row].segment];
+    const int index = row - segment.first_row;
+    const Bf16* entry = op.table.data + area(input_token(op.batch, op.slots, segment, index), hidden);
+    std::transform(entry, entry + hidden, op.out + area(row, hidden),
+                   [&](Bf16 value) { return to_float(value) * op.scale; });
+    if (segment.kind != SegmentKind::canvas) return;
+    float* soft = op.soft_out + area(row, hidden);
+    if (segment.denoising.step == 0) {
+      std::fill_n(soft, hidden, 0);
+    } else {
+      std::copy_n(op.soft_state + area(segment.slot * op.slots.length + index, hidden), hidden, soft);
+    }
+  });
+}
+
+void add_norm(Workshop& shop, const AddNorm& op) {
+  shop.pool.for_each(op.rows, [&](int row) {
+    float* residual = op.residual + area(row, op.width);
+    add_branches(op, row, residual);
+    if (op.renormalise) {
+      const float factor = norm_factor(residual, op.width, op.epsilon);
+      for (int i = 0; i < op.width; ++i) residual[i] *= factor;
+    }
+    const float factor = norm_factor(residual, op.width, op.epsilon);
+    for (const auto& [gain, values] : op.outputs) {
+      if (values == nullptr) continue;
+      Bf16* out = values + area(row, op.width);
+      for (int i = 0; i < op.width; ++i) out[i] = to_bf16(residual[i] * factor * gain[i]);
+    }
+  });
+}
+
+}  // namespace fresco::cpu

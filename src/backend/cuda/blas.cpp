@@ -1,0 +1,65 @@
+#include "backend/cuda/blas.h"
+
+#include "base/error.h"
+
+namespace fresco::cuda {
+namespace {
+
+constexpr std::size_t kWorkspaceBytes = 64U << 20U;
+
+void check_blas(cublasStatus_t status, const char* action) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  fail(ErrorKind::device, "cuBLASLt failed at {}: {}; check the card with nvidia-smi, or use the device cpu",
+       action, cublasLtGetStatusString(status));
+}
+
+/// A row-major matrix, which cuBLASLt sees as its column-major transpose.
+cublasLtMatrixLayoutOpaque_t layout(cudaDataType type, int rows, int width) {
+  cublasLtMatrixLayoutOpaque_t layout{};
+  check_blas(cublasLtMatrixLayoutInit(&layout, type, width, rows, width), "describing a matrix");
+  return layout;
+}
+
+}  // namespace
+
+Blas::Blas() : workspace_(allocate_device(kWorkspaceBytes)) {
+  cublasLtHandle_t handle = nullptr;
+  check_blas(cublasLtCreate(&handle), "starting");
+  handle_.reset(handle);
+}
+
+// The algorithm is the heuristic's first choice and never a timed one, so that one seed gives one output.
+void Blas::multiply(Queue& queue, const Linear& op, cublasOperation_t weight_operation) {
+  const bool projects = weight_operation == CUBLAS_OP_T;
+  auto weight = layout(CUDA_R_16BF, op.weight.rows, op.weight.columns);
+  auto in = layout(CUDA_R_16BF, op.rows, projects ? op.weight.columns : op.weight.rows);
+  auto out = layout(CUDA_R_32F, op.rows, projects ? op.weight.rows : op.weight.columns);
+
+  cublasLtMatmulDescOpaque_t product{};
+  check_blas(cublasLtMatmulDescInit(&product, CUBLAS_COMPUTE_32F, CUDA_R_32F), op.name);
+  check_blas(cublasLtMatmulDescSetAttribute(&product, CUBLASLT_MATMUL_DESC_TRANSA, &weight_operation,
+                                            sizeof weight_operation),
+             op.name);
+  cublasLtMatmulPreferenceOpaque_t preference{};
+  check_blas(cublasLtMatmulPreferenceInit(&preference), op.name);
+  check_blas(cublasLtMatmulPreferenceSetAttribute(&preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+                                                  &kWorkspaceBytes, sizeof kWorkspaceBytes),
+             op.name);
+
+  cublasLtMatmulHeuristicResult_t choice{};
+  int found = 0;
+  check_blas(cublasLtMatmulAlgoGetHeuristic(handle_.get(), &product, &weight, &in, &out, &out, &preference, 1,
+                                            &choice, &found),
+             op.name);
+  if (found == 0) check_blas(CUBLAS_STATUS_NOT_SUPPORTED, op.name);
+
+  const float one = 1;
+  const float zero = 0;
+  check_blas(
+      cublasLtMatmul(handle_.get(), &product, &one, op.weight.data, &weight, op.in, &in, &zero, op.out, &out,
+                     op.out, &out, &choice.algo, workspace_.get(), kWorkspaceBytes, queue.stream()),
+      op.name);
+  queue.launched(op.name);
+}
+
+}  // namespace fresco::cuda

@@ -1,0 +1,165 @@
+#include "backend/cuda/cuda_backend.h"
+
+#include <algorithm>
+
+#include "backend/cuda/blas.h"
+#include "backend/cuda/sm80/kernels.h"
+#include "backend/cuda/uploader.h"
+#include "base/error.h"
+
+namespace fresco {
+namespace {
+
+using cuda::check;
+namespace sm80 = cuda::sm80;
+
+constexpr int kOldestArchitecture = 8;
+
+cudaDeviceProp select_card(int card) {
+  int count = 0;
+  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
+    fail(ErrorKind::device,
+         "CUDA finds no card ({}); install an NVIDIA driver for CUDA {} or later, or use the device cpu",
+         cudaGetErrorString(status), CUDART_VERSION / 1000);
+  }
+  if (card >= count) {
+    fail(ErrorKind::device, "there is no card cuda:{}; this machine has {}, counted from 0", card, count);
+  }
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, card), "asking about the card");
+  if (properties.major < kOldestArchitecture) {
+    fail(ErrorKind::device, "the {} has compute capability {}.{}, and fresco needs {}.0; use the device cpu",
+         properties.name, properties.major, properties.minor, kOldestArchitecture);
+  }
+  check(cudaSetDevice(card), "selecting the card");
+  return properties;
+}
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(int card, const cudaDeviceProp& properties, std::optional<int> threads)
+      : card_(card), name_(properties.name), queue_(properties.multiProcessorCount), uploader_(threads) {}
+
+  [[nodiscard]] DeviceTraits traits() const override {
+    return {.name = name_, .row_granule = 64, .prompt_chunk = 2048};
+  }
+
+  // While a model is loaded nothing is given back, so what is in use now is the peak.
+  [[nodiscard]] MemoryUse memory() const override {
+    make_current();
+    std::size_t free = 0;
+    std::size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "asking about memory");
+    return {.free_bytes = free, .peak_bytes = total - free};
+  }
+
+  Buffer<void> allocate_bytes(std::size_t bytes) override {
+    make_current();
+    Buffer<void> buffer = cuda::allocate_device(bytes);
+    check(cudaMemsetAsync(buffer.get(), 0, bytes, queue_.stream()), "clearing memory");
+    return buffer;
+  }
+
+  Weight upload(const Matrix& matrix) override {
+    make_current();
+    const auto data = std::static_pointer_cast<Bf16>(Buffer<void>(cuda::allocate_device(matrix.bytes())));
+    uploader_.upload(matrix, data.get(), queue_.stream());
+    return {data, matrix.rows(), matrix.columns()};
+  }
+
+  // A copy from pageable memory has taken its source by the time that the call returns.
+  void write(void* to, std::span<const std::byte> from) override {
+    make_current();
+    check(cudaMemcpyAsync(to, from.data(), from.size(), cudaMemcpyHostToDevice, queue_.stream()), "writing");
+  }
+
+  void read(const void* from, std::span<std::byte> to) override {
+    make_current();
+    check(cudaMemcpyAsync(to.data(), from, to.size(), cudaMemcpyDeviceToHost, queue_.stream()),
+          "running a pass");
+    check(cudaStreamSynchronize(queue_.stream()), "running a pass");
+  }
+
+  void run(const BatchShape& shape, const Wiring& wiring) override {
+    make_current();
+    queue_.run(shape, wiring);
+  }
+
+  std::vector<KernelTime> profile(const Wiring& wiring) override {
+    make_current();
+    return queue_.profile(wiring);
+  }
+
+  double measure_read_bandwidth() override {
+    const std::size_t bytes = std::min(std::size_t{8} << 30U, memory().free_bytes / 2);
+    const Buffer<void> data = allocate_bytes(bytes);
+    const std::vector<KernelTime> times = profile([&] {
+      for (int round = 0; round < 5; ++round) sm80::read_all(queue_.begin_operation(), data.get(), bytes);
+    });
+    return static_cast<double>(bytes) / std::ranges::min(times, {}, &KernelTime::milliseconds).milliseconds *
+           1e3;
+  }
+
+  void embed(const Embed& op) override { sm80::embed(queue_.begin_operation(), op); }
+  void linear(const Linear& op) override { blas_.project(queue_.begin_operation(), op); }
+  void add_norm(const AddNorm& op) override { sm80::add_norm(queue_.begin_operation(), op); }
+
+  void attention(const Attention& op) override {
+    sm80::rotate_and_cache(queue_.begin_operation(), op);
+    sm80::attend(queue_, op);
+  }
+
+  void gated_mlp(const GatedMlp& op) override {
+    const int width = op.weights.width();
+    auto* gate_up = queue_.begin_operation().scratch<float>(area(op.rows, 2 * width));
+    auto* gated = queue_.scratch<Bf16>(area(op.rows, width));
+    blas_.project(queue_, {"mlp.gate_up", op.rows, op.in, op.weights.gate_up, gate_up});
+    sm80::apply_gate(queue_, gate_up, op.rows, width, gated);
+    blas_.project(queue_, {"mlp.down", op.rows, gated, op.weights.down, op.out});
+  }
+
+  void route(const Route& op) override {
+    auto* scores = queue_.begin_operation().scratch<float>(area(op.rows, op.router.rows));
+    blas_.project(queue_, {"route.scores", op.rows, op.in, op.router, scores});
+    sm80::choose_experts(queue_, op, scores);
+  }
+
+  void experts(const Experts& op) override { sm80::experts(queue_.begin_operation(), op); }
+
+  void head(const Head& op) override {
+    const int rows = op.batch.shape.canvas_rows;
+    auto* logits = queue_.begin_operation().scratch<float>(area(rows, op.table.rows));
+    auto* weights = queue_.scratch<Bf16>(area(rows, op.table.rows));
+    auto* mixture = queue_.scratch<float>(area(rows, op.table.columns));
+    blas_.project(queue_, {"head.logits", rows, op.in, op.table, logits});
+    sm80::summarise_logits(queue_, op, logits, weights);
+    blas_.mix(queue_, {"head.soft_embed", rows, weights, op.table, mixture});
+    sm80::keep_soft_state(queue_, op, mixture);
+  }
+
+  void accept(const Accept& op) override { sm80::accept(queue_.begin_operation(), op); }
+
+ private:
+  /// The current card belongs to the thread, and a backend is made on one thread and run on another.
+  void make_current() const { check(cudaSetDevice(card_), "selecting the card"); }
+
+  int card_;
+  std::string name_;
+  cuda::Queue queue_;
+  cuda::Blas blas_;
+  cuda::Uploader uploader_;
+};
+
+}  // namespace
+
+bool has_usable_card() {
+  int major = 0;
+  return cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, 0) == cudaSuccess &&
+         major >= kOldestArchitecture;
+}
+
+std::unique_ptr<Backend> open_cuda_backend(int card, std::optional<int> threads) {
+  return std::make_unique<CudaBackend>(card, select_card(card), threads);
+}
+
+}  // namespace fresco

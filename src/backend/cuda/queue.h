@@ -1,0 +1,62 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "backend/backend.h"
+#include "backend/cuda/runtime.h"
+
+namespace fresco::cuda {
+
+/// The stream that kernels are launched on, the graphs recorded from it, and their working memory.
+///
+/// Operations only ever run while a graph is being recorded. Recording also measures the scratch that they
+/// ask for; if that is more than there is, the scratch grows and the graph is recorded again before anything
+/// runs.
+class Queue {
+ public:
+  explicit Queue(int multiprocessors);
+
+  [[nodiscard]] cudaStream_t stream() const { return stream_.get(); }
+  [[nodiscard]] int multiprocessors() const { return multiprocessors_; }
+
+  void run(const BatchShape& shape, const Backend::Wiring& wiring);
+  std::vector<KernelTime> profile(const Backend::Wiring& wiring);
+
+  /// Gives back all scratch. Each operation starts with it.
+  Queue& begin_operation() {
+    scratch_used_ = 0;
+    return *this;
+  }
+
+  /// Undefined contents, valid until the next operation.
+  template <class T>
+  T* scratch(std::size_t count) {
+    return static_cast<T*>(take_scratch(count * sizeof(T)));
+  }
+
+  /// Follows each launch, to name it in profiles.
+  void launched(const char* name);
+
+ private:
+  struct Timer {
+    const char* name;
+    EventHandle end;
+  };
+
+  void* take_scratch(std::size_t bytes);
+  ExecutableHandle compile(const Backend::Wiring& wiring);
+  GraphHandle record(const Backend::Wiring& wiring);
+
+  StreamHandle stream_;
+  int multiprocessors_;
+  DeviceMemory scratch_;
+  std::size_t scratch_bytes_;
+  std::size_t scratch_used_ = 0;
+  std::size_t scratch_wanted_ = 0;
+  std::map<BatchShape, ExecutableHandle> graphs_;
+  bool profiling_ = false;
+  std::vector<Timer> timers_;
+};
+
+}  // namespace fresco::cuda

@@ -1,0 +1,56 @@
+#include "backend/cuda/runtime.h"
+
+#include "base/error.h"
+#include "base/numbers.h"
+
+namespace fresco::cuda {
+
+void check(cudaError_t status, const char* action) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // or the next launch would report it again
+  fail(ErrorKind::device, "CUDA failed at {}: {}; check the card with nvidia-smi, or use the device cpu",
+       action, cudaGetErrorString(status));
+}
+
+StreamHandle make_stream() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
+  return StreamHandle(stream);
+}
+
+EventHandle make_event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreate(&event), "creating an event");
+  return EventHandle(event);
+}
+
+DeviceMemory allocate_device(std::size_t bytes) {
+  void* memory = nullptr;
+  const cudaError_t status = cudaMalloc(&memory, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();
+    std::size_t free = 0;
+    std::size_t total = 0;
+    cudaMemGetInfo(&free, &total);
+    fail(ErrorKind::device,
+         "{:.2f} GB more are needed on the card, and {:.2f} are free; lower the context size",
+         gigabytes(bytes), gigabytes(free));
+  }
+  check(status, "allocating memory");
+  return DeviceMemory(memory);
+}
+
+PinnedMemory allocate_pinned(std::size_t bytes) {
+  void* memory = nullptr;
+  check(cudaMallocHost(&memory, bytes), "allocating pinned memory");
+  return PinnedMemory(memory);
+}
+
+float milliseconds_between(const EventHandle& start, const EventHandle& end) {
+  float milliseconds = 0;
+  check(cudaEventSynchronize(end.get()), "waiting for an event");
+  check(cudaEventElapsedTime(&milliseconds, start.get(), end.get()), "reading a timer");
+  return milliseconds;
+}
+
+}  // namespace fresco::cuda

@@ -1,0 +1,39 @@
+// Checked calls and owning handles for the CUDA runtime.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <memory>
+#include <type_traits>
+
+namespace fresco::cuda {
+
+/// Throws an `Error` that says what was being done.
+void check(cudaError_t status, const char* action);
+
+template <auto Destroy>
+struct Destroyer {
+  template <class T>
+  void operator()(T* handle) const {
+    Destroy(handle);
+  }
+};
+
+template <class Pointer, auto Destroy>
+using Handle = std::unique_ptr<std::remove_pointer_t<Pointer>, Destroyer<Destroy>>;
+
+using StreamHandle = Handle<cudaStream_t, cudaStreamDestroy>;
+using EventHandle = Handle<cudaEvent_t, cudaEventDestroy>;
+using GraphHandle = Handle<cudaGraph_t, cudaGraphDestroy>;
+using ExecutableHandle = Handle<cudaGraphExec_t, cudaGraphExecDestroy>;
+using DeviceMemory = Handle<void*, cudaFree>;
+using PinnedMemory = Handle<void*, cudaFreeHost>;
+
+StreamHandle make_stream();
+EventHandle make_event();
+DeviceMemory allocate_device(std::size_t bytes);
+PinnedMemory allocate_pinned(std::size_t bytes);
+
+float milliseconds_between(const EventHandle& start, const EventHandle& end);
+
+}  // namespace fresco::cuda

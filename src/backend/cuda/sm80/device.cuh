@@ -1,0 +1,126 @@
+// What the kernels share: launching, sums over threads, and four floats at a time.
+#pragma once
+
+#include <cuda_bf16.h>
+
+#include <cstdint>
+
+#include "backend/cuda/queue.h"
+
+namespace fresco::cuda {
+
+constexpr int kWarpSize = 32;
+constexpr unsigned kAllLanes = 0xFFFFFFFFU;
+
+struct Grid {
+  dim3 blocks;
+  int threads;
+  int shared_bytes = 0;
+};
+
+template <class... Parameters, class... Arguments>
+void launch(Queue& queue, const char* name, void (*kernel)(Parameters...), const Grid& grid,
+            const Arguments&... arguments) {
+  if (grid.shared_bytes > 0) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes), name);
+  }
+  kernel<<<grid.blocks, grid.threads, grid.shared_bytes, queue.stream()>>>(arguments...);
+  queue.launched(name);
+}
+
+__device__ inline int thread_index() { return static_cast<int>(threadIdx.x); }
+__device__ inline int thread_count() { return static_cast<int>(blockDim.x); }
+__device__ inline int lane_index() { return thread_index() % kWarpSize; }
+__device__ inline int warp_index() { return thread_index() / kWarpSize; }
+__device__ inline int block_x() { return static_cast<int>(blockIdx.x); }
+__device__ inline int block_y() { return static_cast<int>(blockIdx.y); }
+__device__ inline int block_z() { return static_cast<int>(blockIdx.z); }
+
+/// Combines the values of each aligned group of `Lanes` lanes. Every lane gets its group's result.
+template <int Lanes = kWarpSize, class T, class Combine>
+__device__ T across_lanes(T value, Combine combine) {
+#pragma unroll
+  for (int distance = Lanes / 2; distance > 0; distance /= 2) {
+    value = combine(value, __shfl_xor_sync(kAllLanes, value, distance));
+  }
+  return value;
+}
+
+/// Every thread gets the result. `T{}` must change nothing when combined.
+template <class T, class Combine>
+__device__ T across_block(T value, Combine combine) {
+  __shared__ T partials[kWarpSize];
+  value = across_lanes(value, combine);
+  __syncthreads();  // an earlier call may still be reading
+  if (lane_index() == 0) partials[warp_index()] = value;
+  __syncthreads();
+  return across_lanes(lane_index() < thread_count() / kWarpSize ? partials[lane_index()] : T{}, combine);
+}
+
+struct Sum {
+  template <class T>
+  __device__ T operator()(T a, T b) const {
+    return a + b;
+  }
+};
+
+struct Max {
+  template <class T>
+  __device__ T operator()(T a, T b) const {
+    return max(a, b);
+  }
+};
+
+/// Orders floats as unsigned integers, all above 0, with the lower index first among equals.
+__device__ inline std::uint64_t rank_key(float value, int index) {
+  const std::uint32_t bits = __float_as_uint(value + 0.0F);  // which makes -0 into 0
+  const std::uint32_t ordered = (bits & 0x80000000U) != 0 ? ~bits : bits | 0x80000000U;
+  return std::uint64_t{ordered} << 32U | ~static_cast<std::uint32_t>(index);
+}
+
+__device__ inline int ranked_index(std::uint64_t key) {
+  return static_cast<int>(~static_cast<std::uint32_t>(key));
+}
+
+__device__ inline float4 operator+(float4 a, float4 b) {
+  return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
+}
+__device__ inline float4 operator-(float4 a, float4 b) {
+  return {a.x - b.x, a.y - b.y, a.z - b.z, a.w - b.w};
+}
+__device__ inline float4 operator*(float4 a, float4 b) {
+  return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w};
+}
+__device__ inline float4 operator*(float4 a, float b) { return {a.x * b, a.y * b, a.z * b, a.w * b}; }
+__device__ inline float squares(float4 a) { return a.x * a.x + a.y * a.y + a.z * a.z + a.w * a.w; }
+
+/// Two bf16 in one register, the first in the low half.
+__device__ inline std::uint32_t pack_bf16(float first, float second) {
+  const __nv_bfloat162_raw pair = __floats2bfloat162_rn(first, second);
+  return std::uint32_t{pair.y} << 16U | pair.x;
+}
+
+__device__ inline float4 load4(const float* from) { return *reinterpret_cast<const float4*>(from); }
+__device__ inline void store4(float* to, float4 value) { *reinterpret_cast<float4*>(to) = value; }
+
+__device__ inline float4 load4(const Bf16* from) {
+  const uint2 bits = *reinterpret_cast<const uint2*>(from);
+  return {__uint_as_float(bits.x << 16U), __uint_as_float(bits.x & 0xFFFF0000U),
+          __uint_as_float(bits.y << 16U), __uint_as_float(bits.y & 0xFFFF0000U)};
+}
+
+__device__ inline void store4(Bf16* to, float4 value) {
+  *reinterpret_cast<uint2*>(to) = {pack_bf16(value.x, value.y), pack_bf16(value.z, value.w)};
+}
+
+__device__ inline float norm_factor(float sum_of_squares, int count, float epsilon) {
+  return rsqrtf(sum_of_squares / static_cast<float>(count) + epsilon);
+}
+
+/// `gelu_tanh(gate) * up`, with `(1 + tanh(x)) / 2` written as a logistic function.
+__device__ inline float gated(float gate, float up) {
+  const float inner = gate * (0.7978845608F + 0.0356774081F * gate * gate);
+  return __fdividef(gate, 1 + __expf(-2 * inner)) * up;
+}
+
+}  // namespace fresco::cuda

@@ -1,0 +1,194 @@
+// From logits to a canvas's next state. A row's logits are cut into chunks of 4,096, and read twice:
+//
+//   peaks     each chunk's top logit
+//   weigh     the softcap, the softmax weights as bf16 for self-conditioning, and each chunk's sums
+//   sample    a row's statistics, and its draw, which picks a chunk, then a thread's share of it, then a
+//   token
+//
+// The first two are bound by memory. The softcap keeps the logits' order, so the top is found before it.
+#include "backend/cuda/sm80/device.cuh"
+#include "backend/cuda/sm80/kernels.h"
+#include "backend/rules.h"
+
+namespace fresco::cuda::sm80 {
+namespace {
+
+constexpr int kThreads = 256;
+constexpr int kThreadTokens = 16;
+constexpr int kChunkTokens = kThreads * kThreadTokens;
+constexpr int kMaxChunks = kMaxVocabulary / kChunkTokens;
+
+struct Logits {
+  const float* values;  // [row][token]
+  int chunks;
+  std::uint64_t* peaks;  // [row][chunk]
+  SoftmaxSums* sums;     // [row][chunk]
+};
+
+/// NaN if the logit is not finite. The product is rounded on its own, so that the top's gap is exactly 0.
+__device__ float softcap(float logit, float cap) {
+  const float tanh = 1 - __fdividef(2, __expf(logit * (2 / cap)) + 1);
+  return isfinite(logit) ? __fmul_rn(cap, tanh) : NAN;
+}
+
+/// Calls `visit(token, four logits)` for this thread's part of the block's chunk.
+template <class Visit>
+__device__ void for_own_logits(const Head& op, const Logits& logits, Visit visit) {
+  const auto token_at = [](int i) { return block_x() * kChunkTokens + 4 * (i * kThreads + thread_index()); };
+  const float* row = logits.values + area(block_y(), op.table.rows);
+  float4 values[kThreadTokens / 4];
+#pragma unroll
+  for (int i = 0; i < kThreadTokens / 4; ++i)
+    values[i] = token_at(i) < op.table.rows ? load4(row + token_at(i)) : float4{};
+#pragma unroll
+  for (int i = 0; i < kThreadTokens / 4; ++i) {
+    if (token_at(i) < op.table.rows) visit(token_at(i), values[i]);
+  }
+}
+
+/// Every warp finds it for itself.
+__device__ Token top_token(const Logits& logits, int row) {
+  std::uint64_t best = 0;
+  for (int chunk = lane_index(); chunk < logits.chunks; chunk += kWarpSize) {
+    best = max(best, logits.peaks[area(row, logits.chunks) + chunk]);
+  }
+  return ranked_index(across_lanes(best, Max{}));
+}
+
+__device__ SoftmaxSums sum_across_block(const SoftmaxSums& own) {
+  return {across_block(own.mass, Sum{}), across_block(own.moment, Sum{}), across_block(own.draw_mass, Sum{})};
+}
+
+/// Blocks: chunks, rows.
+__global__ void __launch_bounds__(kThreads) peaks_kernel(const Head op, const Logits logits) {
+  if (op.batch.rows[block_y()].segment == kPadding) return;
+  std::uint64_t best = 0;
+  for_own_logits(op, logits, [&](int token, float4 four) {
+    best = max(max(best, max(rank_key(four.x, token), rank_key(four.y, token + 1))),
+               max(rank_key(four.z, token + 2), rank_key(four.w, token + 3)));
+  });
+  best = across_block(best, Max{});
+  if (thread_index() == 0) logits.peaks[area(block_y(), logits.chunks) + block_x()] = best;
+}
+
+/// Blocks: chunks, rows.
+__global__ void __launch_bounds__(kThreads) weigh_kernel(const Head op, const Logits logits, Bf16* weights) {
+  const int row = block_y();
+  if (op.batch.rows[row].segment == kPadding) return;
+  const Denoising& rule = op.batch.segments[op.batch.rows[row].segment].denoising;
+  const float sharpness = 1 / rule.schedule;
+  const float sharpness_of_draw = draw_sharpness(rule);
+  const float top = softcap(logits.values[area(row, op.table.rows) + top_token(logits, row)], op.softcap);
+
+  SoftmaxSums sums;
+  const auto weigh = [&](float logit) {
+    const float gap = softcap(logit, op.softcap) - top;
+    const float weight = __expf(gap * sharpness);
+    sums = sums + SoftmaxSums{weight, weight * gap * sharpness, __expf(gap * sharpness_of_draw)};
+    return weight;
+  };
+  for_own_logits(op, logits, [&](int token, float4 four) {
+    store4(weights + area(row, op.table.rows) + token,
+           {weigh(four.x), weigh(four.y), weigh(four.z), weigh(four.w)});
+  });
+  sums = sum_across_block(sums);
+  if (thread_index() == 0) logits.sums[area(row, logits.chunks) + block_x()] = sums;
+}
+
+/// Blocks: rows.
+__global__ void __launch_bounds__(kThreads) sample_kernel(const Head op, const Logits logits) {
+  __shared__ float chunk_masses[kMaxChunks];
+  __shared__ float thread_masses[kThreads];
+  const int row = block_x();
+  if (op.batch.rows[row].segment == kPadding) return;
+  const Segment& segment = op.batch.segments[op.batch.rows[row].segment];
+  const int index = row - segment.first_row;
+  const float* values = logits.values + area(row, op.table.rows);
+
+  SoftmaxSums total;
+  for (int chunk = thread_index(); chunk < logits.chunks; chunk += kThreads) {
+    const SoftmaxSums sums = logits.sums[area(row, logits.chunks) + chunk];
+    chunk_masses[chunk] = sums.draw_mass;
+    total = total + sums;
+  }
+  total = sum_across_block(total);
+  const Token argmax = top_token(logits, row);
+  const float top = softcap(values[argmax], op.softcap);
+
+  Token sample = argmax;
+  if (draws(segment.denoising)) {
+    const float sharpness = draw_sharpness(segment.denoising);
+    const auto weight = [&](int token) {
+      return token < op.table.rows ? __expf((softcap(values[token], op.softcap) - top) * sharpness) : 0;
+    };
+    float target = draw_point(segment.denoising, index) * total.draw_mass;
+    sample = kChunkTokens * pick(logits.chunks, target, [&](int chunk) { return chunk_masses[chunk]; });
+    float mass = 0;
+#pragma unroll
+    for (int i = 0; i < kThreadTokens; ++i) mass += weight(sample + thread_index() * kThreadTokens + i);
+    thread_masses[thread_index()] = mass;
+    __syncthreads();
+    if (thread_index() != 0) return;
+    sample += kThreadTokens * pick(kThreads, target, [&](int thread) { return thread_masses[thread]; });
+    sample += pick(kThreadTokens, target, [&](int i) { return weight(sample + i); });
+  }
+  if (thread_index() != 0) return;
+  CanvasRow& state = op.slots.rows(segment.slot)[index];
+  record_softmax(state, total);
+  state.argmax = argmax;
+  state.sample = sample;
+  state.top_logit = top;
+}
+
+__global__ void keep_soft_state_kernel(const Head op, const float* mixture) {
+  const int row = block_x();
+  if (op.batch.rows[row].segment == kPadding) return;
+  const Segment& segment = op.batch.segments[op.batch.rows[row].segment];
+  const int index = row - segment.first_row;
+  const int hidden = op.table.columns;
+  const int channel = 4 * thread_index();
+  // The top token's weight is 1, so the confidence is what normalises the weights.
+  const float scale = op.soft_scale * op.slots.rows(segment.slot)[index].confidence;
+  store4(op.soft_state + area(segment.slot * op.slots.length + index, hidden) + channel,
+         load4(mixture + area(row, hidden) + channel) * scale);
+}
+
+/// Blocks: segments.
+__global__ void __launch_bounds__(kThreads) accept_kernel(const Accept op) {
+  const Segment segment = op.batch.segments[block_x()];
+  if (segment.kind != SegmentKind::canvas) return;
+  const Denoising& rule = segment.denoising;
+  CanvasRow* rows = op.slots.rows(segment.slot);
+  for (int i = thread_index(); i < segment.length; i += kThreads) {
+    rows[i].accepted = is_accepted(rule, rows, segment.length, i);
+  }
+  __syncthreads();
+  if (thread_index() == 0) judge(rule, rows, segment.length, op.slots.status(segment.slot));
+  __syncthreads();
+  for (int i = thread_index(); i < segment.length; i += kThreads) {
+    advance(rule, rows[i], i, input_token(op.batch, op.slots, segment, i), op.vocabulary);
+  }
+}
+
+}  // namespace
+
+void summarise_logits(Queue& queue, const Head& op, const float* logits, Bf16* weights) {
+  const int rows = op.batch.shape.canvas_rows;
+  const int chunks = ceil_div(op.table.rows, kChunkTokens);
+  const Logits chunked{logits, chunks, queue.scratch<std::uint64_t>(area(rows, chunks)),
+                       queue.scratch<SoftmaxSums>(area(rows, chunks))};
+  launch(queue, "head.peaks", peaks_kernel, {dim3(chunks, rows), kThreads}, op, chunked);
+  launch(queue, "head.weigh", weigh_kernel, {dim3(chunks, rows), kThreads}, op, chunked, weights);
+  launch(queue, "head.sample", sample_kernel, {dim3(rows), kThreads}, op, chunked);
+}
+
+void keep_soft_state(Queue& queue, const Head& op, const float* mixture) {
+  launch(queue, "head.keep", keep_soft_state_kernel, {dim3(op.batch.shape.canvas_rows), op.table.columns / 4},
+         op, mixture);
+}
+
+void accept(Queue& queue, const Accept& op) {
+  launch(queue, "accept", accept_kernel, {dim3(op.batch.shape.segments), kThreads}, op);
+}
+
+}  // namespace fresco::cuda::sm80

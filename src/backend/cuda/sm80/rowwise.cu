@@ -1,0 +1,86 @@
+// Kernels with one block for each row and four channels for each thread. Their data lies in L2, so they are
+// bound by latency: a row is read once, and stays in registers through all its norms.
+#include "backend/cuda/sm80/device.cuh"
+#include "backend/cuda/sm80/kernels.h"
+#include "backend/rules.h"
+
+namespace fresco::cuda::sm80 {
+namespace {
+
+__global__ void embed_kernel(const Embed op) {
+  const int row = block_x();
+  const int hidden = op.table.columns;
+  const int channel = 4 * thread_index();
+  if (op.batch.rows[row].segment == kPadding) return;
+  const Segment& segment = op.batch.segments[op.batch.rows[row].segment];
+  const int index = row - segment.first_row;
+  const Token token = input_token(op.batch, op.slots, segment, index);
+  store4(op.out + area(row, hidden) + channel,
+         load4(op.table.data + area(token, hidden) + channel) * op.scale);
+  if (segment.kind != SegmentKind::canvas) return;
+  const float* kept = op.soft_state + area(segment.slot * op.slots.length + index, hidden) + channel;
+  store4(op.soft_out + area(row, hidden) + channel, segment.denoising.step == 0 ? float4{} : load4(kept));
+}
+
+__global__ void __launch_bounds__(1024) add_norm_kernel(const AddNorm op) {
+  const int channel = 4 * thread_index();
+  const std::size_t at = area(block_x(), op.width) + channel;
+  const auto load_if = [](const float* values, std::size_t offset) {
+    return values != nullptr ? load4(values + offset) : float4{};
+  };
+  const auto norm = [&](float4 x) {
+    return x * norm_factor(across_block(squares(x), Sum{}), op.width, op.epsilon);
+  };
+
+  // All loads are issued before the first barrier.
+  float4 residual = load4(op.residual + at);
+  const float4 branches[] = {load_if(op.branches[0].values, at), load_if(op.branches[1].values, at)};
+  const float4 branch_gains[] = {load_if(op.branches[0].gain, channel),
+                                 load_if(op.branches[1].gain, channel)};
+  const float4 update_gain = load_if(op.update_gain, channel);
+  const float4 output_gains[] = {load_if(op.outputs[0].gain, channel), load_if(op.outputs[1].gain, channel),
+                                 load_if(op.outputs[2].gain, channel)};
+
+  float4 update{};
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    update = update + (op.branches[i].gain != nullptr ? norm(branches[i]) * branch_gains[i] : branches[i]);
+  }
+  if (op.update_gain != nullptr) update = norm(update) * update_gain;
+  residual = (residual + update) * (block_x() < op.canvas_rows ? op.canvas_scale : op.prompt_scale);
+  if (op.renormalise) residual = norm(residual);
+  store4(op.residual + at, residual);
+
+  const float4 normed = norm(residual);
+#pragma unroll
+  for (int i = 0; i < 3; ++i) {
+    if (op.outputs[i].values != nullptr) store4(op.outputs[i].values + at, normed * output_gains[i]);
+  }
+}
+
+__global__ void apply_gate_kernel(const float* gate_up, int width, Bf16* out) {
+  const int channel = 4 * (block_y() * thread_count() + thread_index());
+  if (channel >= width) return;
+  const float4 gate = load4(gate_up + area(block_x(), 2 * width) + channel);
+  const float4 up = load4(gate_up + area(block_x(), 2 * width) + width + channel);
+  store4(out + area(block_x(), width) + channel,
+         {gated(gate.x, up.x), gated(gate.y, up.y), gated(gate.z, up.z), gated(gate.w, up.w)});
+}
+
+}  // namespace
+
+void embed(Queue& queue, const Embed& op) {
+  launch(queue, "embed", embed_kernel, {dim3(op.batch.shape.rows), op.table.columns / 4}, op);
+}
+
+void add_norm(Queue& queue, const AddNorm& op) {
+  launch(queue, "add_norm", add_norm_kernel, {dim3(op.rows), op.width / 4}, op);
+}
+
+void apply_gate(Queue& queue, const float* gate_up, int rows, int width, Bf16* out) {
+  constexpr int kThreads = 192;
+  launch(queue, "mlp.gate", apply_gate_kernel, {dim3(rows, ceil_div(width / 4, kThreads)), kThreads}, gate_up,
+         width, out);
+}
+
+}  // namespace fresco::cuda::sm80

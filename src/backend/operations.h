@@ -1,0 +1,168 @@
+// The operations that the model is wired from, cut where fusion ends. Pointers are into the backend's memory,
+// and matrices are row-major and dense. A product reads bf16 and writes float32. `norm(x)` is x /
+// sqrt(mean(x²) + ε).
+//
+// Padding rows may hold anything, and never affect another row.
+#pragma once
+
+#include <array>
+
+#include "backend/batch.h"
+#include "backend/canvas.h"
+#include "base/limits.h"
+
+namespace fresco {
+
+/// A matrix as `Backend::upload` left it: one row for each output channel.
+struct WeightView {
+  const Bf16* data = nullptr;
+  int rows = 0;
+  int columns = 0;
+};
+
+/// `down(gelu_tanh(gate x) * up x)`. The gate's rows come first. For experts, each holds all experts in
+/// order.
+struct MlpView {
+  WeightView gate_up;
+  WeightView down;
+
+  [[nodiscard]] FRESCO_HOST_DEVICE int hidden() const { return gate_up.columns; }
+  [[nodiscard]] FRESCO_HOST_DEVICE int width() const { return down.columns; }
+};
+
+/// Looks up each row's token, and fetches for each canvas row what `Head` left at the last step (zero at step
+/// 0).
+struct Embed {
+  BatchView batch;
+  CanvasSlots slots;
+  WeightView table;
+  float scale;
+  const float* soft_state;  ///< [slot][slots.length][hidden]
+  float* out;               ///< [rows][hidden]
+  float* soft_out;          ///< [canvas rows][hidden]
+};
+
+struct Linear {
+  const char* name;  ///< For profiles.
+  int rows;
+  const Bf16* in;
+  WeightView weight;
+  float* out;
+};
+
+/// Everything between two products, on the residual stream:
+///   update   = the sum of the branches, each normed if it has a gain; itself normed if there is
+///   `update_gain` residual = (residual + update) * the scale of the row's kind; normed if `renormalise`
+///   outputs  = norm(residual) * gain
+/// Unused branches and outputs are null.
+struct AddNorm {
+  struct Branch {
+    const float* values = nullptr;
+    const float* gain = nullptr;
+  };
+  struct Output {
+    const float* gain = nullptr;
+    Bf16* values = nullptr;
+  };
+
+  int rows = 0;
+  int width = 0;
+  float epsilon = 0;
+  float* residual = nullptr;
+  std::array<Branch, 2> branches{};
+  const float* update_gain = nullptr;
+  int canvas_rows = 0;
+  float canvas_scale = 1;
+  float prompt_scale = 1;
+  bool renormalise = false;
+  std::array<Output, 3> outputs{};
+};
+
+/// Norms each head, rotates queries and keys, writes keys and values to the cache, and attends as
+/// `visible_keys` says. Scores are not scaled.
+struct Attention {
+  BatchView batch;
+  int heads;
+  int kv_heads;
+  int head_size;     ///< 256 or 512.
+  bool has_values;   ///< If not, a value is its key before the gain and the rotation.
+  const float* qkv;  ///< [rows][queries, keys, values if any]
+  const float* query_gain;
+  const float* key_gain;
+  const float*
+      frequencies;  ///< Channel `i` turns with `i + head_size / 2`, by position times `frequencies[i]`.
+  float epsilon;
+  int window;  ///< 0 on a global layer.
+  Bf16* keys;
+  Bf16* values;
+  Bf16* out;  ///< [rows][heads][head_size]
+
+  [[nodiscard]] FRESCO_HOST_DEVICE int group() const { return heads / kv_heads; }
+  [[nodiscard]] FRESCO_HOST_DEVICE int qkv_width() const {
+    return (heads + (has_values ? 2 : 1) * kv_heads) * head_size;
+  }
+  [[nodiscard]] FRESCO_HOST_DEVICE std::size_t cache_offset(const Segment& segment, int position,
+                                                            int kv_head) const {
+    return batch.cache_offset(segment, window > 0 ? kSlidingPool : kGlobalPool, position, kv_head, kv_heads,
+                              head_size);
+  }
+};
+
+struct GatedMlp {
+  int rows;
+  const Bf16* in;
+  MlpView weights;
+  float* out;
+};
+
+struct Choice {
+  int expert;
+  float weight;
+};
+
+/// Picks each row's `top_k` experts by `score_scale * (router in)`, the lower index on a tie. Their weights
+/// are a softmax over those picked, times the expert's scale. Even from NaNs, the experts are valid and
+/// distinct.
+struct Route {
+  int rows;
+  const Bf16* in;
+  WeightView router;
+  float score_scale;
+  const float* expert_scales;
+  int top_k;
+  Choice* choices;  ///< [rows][top_k]
+};
+
+/// Sums each row's chosen experts by their weights. Padding rows are routed nowhere.
+struct Experts {
+  BatchView batch;
+  const Bf16* in;
+  const Choice* choices;
+  int top_k;
+  int experts;
+  MlpView weights;
+  float* out;
+  int* loads;  ///< [experts]: receives how many rows each one had.
+};
+
+/// For each canvas row: logits `softcap * tanh(table in / softcap)`, and from them the row's statistics, its
+/// draw, and the next step's self-conditioning, `soft_scale * softmax(logits / schedule) table`. Logits never
+/// leave it. One that is not finite makes the row's entropy NaN.
+struct Head {
+  BatchView batch;
+  CanvasSlots slots;
+  const Bf16* in;
+  WeightView table;
+  float softcap;
+  float soft_scale;
+  float* soft_state;  ///< [slot][slots.length][hidden]
+};
+
+/// For each canvas: which rows keep their draw, the next step's input, and whether the block may end.
+struct Accept {
+  BatchView batch;
+  CanvasSlots slots;
+  int vocabulary;
+};
+
+}  // namespace fresco

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace fresco {
+
+/// A place in one of a checkpoint's JSON documents. Reading it as the wrong thing throws an `Error` that
+/// names the file, the field and what is supported. Null counts as absent.
+class Field {
+ public:
+  static Field read(const std::filesystem::path& file);
+  static Field parse(std::string_view text, const std::filesystem::path& file);
+
+  /// A member, which may be absent.
+  [[nodiscard]] Field operator[](std::string_view key) const;
+  [[nodiscard]] bool present() const;
+  [[nodiscard]] bool is_list() const;
+
+  [[nodiscard]] std::vector<Field> items() const;
+  [[nodiscard]] std::vector<std::pair<std::string, Field>> members() const;
+  [[nodiscard]] std::string text() const;
+  [[nodiscard]] std::int64_t integer64(std::int64_t least, std::int64_t most) const;
+  [[nodiscard]] int integer(int least, int most, std::optional<int> fallback = {}) const;
+  [[nodiscard]] float number(float least, float most, std::optional<float> fallback = {}) const;
+  [[nodiscard]] bool boolean(bool fallback) const;
+
+  /// Refuses any value but `supported`. An absent field passes.
+  void expect(std::string_view supported) const;
+  void expect_flag(bool supported) const;
+
+  /// Throws "FILE: FIELD is VALUE; fresco supports `supported`".
+  [[noreturn]] void refuse(std::string_view supported) const;
+
+  /// For walking large values, where a `Field` for each element would be slow.
+  [[nodiscard]] const nlohmann::json& json() const { return *value_; }
+
+ private:
+  struct Document;
+  Field(std::shared_ptr<const Document> document, const nlohmann::json& value, std::string path);
+
+  std::shared_ptr<const Document> document_;
+  const nlohmann::json* value_;
+  std::string path_;
+};
+
+}  // namespace fresco

@@ -1,0 +1,70 @@
+#include "base/text.h"
+
+#include <simdutf.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "base/error.h"
+
+namespace fresco {
+namespace {
+
+constexpr auto kSpaces = std::to_array<std::string_view>(
+    {" ",      "\t",     "\n",     "\v",     "\f",     "\r",     "\x1C",   "\x1D",   "\x1E",   "\x1F",
+     "\u0085", "\u00A0", "\u1680", "\u2000", "\u2001", "\u2002", "\u2003", "\u2004", "\u2005", "\u2006",
+     "\u2007", "\u2008", "\u2009", "\u200A", "\u2028", "\u2029", "\u202F", "\u205F", "\u3000"});
+
+bool is_control(std::string_view character) {
+  if (character == "\t" || character == "\n") return false;
+  return character < " " || (character >= "\x7F" && character <= "\u009F");
+}
+
+}  // namespace
+
+bool is_utf8(std::string_view text) { return simdutf::validate_utf8(text.data(), text.size()); }
+
+void require_utf8(std::string_view text, std::string_view what) {
+  const simdutf::result result = simdutf::validate_utf8_with_errors(text.data(), text.size());
+  if (result.error != simdutf::SUCCESS) {
+    fail(ErrorKind::invalid, "{} is not valid UTF-8 at byte {}; convert it to UTF-8", what, result.count);
+  }
+}
+
+std::string_view first_character(std::string_view text) {
+  return text.substr(0, std::max(1, std::countl_one(static_cast<unsigned char>(text.front()))));
+}
+
+std::string_view trim(std::string_view text) {
+  for (std::size_t before = 0; before != text.size();) {
+    before = text.size();
+    for (const std::string_view space : kSpaces) {
+      if (text.starts_with(space)) text.remove_prefix(space.size());
+      if (text.ends_with(space)) text.remove_suffix(space.size());
+    }
+  }
+  return text;
+}
+
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
+  std::string result;
+  for (std::size_t at = text.find(from); at != std::string_view::npos; at = text.find(from)) {
+    result.append(text.substr(0, at)).append(to);
+    text.remove_prefix(at + from.size());
+  }
+  return result.append(text);
+}
+
+std::string printable(std::string_view text) {
+  std::string result;
+  while (!text.empty()) {
+    const std::string_view character = first_character(text);
+    const bool valid = is_utf8(character);
+    result += valid && !is_control(character) ? character : kReplacementCharacter;
+    text.remove_prefix(valid ? character.size() : 1);
+  }
+  return result;
+}
+
+}  // namespace fresco

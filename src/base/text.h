@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace fresco {
+
+inline constexpr std::string_view kReplacementCharacter = "\uFFFD";
+
+[[nodiscard]] bool is_utf8(std::string_view text);
+
+/// Throws an `Error` that names `what` and the first bad byte.
+void require_utf8(std::string_view text, std::string_view what);
+
+/// The bytes of the first character of `text`, which must not be empty.
+[[nodiscard]] std::string_view first_character(std::string_view text);
+
+/// Without the outer white space that Python's `str.strip` removes.
+[[nodiscard]] std::string_view trim(std::string_view text);
+
+[[nodiscard]] std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
+
+/// Valid UTF-8 that cannot steer a terminal: bad bytes, and controls but tab and line feed, become U+FFFD.
+[[nodiscard]] std::string printable(std::string_view text);
+
+}  // namespace fresco

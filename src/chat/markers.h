@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string_view>
+
+#include "tokenizer/tokenizer.h"
+
+namespace fresco {
+
+inline constexpr std::string_view kOpenChannel = "<|channel>";
+inline constexpr std::string_view kCloseChannel = "<channel|>";
+/// Follows the opening marker, as ordinary tokens.
+inline constexpr std::string_view kThoughtName = "thought\n";
+
+/// The chat format's special tokens, looked up by their text: checkpoints number them differently.
+struct Markers {
+  explicit Markers(const Tokenizer& tokenizer);
+
+  Token bos;
+  Token open_turn;
+  Token close_turn;
+  Token think;
+  Token open_channel;
+  Token close_channel;
+};
+
+}  // namespace fresco

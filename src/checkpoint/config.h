@@ -1,0 +1,56 @@
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include "fresco/request.h"
+
+namespace fresco {
+
+struct AttentionConfig {
+  int kv_heads = 0;
+  int head_size = 0;
+  float rope_theta = 0;
+  int rotated_pairs = 0;  ///< Of the head's `head_size / 2` channel pairs.
+};
+
+/// When a canvas is done, from `generation_config.json`. The initial values are transformers' defaults.
+struct GenerationConfig {
+  int max_denoising_steps = 48;
+  float entropy_bound = 0.1F;
+  float t_min = 0.4F;
+  float t_max = 0.8F;
+  int stability_threshold = 1;
+  float confidence_threshold = 0.005F;
+  Tokens stop_tokens;
+};
+
+/// A model's shape, checked to be one that the kernels support.
+struct Config {
+  int vocabulary = 0;
+  int hidden = 0;
+  int mlp_width = 0;
+  int experts = 0;
+  int expert_width = 0;
+  int top_k = 0;
+  int heads = 0;
+  AttentionConfig sliding;
+  AttentionConfig global;
+  std::vector<bool> layer_is_global;
+  int window = 0;
+  int context = 0;
+  int canvas_length = 0;
+  float epsilon = 0;
+  float softcap = 0;
+  GenerationConfig generation;
+
+  [[nodiscard]] int layers() const { return static_cast<int>(layer_is_global.size()); }
+  [[nodiscard]] const AttentionConfig& attention(int layer) const {
+    return layer_is_global[layer] ? global : sliding;
+  }
+};
+
+/// Reads `config.json` and, if it is there, `generation_config.json`.
+Config read_config(const std::filesystem::path& folder);
+
+}  // namespace fresco

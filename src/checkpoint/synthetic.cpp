@@ -1,0 +1,55 @@
+#include "checkpoint/synthetic.h"
+
+#include <cmath>
+
+namespace fresco {
+namespace {
+
+/// Uniform in [-1, 1).
+float random_number(std::uint64_t seed, std::size_t index) {
+  return static_cast<float>(static_cast<std::int32_t>(scramble(seed + index))) * 0x1p-31F;
+}
+
+}  // namespace
+
+Config synthetic_config(int layers) {
+  Config config{
+      .vocabulary = 262144,
+      .hidden = 2816,
+      .mlp_width = 2112,
+      .experts = 128,
+      .expert_width = 704,
+      .top_k = 8,
+      .heads = 16,
+      .sliding = {.kv_heads = 8, .head_size = 256, .rope_theta = 1e4F, .rotated_pairs = 128},
+      .global = {.kv_heads = 2, .head_size = 512, .rope_theta = 1e6F, .rotated_pairs = 64},
+      .window = 1024,
+      .context = 262144,
+      .canvas_length = 256,
+      .epsilon = 1e-6F,
+      .softcap = 30,
+  };
+  for (int layer = 1; layer <= layers; ++layer)
+    config.layer_is_global.push_back(layer % 6 == 0 || layer == layers);
+  return config;
+}
+
+Matrix SyntheticTensors::matrix(const std::string& name, const Shape& shape) const {
+  const std::uint64_t seed = std::hash<std::string>{}(name);
+  const float scale = std::sqrt(3 / static_cast<float>(shape.back()));  // unit inputs give unit outputs
+  return {rows_of(shape), static_cast<int>(shape.back()), [=](std::size_t first, std::span<Bf16> out) {
+            for (Bf16& value : out) value = to_bf16(scale * random_number(seed, first++));
+          }};
+}
+
+std::vector<float> SyntheticTensors::vector(const std::string& name, int size) const {
+  const std::uint64_t seed = std::hash<std::string>{}(name);
+  // Attention scores are not divided by the root of the head size, so the gains of q and k must be.
+  const bool scales_scores = name.ends_with("q_norm.weight") || name.ends_with("k_norm.weight");
+  const float scale = scales_scores ? std::pow(static_cast<float>(size), -0.25F) : 1;
+  std::vector<float> values(size);
+  for (int i = 0; i < size; ++i) values[i] = scale * (1 + random_number(seed, i) / 2);
+  return values;
+}
+
+}  // namespace fresco

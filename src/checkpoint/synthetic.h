@@ -1,0 +1,18 @@
+#pragma once
+
+#include "checkpoint/config.h"
+#include "checkpoint/tensor_source.h"
+
+namespace fresco {
+
+/// The shape of diffusiongemma-26B-A4B, which has 30 layers. For benchmarks that have no checkpoint.
+Config synthetic_config(int layers);
+
+/// Any tensor that is asked for, made of fixed pseudo-random numbers at a scale that keeps activations sound.
+class SyntheticTensors final : public TensorSource {
+ public:
+  [[nodiscard]] Matrix matrix(const std::string& name, const Shape& shape) const override;
+  [[nodiscard]] std::vector<float> vector(const std::string& name, int size) const override;
+};
+
+}  // namespace fresco

@@ -1,0 +1,184 @@
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <limits>
+
+#include "cli/commands.h"
+
+namespace fresco::cli {
+namespace {
+
+constexpr int kMaxInt = std::numeric_limits<int>::max();
+constexpr std::string_view kDiffusionGroup = "Diffusion Options";
+
+/// Reads plain decimal numbers. CLI11's own conversion would take 010 as eight, and let NaN into any range.
+template <class T>
+T parse_number(const std::string& flag, const std::string& text, T least, T most) {
+  T value{};
+  const char* end = text.data() + text.size();
+  const auto [rest, error] = std::from_chars(text.data(), end, value);
+  if (error == std::errc{} && rest == end && value >= least && value <= most) return value;
+  throw UsageError(fmt::format("{} is '{}'; give a {}number from {} to {}", flag, text,
+                               std::is_integral_v<T> ? "whole " : "", least, most));
+}
+
+/// The long name among an option's names, which comes last.
+std::string long_name(const std::string& names) { return names.substr(names.rfind("--")); }
+
+template <class T, class Target>
+CLI::Option* add_number(CLI::App& app, const std::string& names, Target& target, T least, T most,
+                        const std::string& help) {
+  const auto store = [=, &target](const std::string& text) {
+    target = parse_number(long_name(names), text, least, most);
+  };
+  return app.add_option_function<std::string>(names, store, help)
+      ->type_name(std::is_integral_v<T> ? "N" : "X");
+}
+
+/// A number whose flag also takes `unset`, as other engines' flags do.
+template <class T>
+CLI::Option* add_optional_number(CLI::App& app, const std::string& names, std::optional<T>& target,
+                                 const std::string& unset, T least, const std::string& help) {
+  const auto store = [=, &target](const std::string& text) {
+    if (text != unset) target = parse_number(long_name(names), text, least, std::numeric_limits<T>::max());
+  };
+  return app.add_option_function<std::string>(names, store, help)->type_name("N");
+}
+
+template <class T>
+CLI::Option* add_choice(CLI::App& app, const std::string& name, T& target,
+                        const std::vector<std::pair<std::string, T>>& choices, const std::string& help) {
+  const std::string listed = CLI::detail::join(choices, [](const auto& choice) { return choice.first; }, "|");
+  const auto store = [=, &target](const std::string& text) {
+    const auto choice = std::ranges::find(choices, text, &std::pair<std::string, T>::first);
+    if (choice == choices.end()) throw UsageError(fmt::format("{} is '{}'; give {}", name, text, listed));
+    target = choice->second;
+  };
+  return app.add_option_function<std::string>(name, store, help)->type_name(listed);
+}
+
+/// Keeps an empty value apart from none.
+template <class T>
+CLI::Option* add_text(CLI::App& app, const std::string& names, std::optional<T>& target,
+                      const std::string& kind, const std::string& help) {
+  const auto store = [&target](const std::string& text) { target = text; };
+  return app.add_option_function<std::string>(names, store, help)->type_name(kind);
+}
+
+void add_device_options(CLI::App& app, EngineOptions& engine) {
+  app.add_option("--device", engine.device, "Where to run (default: auto, the first card if there is one)")
+      ->type_name("auto|cpu|cuda[:N]");
+  add_number(app, "--threads", engine.threads, 1, 1024, "CPU threads (default: all)");
+}
+
+void add_diffusion_options(CLI::App& app, Sampling& sampling) {
+  const std::string group(kDiffusionGroup);
+  add_number(app, "--max-denoising-steps", sampling.max_denoising_steps, 1, kMaxInt,
+             "Most steps for a block (default: the checkpoint's)")
+      ->group(group);
+  add_choice(
+      app, "--diffusion-sampler", sampling.sampler,
+      {{"entropy-bound", Sampler::entropy_bound}, {"confidence-threshold", Sampler::confidence_threshold}},
+      "Which rows keep their token at each step (default: entropy-bound)")
+      ->group(group);
+  add_number(app, "--diffusion-threshold", sampling.threshold, 0.0F, 1.0F,
+             "Top probability at which confidence-threshold reveals a row (default: 0.9)")
+      ->group(group);
+  add_number(app, "--diffusion-min-canvas-length", sampling.min_canvas_length, 1, kMaxInt,
+             "Least rows of a canvas when few tokens are left (default: 64)")
+      ->group(group);
+  add_number(app, "--diffusion-max-canvas-length", sampling.max_canvas_length, 1, kMaxInt,
+             "Most rows of a canvas (default: the checkpoint's)")
+      ->group(group);
+  app.add_flag("--diffusion-full-canvas", sampling.full_canvas, "Always use the checkpoint's canvas length")
+      ->group(group);
+}
+
+void add_refused_options(CLI::App& app) {
+  for (const std::string medium : {"audio", "video"}) {
+    const auto refuse = [medium](const std::vector<std::string>& /*files*/) {
+      throw UsageError(fmt::format(
+          "--{0} is not supported: fresco takes no {0} input; describe it in the prompt", medium));
+    };
+    app.add_option_function<std::vector<std::string>>("--" + medium, refuse)->expected(0, -1)->group("");
+  }
+}
+
+CLI::App* add_generate(CLI::App& root, GenerateCommand& command) {
+  CLI::App& app = *root.add_subcommand("generate", "Answer a prompt")->alias("gen");
+  add_text(app, "-m,--model", command.model, "DIR", "The checkpoint's folder (default: a small demo model)");
+  auto* prompt = add_text(app, "-p,--prompt", command.prompt, "TEXT", "The prompt (default: standard input)");
+  add_text(app, "-f,--file", command.prompt_file, "FILE", "Read the prompt from a UTF-8 file")
+      ->excludes(prompt);
+  auto* system = add_text(app, "--system", command.system, "TEXT", "A system message");
+  auto* reasoning = add_choice(app, "--reasoning", command.thinking, {{"on", true}, {"off", false}},
+                               "Whether the model thinks first (default: on)");
+  app.add_flag("--no-chat-template", command.raw_prompt,
+               "Use the prompt as it is; its markers are special tokens")
+      ->excludes(system, reasoning);
+
+  Sampling& sampling = command.sampling;
+  add_optional_number(app, "-n,--max-tokens", sampling.max_tokens, "-1", 1,
+                      "Most tokens of thought and answer (default: -1, to the context's end)");
+  add_number(app, "-t,--temp", sampling.temperature, 0.0F, 100.0F,
+             "Temperature; 0 takes the argmax (default: 1)");
+  add_optional_number<std::uint64_t>(
+      app, "--seed", sampling.seed, "-1", 0,
+      "The same seed gives the same output on one device (default: -1, random)");
+  add_optional_number(app, "--ctx-size", command.engine.context_tokens, "0", 1,
+                      "Tokens of prompt and reply (default: 0, the model's or what fits)");
+  add_device_options(app, command.engine);
+  app.add_flag("--profile", command.profile, "Report where the time went");
+  add_text(app, "--trace", command.trace, "FILE", "Write each step as a line of JSON");
+  add_diffusion_options(app, sampling);
+  add_refused_options(app);
+  return &app;
+}
+
+CLI::App* add_bench(CLI::App& root, BenchCommand& command) {
+  CLI::App& app = *root.add_subcommand("bench", "Time a denoising step");
+  BenchOptions& options = command.options;
+  auto* model = add_text(app, "-m,--model", options.model, "DIR",
+                         "The checkpoint's folder (default: a small demo model)");
+  auto* synthetic =
+      app.add_flag("--synthetic", command.synthetic, "Use random weights of the real model's shape")
+          ->excludes(model);
+  add_number(app, "--layers", options.layers, 1, 1024, "Layers of the synthetic model (default: 30)")
+      ->needs(synthetic);
+  add_number(app, "--prompt-tokens", options.prompt_tokens, 1, kMaxInt,
+             "Tokens before the canvas (default: 4096)");
+  add_number(app, "--canvas", options.canvas, 1, kMaxInt, "Rows of the canvas (default: the model's)");
+  add_number(app, "--experts-touched", options.experts_touched, 1, kMaxInt,
+             "Experts that each layer uses (default: 84 if synthetic, else the router's choice)");
+  add_number(app, "--steps", options.steps, 1, 100000, "Steps to time (default: 20)");
+  add_device_options(app, options.engine);
+  app.add_flag("--json", command.json, "Report as JSON");
+  return &app;
+}
+
+}  // namespace
+
+Command parse_command_line(int argc, const char* const* argv) {
+  CLI::App app("fresco runs DiffusionGemma, which writes a block of text at a time.", "fresco");
+  app.set_version_flag("--version", fmt::format("fresco {}", version()));
+  app.require_subcommand(0, 1);
+  GenerateCommand generate;
+  BenchCommand bench;
+  const CLI::App* generate_app = add_generate(app, generate);
+  const CLI::App* bench_app = add_bench(app, bench);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::CallForHelp&) {
+    return PrintCommand{app.help()};
+  } catch (const CLI::CallForVersion& request) {
+    return PrintCommand{fmt::format("{}\n", request.what())};
+  } catch (const CLI::ParseError& error) {
+    throw UsageError(fmt::format("{}; see --help", error.what()));
+  }
+  if (generate_app->parsed()) return generate;
+  if (bench_app->parsed()) return bench;
+  throw UsageError("no command was given; try `fresco generate -p \"Hello!\"`, or see --help");
+}
+
+}  // namespace fresco::cli

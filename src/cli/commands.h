@@ -1,0 +1,53 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <variant>
+
+#include "engine/bench.h"
+#include "fresco/engine.h"
+
+namespace fresco::cli {
+
+enum ExitCode : std::uint8_t { kSuccess = 0, kFailure = 1, kUsage = 2, kInterrupted = 130 };
+
+/// A mistake in how the program was called.
+class UsageError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+struct GenerateCommand {
+  std::optional<std::filesystem::path> model;
+  std::optional<std::string> prompt;
+  std::optional<std::filesystem::path> prompt_file;
+  std::optional<std::string> system;
+  bool raw_prompt = false;
+  bool thinking = true;
+  bool profile = false;
+  std::optional<std::filesystem::path> trace;
+  Sampling sampling;
+  EngineOptions engine;
+};
+
+struct BenchCommand {
+  bool synthetic = false;
+  bool json = false;
+  BenchOptions options;
+};
+
+/// Help or the version.
+struct PrintCommand {
+  std::string text;
+};
+
+using Command = std::variant<GenerateCommand, BenchCommand, PrintCommand>;
+
+/// Throws `UsageError`.
+Command parse_command_line(int argc, const char* const* argv);
+
+ExitCode run(const GenerateCommand& command);
+ExitCode run(const BenchCommand& command);
+
+}  // namespace fresco::cli

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "cli/commands.h"
+
+namespace fresco::cli {
+
+/// The model that was named; else the demo model, with a note that says what it is.
+std::filesystem::path choose_model(const std::optional<std::filesystem::path>& named);
+
+/// The prompt from the flag, the file or standard input, as valid UTF-8.
+std::string read_prompt(const GenerateCommand& command);
+
+}  // namespace fresco::cli

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/workload.h"
+#include "fresco/engine.h"
+
+namespace fresco {
+
+/// The initial values, with no model, are the standard workload.
+struct BenchOptions {
+  std::optional<std::filesystem::path> model;  ///< Unset: random weights of the real model's shape...
+  int layers = 30;                             ///< ...with this many layers.
+  int prompt_tokens = 4096;
+  std::optional<int> canvas;  ///< Unset: the model's.
+  std::optional<int>
+      experts_touched;  ///< Unset: a checkpoint routes for itself, and random weights touch 84.
+  int steps = 20;       ///< How many are timed.
+  EngineOptions engine;
+};
+
+struct KernelTotal {
+  std::string name;
+  int calls = 0;
+  double milliseconds = 0;
+};
+
+/// Times are medians of wall-clock time, in milliseconds.
+struct BenchReport {
+  std::string device;
+  int layers = 0;
+  int canvas = 0;
+  int prompt_tokens = 0;
+  ExpertCounts experts;  ///< As the device counted them in a timed step.
+
+  double load_seconds = 0;
+  double step_ms = 0;
+  double fastest_step_ms = 0;
+  double slowest_step_ms = 0;
+  double prefill_ms = 0;
+  double commit_ms = 0;
+  std::vector<KernelTotal> kernels;  ///< Of one step, the slowest first.
+
+  std::size_t step_bytes = 0;
+  double bytes_per_second = 0;
+
+  std::size_t weight_bytes = 0;
+  std::size_t cache_bytes = 0;
+  std::size_t peak_bytes = 0;
+
+  [[nodiscard]] double floor_ms() const { return static_cast<double>(step_bytes) / bytes_per_second * 1e3; }
+};
+
+/// Times the very passes that serve a request.
+BenchReport run_bench(const BenchOptions& options);
+
+}  // namespace fresco

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <exception>
+#include <mutex>
+#include <optional>
+
+#include "fresco/events.h"
+
+namespace fresco {
+
+/// Carries one request's events from the engine's thread to its `Stream`, and a cancellation back.
+class Channel {
+ public:
+  void send(Event event);
+  /// The reader gets the error once it has had the events before it.
+  void fail(std::exception_ptr error);
+
+  std::optional<Event> receive(std::chrono::milliseconds wait);
+  /// What ended the request, once it has been received.
+  [[nodiscard]] std::optional<Finished> finished();
+
+  void cancel() { cancelled_ = true; }
+  [[nodiscard]] bool cancelled() const { return cancelled_; }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<Event> events_;
+  std::exception_ptr error_;
+  std::optional<Finished> finished_;
+  std::atomic<bool> cancelled_ = false;
+};
+
+}  // namespace fresco

@@ -1,0 +1,53 @@
+#include "engine/devices.h"
+
+#include <charconv>
+#include <string_view>
+
+#include "backend/cpu/cpu_backend.h"
+#include "base/error.h"
+
+#if FRESCO_CUDA
+#include "backend/cuda/cuda_backend.h"
+#endif
+
+namespace fresco {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+
+std::optional<int> card_number(std::string_view device) {
+  constexpr std::string_view kPrefix = "cuda:";
+  if (device == "cuda") return 0;
+  if (!device.starts_with(kPrefix)) return {};
+  int number = 0;
+  const char* end = device.data() + device.size();
+  const auto [rest, error] = std::from_chars(device.data() + kPrefix.size(), end, number);
+  return error == std::errc{} && rest == end && number >= 0 ? std::optional(number) : std::nullopt;
+}
+
+std::unique_ptr<Backend> open_card([[maybe_unused]] int number, [[maybe_unused]] std::optional<int> threads) {
+#if FRESCO_CUDA
+  return open_cuda_backend(number, threads);
+#else
+  fail(ErrorKind::device, "this build has no CUDA; use the device cpu, or build with -DFRESCO_CUDA=ON");
+#endif
+}
+
+}  // namespace
+
+std::unique_ptr<Backend> open_backend(const EngineOptions& options) {
+  if (options.threads && (*options.threads < 1 || *options.threads > kMaxThreads)) {
+    fail(ErrorKind::invalid, "threads is {}; give a number from 1 to {}", *options.threads, kMaxThreads);
+  }
+  if (const std::optional<int> number = card_number(options.device))
+    return open_card(*number, options.threads);
+  if (options.device != "auto" && options.device != "cpu") {
+    fail(ErrorKind::invalid, "the device '{}' is unknown; use auto, cpu, cuda or cuda:N", options.device);
+  }
+#if FRESCO_CUDA
+  if (options.device == "auto" && has_usable_card()) return open_card(0, options.threads);
+#endif
+  return std::make_unique<CpuBackend>(options.threads);
+}
+
+}  // namespace fresco

@@ -1,0 +1,42 @@
+#include "engine/runner.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace fresco {
+
+Tokens Step::argmax() const {
+  Tokens tokens(rows.size());
+  std::ranges::transform(rows, tokens.begin(), &CanvasRow::argmax);
+  return tokens;
+}
+
+Runner::Runner(std::unique_ptr<Backend> backend, const Config& config, const TensorSource& tensors,
+               const EngineOptions& options)
+    : backend_(std::move(backend)),
+      plan_(plan_memory(config, weight_bytes(config, tensors), backend_->traits(),
+                        backend_->memory().free_bytes, options.context_tokens)),
+      model_(*backend_, config, load_weights(*backend_, config, tensors, options.on_load), plan_.capacity),
+      pools_{PagePool(plan_.capacity.pages[kSlidingPool]), PagePool(plan_.capacity.pages[kGlobalPool])} {}
+
+Sequence Runner::start(Tokens prompt, const SequencePlan& plan) {
+  return {std::move(prompt), plan, 0, pools_};
+}
+
+std::optional<Step> Runner::advance(Sequence& sequence, std::vector<KernelTime>* times) {
+  Batch batch;
+  sequence.schedule(batch, plan_.capacity.prompt_rows);
+  model_.forward(batch, times);
+  const Segment& segment = batch.segments().front();
+  if (segment.kind == SegmentKind::prompt) return {};
+
+  const CanvasResult result = model_.result(segment);
+  if (result.status.failed) {
+    fail(ErrorKind::generation,
+         "the model's logits hold NaN or infinity; its weights may be damaged, so download them again");
+  }
+  return Step{segment.denoising.step, result.status.settled || sequence.out_of_steps(), result.rows};
+}
+
+}  // namespace fresco

@@ -1,0 +1,78 @@
+#include <algorithm>
+#include <utility>
+
+#include "engine/channel.h"
+#include "fresco/engine.h"
+
+namespace fresco {
+namespace {
+
+/// Longer waits are cut to this, as `milliseconds::max()` would overflow the clock.
+constexpr std::chrono::milliseconds kLongestWait = std::chrono::years(1);
+
+}  // namespace
+
+void Channel::send(Event event) {
+  const std::scoped_lock lock(mutex_);
+  events_.push_back(std::move(event));
+  changed_.notify_one();
+}
+
+void Channel::fail(std::exception_ptr error) {
+  const std::scoped_lock lock(mutex_);
+  error_ = std::move(error);
+  changed_.notify_one();
+}
+
+std::optional<Event> Channel::receive(std::chrono::milliseconds wait) {
+  std::unique_lock lock(mutex_);
+  changed_.wait_for(lock, std::min(wait, kLongestWait),
+                    [&] { return !events_.empty() || error_ || finished_; });
+  if (events_.empty()) {
+    if (error_) std::rethrow_exception(error_);
+    return {};
+  }
+  Event event = std::move(events_.front());
+  events_.pop_front();
+  if (const auto* last = std::get_if<Finished>(&event)) finished_ = *last;
+  return event;
+}
+
+std::optional<Finished> Channel::finished() {
+  const std::scoped_lock lock(mutex_);
+  return finished_;
+}
+
+Stream::Stream(std::shared_ptr<Channel> channel) : channel_(std::move(channel)) {}
+
+Stream& Stream::operator=(Stream&& other) noexcept {
+  if (this != &other) {
+    cancel();
+    channel_ = std::move(other.channel_);
+  }
+  return *this;
+}
+
+Stream::~Stream() { cancel(); }
+
+std::optional<Event> Stream::next(std::chrono::milliseconds wait) { return channel_->receive(wait); }
+
+Reply Stream::collect() {
+  Reply reply;
+  while (true) {
+    if (const std::optional<Finished> finished = channel_->finished()) {
+      reply.finished = *finished;
+      return reply;
+    }
+    const std::optional<Event> event = next(kLongestWait);
+    if (!event) continue;
+    if (const auto* thought = std::get_if<Reasoning>(&*event)) reply.reasoning += thought->text;
+    if (const auto* answer = std::get_if<Text>(&*event)) reply.text += answer->text;
+  }
+}
+
+void Stream::cancel() {
+  if (channel_) channel_->cancel();
+}
+
+}  // namespace fresco

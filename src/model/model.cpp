@@ -1,0 +1,208 @@
+#include "model/model.h"
+
+#include <algorithm>
+#include <cmath>
+#include <stdexcept>
+
+namespace fresco {
+namespace {
+
+Pool pool_of(const Config& config, int layer) {
+  return config.layer_is_global[layer] ? kGlobalPool : kSlidingPool;
+}
+
+std::size_t page_elements(const AttentionConfig& attention) {
+  return area(attention.kv_heads * kPageTokens, attention.head_size);
+}
+
+/// Pairs that do not turn have the frequency 0.
+std::vector<float> rope_frequencies(const AttentionConfig& attention) {
+  std::vector<float> frequencies(attention.head_size / 2);
+  for (int i = 0; i < attention.rotated_pairs; ++i) {
+    frequencies[i] = 1 / std::pow(attention.rope_theta,
+                                  static_cast<float>(2 * i) / static_cast<float>(attention.head_size));
+  }
+  return frequencies;
+}
+
+}  // namespace
+
+Model::Model(Backend& backend, Config config, Weights weights, const Capacity& capacity)
+    : backend_(backend),
+      config_(std::move(config)),
+      weights_(std::move(weights)),
+      row_granule_(backend.traits().row_granule),
+      max_rows_(round_up(capacity.prompt_rows, row_granule_) +
+                round_up(capacity.slots * config_.canvas_length, row_granule_)),
+      frequencies_{backend.copy_in(rope_frequencies(config_.sliding)),
+                   backend.copy_in(rope_frequencies(config_.global))},
+      max_batch_bytes_(Batch::packed_bytes({.rows = max_rows_, .segments = max_rows_},
+                                           capacity.pages[kSlidingPool] + capacity.pages[kGlobalPool])) {
+  int qkv_width = 0;
+  int attended_width = 0;
+  for (int layer = 0; layer < config_.layers(); ++layer) {
+    const std::size_t elements =
+        capacity.pages[pool_of(config_, layer)] * page_elements(config_.attention(layer));
+    caches_.push_back({backend.allocate<Bf16>(elements), backend.allocate<Bf16>(elements)});
+    qkv_width = std::max(qkv_width, weights_.layers[layer].qkv.rows);
+    attended_width = std::max(attended_width, weights_.layers[layer].out.columns);
+  }
+  host_canvases_.resize(capacity.slots * slots().slot_bytes());
+  canvases_ = backend.allocate<std::byte>(host_canvases_.size());
+  soft_state_ = backend.allocate<float>(area(capacity.slots * config_.canvas_length, config_.hidden));
+
+  const std::size_t stream = area(max_rows_, config_.hidden);
+  batch_ = backend.allocate<std::byte>(max_batch_bytes_);
+  residual_ = backend.allocate<float>(stream);
+  normed_ = backend.allocate<Bf16>(stream);
+  router_in_ = backend.allocate<Bf16>(stream);
+  experts_in_ = backend.allocate<Bf16>(stream);
+  qkv_ = backend.allocate<float>(area(max_rows_, qkv_width));
+  attended_ = backend.allocate<Bf16>(area(max_rows_, attended_width));
+  dense_ = backend.allocate<float>(stream);
+  sparse_ = backend.allocate<float>(stream);
+  choices_ = backend.allocate<Choice>(area(max_rows_, config_.top_k));
+  loads_ = backend.allocate<int>(area(config_.layers(), config_.experts));
+}
+
+std::size_t Model::page_bytes(const Config& config, Pool pool) {
+  std::size_t bytes = 0;
+  for (int layer = 0; layer < config.layers(); ++layer) {
+    if (pool_of(config, layer) == pool) bytes += 2 * page_elements(config.attention(layer)) * sizeof(Bf16);
+  }
+  return bytes;
+}
+
+void Model::forward(const Batch& batch, std::vector<KernelTime>* times) {
+  const Batch::Packed packed = batch.pack(row_granule_);
+  if (packed.shape.rows > max_rows_ || packed.bytes.size() > max_batch_bytes_) {
+    throw std::logic_error("the batch exceeds the model's capacity");
+  }
+  backend_.write(batch_.get(), packed.bytes);
+  const auto wiring = [&] { wire(packed.view(batch_.get())); };
+  if (times != nullptr) {
+    *times = backend_.profile(wiring);
+  } else {
+    backend_.run(packed.shape, wiring);
+  }
+  backend_.read(canvases_.get(), host_canvases_);
+}
+
+CanvasResult Model::result(const Segment& canvas) {
+  const CanvasSlots copy{host_canvases_.data(), config_.canvas_length};
+  return {copy.status(canvas.slot), {copy.rows(canvas.slot), static_cast<std::size_t>(canvas.length)}};
+}
+
+void Model::pin_routing(const std::vector<Choice>& choices) { pinned_choices_ = backend_.copy_in(choices); }
+
+std::vector<int> Model::expert_loads() {
+  return backend_.copy_out(loads_.get(), area(config_.layers(), config_.experts));
+}
+
+// Each part ends by leaving the next one's input in `normed_`.
+void Model::wire(const BatchView& batch) {
+  wire_input(batch);
+  for (int layer = 0; layer < config_.layers(); ++layer) {
+    wire_attention(batch, layer);
+    wire_feed_forward(batch, layer);
+  }
+  if (batch.shape.canvas_rows > 0) wire_output(batch);
+}
+
+void Model::wire_input(const BatchView& batch) {
+  float* soft = sparse_.get();
+  backend_.embed({.batch = batch,
+                  .slots = slots(),
+                  .table = weights_.embedding.view(),
+                  .scale = embedding_scale(),
+                  .soft_state = soft_state_.get(),
+                  .out = residual_.get(),
+                  .soft_out = soft});
+  if (const int rows = batch.shape.canvas_rows; rows > 0) {
+    add_norm(rows, {.residual = soft, .outputs = {{{weights_.conditioning_norm.get(), normed_.get()}}}});
+    backend_.gated_mlp({rows, normed_.get(), weights_.conditioning.view(), dense_.get()});
+    add_norm(rows, {.residual = residual_.get(), .branches = {{{dense_.get()}}}, .renormalise = true});
+  }
+  add_norm(batch.shape.rows, {.residual = residual_.get(),
+                              .outputs = {{{weights_.layers.front().input_norm.get(), normed_.get()}}}});
+}
+
+void Model::wire_attention(const BatchView& batch, int layer) {
+  const LayerWeights& weights = weights_.layers[layer];
+  const Pool pool = pool_of(config_, layer);
+  const int rows = batch.shape.rows;
+  backend_.linear({"attention.qkv", rows, normed_.get(), weights.qkv.view(), qkv_.get()});
+  backend_.attention({.batch = batch,
+                      .heads = config_.heads,
+                      .kv_heads = config_.attention(layer).kv_heads,
+                      .head_size = config_.attention(layer).head_size,
+                      .has_values = pool == kSlidingPool,
+                      .qkv = qkv_.get(),
+                      .query_gain = weights.query_norm.get(),
+                      .key_gain = weights.key_norm.get(),
+                      .frequencies = frequencies_[pool].get(),
+                      .epsilon = config_.epsilon,
+                      .window = pool == kSlidingPool ? config_.window : 0,
+                      .keys = caches_[layer].keys.get(),
+                      .values = caches_[layer].values.get(),
+                      .out = attended_.get()});
+  backend_.linear({"attention.out", rows, attended_.get(), weights.out.view(), dense_.get()});
+  add_norm(rows, {.residual = residual_.get(),
+                  .branches = {{{dense_.get(), weights.attention_out_norm.get()}}},
+                  .outputs = {{{weights.mlp_in_norm.get(), normed_.get()},
+                               {weights.router_norm.get(), router_in_.get()},
+                               {weights.experts_in_norm.get(), experts_in_.get()}}}});
+}
+
+void Model::wire_feed_forward(const BatchView& batch, int layer) {
+  const LayerWeights& weights = weights_.layers[layer];
+  const int rows = batch.shape.rows;
+  backend_.gated_mlp({rows, normed_.get(), weights.mlp.view(), dense_.get()});
+  backend_.route({.rows = rows,
+                  .in = router_in_.get(),
+                  .router = weights.router.view(),
+                  .score_scale = 1 / embedding_scale(),
+                  .expert_scales = weights.expert_scales.get(),
+                  .top_k = config_.top_k,
+                  .choices = choices_.get()});
+  backend_.experts({.batch = batch,
+                    .in = experts_in_.get(),
+                    .choices = (pinned_choices_ ? pinned_choices_ : choices_).get(),
+                    .top_k = config_.top_k,
+                    .experts = config_.experts,
+                    .weights = weights.experts.view(),
+                    .out = sparse_.get(),
+                    .loads = loads_.get() + area(layer, config_.experts)});
+  const Gain& next_norm =
+      layer + 1 < config_.layers() ? weights_.layers[layer + 1].input_norm : weights_.final_norm;
+  add_norm(rows, {.residual = residual_.get(),
+                  .branches = {{{dense_.get(), weights.mlp_out_norm.get()},
+                                {sparse_.get(), weights.experts_out_norm.get()}}},
+                  .update_gain = weights.feed_forward_norm.get(),
+                  .canvas_rows = batch.shape.canvas_rows,
+                  .canvas_scale = weights.canvas_scale,
+                  .prompt_scale = weights.prompt_scale,
+                  .outputs = {{{next_norm.get(), normed_.get()}}}});
+}
+
+void Model::wire_output(const BatchView& batch) {
+  backend_.head({.batch = batch,
+                 .slots = slots(),
+                 .in = normed_.get(),
+                 .table = weights_.embedding.view(),
+                 .softcap = config_.softcap,
+                 .soft_scale = embedding_scale(),
+                 .soft_state = soft_state_.get()});
+  backend_.accept({batch, slots(), config_.vocabulary});
+}
+
+void Model::add_norm(int rows, AddNorm op) {
+  op.rows = rows;
+  op.width = config_.hidden;
+  op.epsilon = config_.epsilon;
+  backend_.add_norm(op);
+}
+
+float Model::embedding_scale() const { return std::sqrt(static_cast<float>(config_.hidden)); }
+
+}  // namespace fresco

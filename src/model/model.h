@@ -1,0 +1,94 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "backend/backend.h"
+#include "checkpoint/config.h"
+#include "model/weights.h"
+
+namespace fresco {
+
+/// The largest batch and cache that a model is set up for.
+struct Capacity {
+  int prompt_rows = 0;  ///< In one batch, over all its prompt segments.
+  int slots = 1;        ///< Canvases that can be in progress at once.
+  PerPool<int> pages{};
+};
+
+/// What a step left of one canvas. It is valid until the next pass.
+struct CanvasResult {
+  CanvasStatus status;
+  std::span<const CanvasRow> rows;
+};
+
+/// DiffusionGemma's text model: the one copy of its wiring, and the memory that a pass works in.
+class Model {
+ public:
+  Model(Backend& backend, Config config, Weights weights, const Capacity& capacity);
+
+  /// The KV cache's bytes for one page of a pool, over all its layers.
+  static std::size_t page_bytes(const Config& config, Pool pool);
+
+  /// Runs one pass and waits for it: prompt segments extend their caches, and each canvas takes one step.
+  /// With `times`, the pass is profiled.
+  void forward(const Batch& batch, std::vector<KernelTime>* times = nullptr);
+
+  [[nodiscard]] CanvasResult result(const Segment& canvas);
+
+  /// For benchmarks on weights that do not route as trained ones do: in every layer, row `i` takes `top_k`
+  /// choices from `i * top_k` on. The routers still run. Call it before the first pass, with choices for
+  /// `max_rows()`.
+  void pin_routing(const std::vector<Choice>& choices);
+
+  [[nodiscard]] int max_rows() const { return max_rows_; }
+
+  /// How many rows each expert had in the last pass, as [layer][expert].
+  [[nodiscard]] std::vector<int> expert_loads();
+
+ private:
+  struct LayerCache {
+    Buffer<Bf16> keys;
+    Buffer<Bf16> values;
+  };
+
+  void wire(const BatchView& batch);
+  void wire_input(const BatchView& batch);
+  void wire_attention(const BatchView& batch, int layer);
+  void wire_feed_forward(const BatchView& batch, int layer);
+  void wire_output(const BatchView& batch);
+  void add_norm(int rows, AddNorm op);
+
+  [[nodiscard]] CanvasSlots slots() const { return {canvases_.get(), config_.canvas_length}; }
+  [[nodiscard]] float embedding_scale() const;
+
+  Backend& backend_;
+  Config config_;
+  Weights weights_;
+  int row_granule_;
+  int max_rows_;
+  PerPool<Gain> frequencies_;
+
+  // State that lasts from pass to pass.
+  std::vector<LayerCache> caches_;
+  Buffer<std::byte> canvases_;
+  std::vector<std::byte> host_canvases_;
+  Buffer<float> soft_state_;
+
+  // One pass's input and activations.
+  std::size_t max_batch_bytes_;
+  Buffer<std::byte> batch_;
+  Buffer<float> residual_;
+  Buffer<Bf16> normed_;
+  Buffer<Bf16> router_in_;
+  Buffer<Bf16> experts_in_;
+  Buffer<float> qkv_;
+  Buffer<Bf16> attended_;
+  Buffer<float> dense_;
+  Buffer<float> sparse_;
+  Buffer<Choice> choices_;
+  Buffer<Choice> pinned_choices_;
+  Buffer<int> loads_;
+};
+
+}  // namespace fresco

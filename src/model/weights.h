@@ -1,0 +1,62 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "backend/backend.h"
+#include "checkpoint/config.h"
+#include "checkpoint/tensor_source.h"
+
+namespace fresco {
+
+using Gain = Buffer<const float>;
+
+struct MlpWeights {
+  Weight gate_up;
+  Weight down;
+
+  [[nodiscard]] MlpView view() const { return {gate_up.view(), down.view()}; }
+};
+
+struct LayerWeights {
+  Gain input_norm;
+  Weight qkv;
+  Gain query_norm;
+  Gain key_norm;
+  Weight out;
+  Gain attention_out_norm;
+
+  Gain mlp_in_norm;
+  MlpWeights mlp;
+  Gain mlp_out_norm;
+
+  Gain router_norm;
+  Weight router;
+  Gain expert_scales;
+  Gain experts_in_norm;
+  MlpWeights experts;
+  Gain experts_out_norm;
+
+  Gain feed_forward_norm;
+  float prompt_scale;
+  float canvas_scale;
+};
+
+/// The text model in a backend's memory.
+struct Weights {
+  Weight embedding;  ///< The head too.
+  Gain conditioning_norm;
+  MlpWeights conditioning;
+  std::vector<LayerWeights> layers;
+  Gain final_norm;
+};
+
+using LoadProgress = std::function<void(std::size_t loaded_bytes, std::size_t total_bytes)>;
+
+/// What the weights will take in a backend. Checks every tensor's name, shape and type, and reads no matrix.
+std::size_t weight_bytes(const Config& config, const TensorSource& source);
+
+Weights load_weights(Backend& backend, const Config& config, const TensorSource& source,
+                     const LoadProgress& progress = {});
+
+}  // namespace fresco

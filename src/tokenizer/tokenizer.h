@@ -1,0 +1,65 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "fresco/request.h"
+
+namespace fresco {
+
+class Field;
+
+/// Gemma's byte-pair encoding: no splitting into words, ranked merges, and bytes for unknown characters.
+class Tokenizer {
+ public:
+  struct Piece {
+    enum class Kind : std::uint8_t { text, byte, marker };
+    Kind kind = Kind::text;
+    std::string bytes;  ///< What it decodes to.
+  };
+
+  /// Reads a `tokenizer.json` for a model whose embedding has `vocabulary` rows.
+  Tokenizer(const std::filesystem::path& file, int vocabulary);
+
+  /// Encodes valid UTF-8. The result never holds a marker, whatever the text says.
+  [[nodiscard]] Tokens encode(std::string_view text) const;
+
+  /// Encodes valid UTF-8 in which each marker, such as `<bos>`, stands for its special token.
+  [[nodiscard]] Tokens encode_with_markers(std::string_view text) const;
+
+  [[nodiscard]] std::optional<Token> find_marker(std::string_view text) const;
+
+  /// Ids that the embedding has and the tokenizer lacks are empty text.
+  [[nodiscard]] const Piece& piece(Token token) const { return pieces_.at(token); }
+
+  /// No token stands for more bytes of text than this.
+  [[nodiscard]] std::size_t longest_piece_bytes() const { return longest_piece_bytes_; }
+
+ private:
+  struct Merge {
+    int rank;
+    Token result;
+  };
+  using Vocabulary = std::unordered_map<std::string_view, Token>;
+
+  Vocabulary read_vocabulary(const Field& field);
+  void read_markers(const Field& field);
+  void read_merges(const Field& field, const Vocabulary& vocabulary);
+  [[nodiscard]] Tokens split(std::string_view text) const;
+  [[nodiscard]] const Merge* find_merge(Token left, Token right) const;
+
+  std::vector<Piece> pieces_;
+  std::vector<Token> markers_;  // longest first
+  std::unordered_map<std::string, Token> characters_;
+  std::array<Token, 256> byte_tokens_{};
+  std::unordered_map<std::uint64_t, Merge> merges_;
+  std::size_t longest_piece_bytes_ = 1;
+};
+
+}  // namespace fresco
