@@ -1,0 +1,55 @@
+find_package(GTest REQUIRED)
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+find_library(RAPIDCHECK_LIBRARY rapidcheck REQUIRED)
+include(GoogleTest)
+
+add_executable(fresco_tests
+  support/backend_fixture.cpp
+  support/files.cpp
+  base/text_test.cpp
+  quant/matrix_test.cpp
+  checkpoint/config_test.cpp
+  checkpoint/safetensors_test.cpp
+  tokenizer/tokenizer_test.cpp
+  chat/prompt_test.cpp
+  chat/reply_parser_test.cpp
+  backend/accept_test.cpp
+  backend/attention_test.cpp
+  backend/feed_forward_test.cpp
+  backend/head_test.cpp
+  backend/rowwise_test.cpp
+  model/model_test.cpp
+  schedule/sequence_test.cpp
+  engine/engine_test.cpp
+  engine/generation_test.cpp
+  engine/memory_plan_test.cpp
+  engine/workload_test.cpp)
+target_include_directories(fresco_tests PRIVATE .)
+target_link_libraries(fresco_tests PRIVATE fresco GTest::gmock_main hwy::hwy ${RAPIDCHECK_LIBRARY})
+target_compile_options(fresco_tests PRIVATE -O1)  # they compile in half the time
+
+# Tests name their files from the project's root. Property tests have a fixed seed.
+gtest_discover_tests(fresco_tests
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+  DISCOVERY_MODE PRE_TEST
+  NO_PRETTY_VALUES
+  PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1" TIMEOUT 300)
+
+add_test(NAME cli
+  COMMAND Python3::Interpreter -m pytest -q -p no:cacheprovider tests/cli
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(cli PROPERTIES ENVIRONMENT "FRESCO_BINARY=$<TARGET_FILE:fresco_cli>")
+
+function(add_parity_test golden model device)
+  add_test(NAME parity.${golden}.${device}
+    COMMAND Python3::Interpreter tests/parity/parity.py tests/parity/${golden}.json --only text
+            -- $<TARGET_FILE:fresco_cli> generate -m ${model} --device ${device}
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(parity.${golden}.${device} PROPERTIES
+    SKIP_REGULAR_EXPRESSION "install an NVIDIA driver;this build has no CUDA")
+endfunction()
+
+foreach(device cpu cuda)
+  add_parity_test(tiny models/demo ${device})
+  add_parity_test(probe tests/parity/probe-model ${device})
+endforeach()

@@ -1,0 +1,146 @@
+#include <algorithm>
+#include <cmath>
+
+#include "support/backend_fixture.h"
+#include "support/statistics.h"
+
+namespace fresco::test {
+namespace {
+
+constexpr int kHidden = 128;
+constexpr float kSoftcap = 30;
+constexpr float kSoftScale = 11;
+
+Floats logits_of(const Floats& table, std::span<const float> in) {
+  Floats logits = product(table, in);
+  for (float& logit : logits) logit = kSoftcap * std::tanh(logit / kSoftcap);
+  return logits;
+}
+
+std::vector<double> softmax(const Floats& logits, double temperature) {
+  std::vector<double> probabilities(logits.size());
+  const float top = std::ranges::max(logits);
+  std::ranges::transform(logits, probabilities.begin(),
+                         [&](float logit) { return std::exp((logit - top) / temperature); });
+  const double mass = std::reduce(probabilities.begin(), probabilities.end());
+  for (double& probability : probabilities) probability /= mass;
+  return probabilities;
+}
+
+class HeadTest : public OnEachBackend {
+ protected:
+  Head make_head(const Floats& table, const Floats& in, int length) {
+    return {.slots = put_slots(2, length),
+            .in = put_bf16(in),
+            .table = put_weight(table, kHidden),
+            .softcap = kSoftcap,
+            .soft_scale = kSoftScale,
+            .soft_state = room_for<float>(area(2 * length, kHidden))};
+  }
+
+  /// The rows of one canvas after the head has run on it.
+  std::vector<CanvasRow> run_canvas(Head op, const Denoising& rule) {
+    op.batch = put_batch({{.length = op.slots.length, .denoising = rule}}).device;
+    run(&Backend::head, op);
+    return get_rows(op.slots, 0, op.slots.length);
+  }
+
+  static void check_row(const Floats& table, std::span<const float> in, float schedule, const CanvasRow& row,
+                        std::span<const float> soft) {
+    const Floats logits = logits_of(table, in);
+    const std::vector<double> probabilities = softmax(logits, schedule);
+    const auto argmax = std::ranges::max_element(logits) - logits.begin();
+    double entropy = 0;
+    Floats mixture(kHidden);
+    for (int token = 0; token < std::ssize(logits); ++token) {
+      const double p = probabilities[token];
+      entropy -= p * std::log(p);
+      for (int i = 0; i < kHidden; ++i)
+        mixture[i] += static_cast<float>(kSoftScale * p * row_of(table, token, kHidden)[i]);
+    }
+    EXPECT_EQ(row.argmax, argmax);
+    EXPECT_EQ(row.sample, argmax);
+    EXPECT_NEAR(row.top_logit, logits[argmax], 1e-4);
+    EXPECT_NEAR(row.entropy, entropy, 1e-4);
+    EXPECT_NEAR(row.confidence, probabilities[argmax], 1e-4);
+    EXPECT_TRUE(is_close(soft, mixture, kBf16Tolerance));
+  }
+};
+FRESCO_ON_EACH_BACKEND(HeadTest);
+
+TEST_P(HeadTest, GivesStatisticsAndSelfConditioning) {
+  for (const int vocabulary : {64, 4096 + 64, 5 * 4096 - 64}) {
+    const Floats table = random(area(vocabulary, kHidden), 0.4F);
+    const Floats in = random(area(64, kHidden));
+    const Scene scene =
+        put_batch({{.length = 19, .slot = 1, .denoising = {.schedule = 0.8F, .temperature = 0}},
+                   {.kind = SegmentKind::prompt, .length = 3},
+                   {.length = 2, .slot = 0, .denoising = {.schedule = 0.4F, .temperature = 0}}});
+    Head op = make_head(table, in, 20);
+    op.batch = scene.device;
+    run(&Backend::head, op);
+    for (const Segment& segment : {scene.segments()[0], scene.segments()[2]}) {
+      const std::vector<CanvasRow> rows = get_rows(op.slots, segment.slot, segment.length);
+      for (int i = 0; i < segment.length; ++i) {
+        check_row(table, row_of(in, segment.first_row + i, kHidden), segment.denoising.schedule, rows[i],
+                  get(op.soft_state + area(segment.slot * 20 + i, kHidden), kHidden));
+      }
+    }
+  }
+}
+
+TEST_P(HeadTest, ATieGoesToTheLowerToken) {
+  Floats table(area(2 * 4096, kHidden));
+  for (const int token : {4100, 77, 3000}) table[area(token, kHidden)] = 1;
+  const Head op = make_head(table, Floats(area(64, kHidden), 1), 1);
+  EXPECT_EQ(run_canvas(op, {.temperature = 0}).front().argmax, 77);
+}
+
+TEST_P(HeadTest, DrawsFollowTheSoftmax) {
+  constexpr int kVocabulary = 2 * 4096 + 64;
+  constexpr int kRows = 256;
+  constexpr float kSchedule = 0.8F;
+  const Floats table = random(area(kVocabulary, kHidden), 0.1F);
+  const Floats row = random(kHidden);
+  Floats in;
+  for (int i = 0; i < kRows; ++i) in.insert(in.end(), row.begin(), row.end());
+  const Head op = make_head(table, in, kRows);
+  const Floats logits = logits_of(table, row);
+
+  for (const float temperature : {0.5F, 1.0F}) {
+    std::vector<int> counts(kVocabulary);
+    for (int draw = 0; draw < 40; ++draw) {
+      for (const CanvasRow& drawn :
+           run_canvas(op, {.seed = 7, .draw = draw, .schedule = kSchedule, .temperature = temperature})) {
+        counts.at(drawn.sample) += 1;
+      }
+    }
+    EXPECT_TRUE(fits(counts, softmax(logits, kSchedule * temperature))) << temperature;
+    EXPECT_FALSE(fits(counts, softmax(logits, temperature))) << "the test must notice a forgotten schedule";
+  }
+}
+
+TEST_P(HeadTest, ATinyTemperatureDrawsTheArgmax) {
+  const Head op = make_head(random(area(4096 + 64, kHidden), 0.3F), random(area(64, kHidden)), 64);
+  for (const float temperature : {1e-30F, 2e-6F}) {
+    for (const CanvasRow& row : run_canvas(op, {.schedule = 0.4F, .temperature = temperature})) {
+      EXPECT_EQ(row.sample, row.argmax);
+    }
+  }
+}
+
+TEST_P(HeadTest, ALogitThatIsNotFiniteSpoilsTheEntropyButNotTheIds) {
+  constexpr int kVocabulary = 4096 + 64;
+  for (const float bad : {NAN, INFINITY, -INFINITY}) {
+    for (const int token : {0, kVocabulary - 1}) {
+      Floats table = random(area(kVocabulary, kHidden), 0.1F);
+      table[area(token, kHidden)] = bad;
+      const CanvasRow row = run_canvas(make_head(table, Floats(area(64, kHidden), 1), 1), {}).front();
+      EXPECT_TRUE(std::isnan(row.entropy)) << bad << " at " << token;
+      EXPECT_TRUE(row.argmax >= 0 && row.argmax < kVocabulary && row.sample >= 0 && row.sample < kVocabulary);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace fresco::test

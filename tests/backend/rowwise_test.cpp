@@ -1,0 +1,98 @@
+#include <algorithm>
+
+#include "support/backend_fixture.h"
+
+namespace fresco::test {
+namespace {
+
+using Rowwise = OnEachBackend;
+FRESCO_ON_EACH_BACKEND(Rowwise);
+
+Floats scaled(std::span<const float> values, float scale) {
+  Floats out(values.size());
+  std::ranges::transform(values, out.begin(), [&](float value) { return value * scale; });
+  return out;
+}
+
+Floats sum(std::span<const float> a, std::span<const float> b) {
+  Floats out(a.size());
+  std::ranges::transform(a, b, out.begin(), std::plus{});
+  return out;
+}
+
+TEST_P(Rowwise, EmbedsTokensAndRecallsTheLastStep) {
+  constexpr int kHidden = 384;
+  const Floats table = random(area(64, kHidden));
+  const Floats state = random(area(2 * 4, kHidden));
+  const CanvasSlots slots = put_slots(2, 4);
+  const std::vector<CanvasRow> left{{.next = 40}, {.next = 41}};
+  backend_->write(slots.rows(1), std::as_bytes(std::span(left)));
+  const Scene scene = put_batch({
+      {.kind = SegmentKind::prompt, .length = 2, .tokens = {63, 0}},
+      {.length = 1, .slot = 0, .tokens = {7}},
+      {.length = 2, .slot = 1, .denoising = {.step = 1}, .tokens = {kFromLastStep, kFromLastStep}},
+  });
+  auto* out = room_for<float>(area(128, kHidden));
+  auto* soft = put(random(area(64, kHidden)));
+  run(&Backend::embed, {scene.device, slots, put_weight(table, kHidden), 3, put(state), out, soft});
+
+  const Floats embedded = get(out, area(128, kHidden));
+  for (const auto& [row, token] : {std::pair{0, 7}, {1, 40}, {2, 41}, {64, 63}, {65, 0}}) {
+    EXPECT_TRUE(is_close(row_of(embedded, row, kHidden), scaled(row_of(table, token, kHidden), 3), 0)) << row;
+  }
+  const Floats recalled = get(soft, area(3, kHidden));
+  EXPECT_TRUE(is_close(row_of(recalled, 0, kHidden), Floats(kHidden), 0));
+  EXPECT_TRUE(is_close(row_of(recalled, 1, kHidden), row_of(state, 4, kHidden), 0));
+  EXPECT_TRUE(is_close(row_of(recalled, 2, kHidden), row_of(state, 5, kHidden), 0));
+}
+
+TEST_P(Rowwise, NormsBranchesAndScalesEachKindOfRow) {
+  constexpr int kRows = 5;
+  for (const int width : {128, 2816, kMaxHidden}) {
+    const std::size_t size = area(kRows, width);
+    const Floats residual = random(size);
+    const std::array branches{random(size, 30), random(size, 0.01F)};
+    std::array<Floats, 6> gains;
+    for (Floats& gain : gains) gain = random(width);
+    AddNorm op{.rows = kRows,
+               .width = width,
+               .epsilon = kEpsilon,
+               .residual = put(residual),
+               .branches = {{{put(branches[0]), put(gains[3])}, {put(branches[1]), put(gains[4])}}},
+               .update_gain = put(gains[5]),
+               .canvas_rows = 2,
+               .canvas_scale = 0.5F,
+               .prompt_scale = 0.75F};
+    for (int i = 0; i < 3; ++i) op.outputs[i] = {put(gains[i]), room_for<Bf16>(size)};
+    run(&Backend::add_norm, op);
+
+    for (int row = 0; row < kRows; ++row) {
+      const Floats update = sum(normed(row_of(branches[0], row, width), gains[3]),
+                                normed(row_of(branches[1], row, width), gains[4]));
+      const Floats expected =
+          scaled(sum(row_of(residual, row, width), normed(update, gains[5])), row < 2 ? 0.5F : 0.75F);
+      EXPECT_TRUE(is_close(get(op.residual + area(row, width), width), expected, 1e-5));
+      for (int i = 0; i < 3; ++i) {
+        EXPECT_TRUE(is_close(get(op.outputs[i].values + area(row, width), width), normed(expected, gains[i]),
+                             kBf16Tolerance));
+      }
+    }
+  }
+}
+
+TEST_P(Rowwise, AddsAPlainBranchAndRenormalises) {
+  constexpr int kWidth = 640;
+  const Floats residual = random(kWidth, 9);
+  const Floats branch = random(kWidth, 4);
+  const AddNorm op{.rows = 1,
+                   .width = kWidth,
+                   .epsilon = kEpsilon,
+                   .residual = put(residual),
+                   .branches = {{{put(branch)}}},
+                   .renormalise = true};
+  run(&Backend::add_norm, op);
+  EXPECT_TRUE(is_close(get(op.residual, kWidth), normed(sum(residual, branch)), 1e-5));
+}
+
+}  // namespace
+}  // namespace fresco::test

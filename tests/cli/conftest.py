@@ -1,0 +1,39 @@
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+
+class Fresco:
+    """Runs the built binary as a user would."""
+
+    binary = os.environ.get("FRESCO_BINARY", "build/default/bin/fresco")
+
+    def __call__(self, *args, stdin=b"", env=None, **options):
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+        done = subprocess.run([self.binary, *args], input=stdin, env=os.environ | (env or {}), timeout=120, **options)
+        done.stdout, done.stderr = ((stream or b"").decode() for stream in (done.stdout, done.stderr))
+        return done
+
+    def start(self, *args, **options):
+        return subprocess.Popen([self.binary, *args], stdin=subprocess.DEVNULL, **options)
+
+    def refusal(self, *args, code, **options):
+        """The one line of an error."""
+        done = self(*args, **options)
+        lines = [line for line in done.stderr.splitlines() if not line.startswith(("Using the demo", "[Loaded"))]
+        assert (done.returncode, done.stdout, len(lines)) == (code, "", 1), done.stderr
+        return lines[0]
+
+
+@pytest.fixture
+def fresco():
+    return Fresco()
+
+
+@pytest.fixture
+def model(tmp_path):
+    """A copy of the demo model, to be changed."""
+    return Path(shutil.copytree("models/demo", tmp_path / "model"))

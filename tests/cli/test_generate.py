@@ -1,0 +1,130 @@
+import contextlib
+import json
+import os
+import pty
+import re
+import signal
+import subprocess
+
+import pytest
+
+PROBE = "tests/parity/probe-model"
+
+
+def trace_of(fresco, tmp_path, *args, **options):
+    """One step under the debug canvas, whose logits tell prompts apart."""
+    path = tmp_path / "trace.jsonl"
+    command = ["generate", "-m", PROBE, "-n", "8", "--max-denoising-steps", "1", "--trace", path, *args]
+    done = fresco(*command, env={"FRESCO_DIFFUSION_DEBUG_CANVAS": "1"}, **options)
+    assert done.returncode == 0, done.stderr
+    return json.loads(path.read_text())
+
+
+def test_the_answer_alone_goes_to_stdout(fresco):
+    done = fresco("generate", "-p", "Why is the sky blue?", "--seed", "1")
+    assert done.returncode == 0
+    assert re.fullmatch(r"Sunlight .* Rayleigh scattering\.\n", done.stdout)
+    notice, _loaded, thought, speed = done.stderr.splitlines()
+    assert "toy" in notice and "-m" in notice
+    assert thought == "I know this one."
+    assert re.fullmatch(r"\[Generated \d+ tokens in [\d.]+s = [\d.]+ tok/s\]", speed)
+
+
+def test_profile_and_reasoning_off(fresco):
+    done = fresco("gen", "-m", "models/demo", "-p", "Count to 150.", "--reasoning", "off", "-n", "300", "--profile")
+    assert "toy" not in done.stderr
+    assert done.stdout.startswith("1, 2, 3")
+    assert "Canvas: 320 tokens across 2 blocks" in done.stderr
+    assert done.stderr.endswith("  Finish reason: Length\n")
+
+
+def test_version_and_help(fresco):
+    assert re.fullmatch(r"fresco \d+\.\d+\.\d+\n", fresco("--version").stdout)
+    assert "--diffusion-sampler" in fresco("generate", "--help").stdout.split("Diffusion Options")[1]
+
+
+def test_the_manual_lists_every_flag(fresco):
+    with open("docs/cli.md") as file:
+        manual = file.read()
+    flags = set(re.findall(r"--[a-z-]+", fresco("generate", "--help").stdout + fresco("bench", "--help").stdout))
+    assert len(flags) > 20
+    assert [flag for flag in flags if flag not in manual] == []
+
+
+@pytest.mark.parametrize("saved", [b"one\ntwo", b"one\ntwo\n", b"\xef\xbb\xbfone\r\ntwo\r\n"])
+def test_a_file_or_a_pipe_gives_the_same_prompt(fresco, tmp_path, saved):
+    (tmp_path / "prompt").write_bytes(saved)
+    expected = trace_of(fresco, tmp_path, "-p", "one\ntwo")
+    assert trace_of(fresco, tmp_path, "-f", tmp_path / "prompt") == expected
+    assert trace_of(fresco, tmp_path, stdin=saved) == expected
+
+
+def test_nul_and_the_system_message_reach_the_model(fresco, tmp_path):
+    plain = trace_of(fresco, tmp_path, stdin=b"one")
+    assert trace_of(fresco, tmp_path, stdin=b"one\0two") not in (plain, trace_of(fresco, tmp_path, stdin=b"onetwo"))
+    written_out = "<|turn>system\n<|think|>\nBe brief.<turn|>\n<|turn>user\none<turn|>\n<|turn>model\n"
+    with_system = trace_of(fresco, tmp_path, "--system", "Be brief.", "-p", "one")
+    assert with_system == trace_of(fresco, tmp_path, "--no-chat-template", "-p", written_out) != plain
+
+
+@pytest.mark.parametrize(
+    ("flags", "rows"),
+    [
+        ([], 64),
+        (["--diffusion-min-canvas-length", "1"], 8),
+        (["--diffusion-max-canvas-length", "010"], 10),
+        (["--diffusion-full-canvas"], 256),
+    ],
+)
+def test_canvas_length(fresco, tmp_path, flags, rows):
+    step = trace_of(fresco, tmp_path, "-p", "a", *flags)
+    assert [len(step[key]) for key in ("canvas", "argmax", "top_logit", "entropy")] == [rows] * 4
+
+
+@pytest.mark.parametrize(("value", "printed"), [("1", True), ("true", False)])
+def test_mlxcels_debug_variable(fresco, value, printed):
+    done = fresco("generate", "-p", "Hello!", "-n", "8", env={"MLXCEL_DIFFUSION_DEBUG_CANVAS": value})
+    assert ("DIFFUSION_COMMIT block=0 ids=" in done.stderr) == printed
+
+
+def test_ctrl_c_ends_a_block_that_would_never_finish(fresco):
+    endless = ["generate", "-m", PROBE, "-p", "a", "--max-denoising-steps", "100000000", "--profile"]
+    with fresco.start(*endless, stderr=subprocess.PIPE) as process:
+        assert process.stderr.readline().startswith(b"[Loaded")
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=60)[1].endswith(b"Finish reason: Aborted\n")
+    assert process.returncode == 130
+
+
+def test_a_closed_pipe_ends_quietly(fresco):
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = fresco("generate", "-m", "models/demo", "-p", "Count to 150.", "--reasoning", "off", stdout=writer)
+    os.close(writer)
+    assert (done.returncode, len(done.stderr.splitlines())) == (0, 1)
+
+
+def test_a_full_disk_is_an_error(fresco):
+    with open("/dev/full", "wb") as full:
+        done = fresco("generate", "-p", "Hello!", stdout=full)
+    assert done.returncode == 1 and "cannot write to standard output" in done.stderr
+
+
+def test_a_terminal_gets_progress_but_no_control_codes_from_the_model(fresco, model):
+    tokenizer = json.loads((model / "tokenizer.json").read_text())
+    vocabulary = tokenizer["model"]["vocab"]
+    vocabulary["\x1b]0;x\x07"] = vocabulary.pop("7")  # the model's answer now holds an escape sequence
+    (model / "tokenizer.json").write_text(json.dumps(tokenizer))
+    command = ["generate", "-m", model, "-p", "What is 3 + 4?", "--seed", "1"]
+    assert "\x1b]0;x\x07" in fresco(*command).stdout
+
+    ours, theirs = pty.openpty()
+    shown = b""
+    with fresco.start(*command, stdout=theirs, stderr=theirs):
+        os.close(theirs)
+        with contextlib.suppress(OSError):  # how a terminal reports its end
+            while piece := os.read(ours, 4096):
+                shown += piece
+    os.close(ours)
+    assert b"Loading [" in shown and b"Denoising: step 1" in shown
+    assert "\ufffd]0;x\ufffd" in shown.decode()

@@ -1,0 +1,134 @@
+#include "fresco/engine.h"
+
+#include <cmath>
+#include <future>
+
+#include "support/backend_fixture.h"
+#include "support/files.h"
+
+namespace fresco::test {
+namespace {
+
+using testing::HasSubstr;
+
+Request ask(const std::string& text, const Sampling& sampling = {.max_tokens = 64, .seed = 1}) {
+  return {.prompt = std::vector<Message>{{.content = text}}, .sampling = sampling};
+}
+
+/// Long enough to be still running when a test acts: the probe model never settles.
+Request endless() { return ask("Go on.", {.max_denoising_steps = 1'000'000, .max_canvas_length = 8}); }
+
+using EngineOnDevice = OnEachBackend;
+FRESCO_ON_EACH_BACKEND(EngineOnDevice);
+
+TEST_P(EngineOnDevice, ThinksAndAnswers) {
+  Engine engine(kDemoModel, {.device = device()});
+  const Request request = ask("Why is the sky blue?");
+  const Reply reply = engine.submit(request).collect();
+  EXPECT_THAT(reply.text, testing::EndsWith("This is called Rayleigh scattering."));
+  EXPECT_EQ(reply.reasoning, "I know this one.\n");
+  EXPECT_EQ(reply.finished.reason, FinishReason::stop);
+  EXPECT_EQ(reply.finished.usage.prompt_tokens, engine.prompt_tokens(request).size());
+}
+
+TEST_P(EngineOnDevice, TheSeedDecidesTheOutput) {
+  Engine engine(kProbeModel, {.device = device(), .threads = 1});
+  Engine other(kProbeModel, {.device = device(), .threads = 3});
+  for (const float temperature : {0.0F, 1.0F}) {
+    const auto text = [&](Engine& on, std::uint64_t seed) {
+      const Sampling sampling{.max_tokens = 48,
+                              .temperature = temperature,
+                              .seed = seed,
+                              .max_denoising_steps = 4,
+                              .max_canvas_length = 24};
+      return on.submit(ask("Go on.", sampling)).collect().text;
+    };
+    const std::string first = text(engine, 1);
+    EXPECT_NE(text(engine, 2), first);
+    EXPECT_EQ(text(engine, 1), first);
+    EXPECT_EQ(text(other, 1), first);
+  }
+}
+
+TEST(EngineTest, NeverGivesMoreTokensThanAsked) {
+  Engine engine(kDemoModel);
+  for (const int budget : {1, 255, 256, 257}) {
+    const Finished finished =
+        engine.submit(ask("Count to 150.", {.max_tokens = budget, .seed = 1})).collect().finished;
+    EXPECT_EQ(finished.usage.completion_tokens, budget);
+    EXPECT_EQ(finished.reason, FinishReason::length);
+  }
+}
+
+TEST(EngineTest, TheContextLowersTheBudgetAndBoundsThePrompt) {
+  Engine engine(kDemoModel, {.context_tokens = 100});
+  const auto after = [&](int prompt_tokens) {
+    const Request request{.prompt = Tokens(prompt_tokens, 600),
+                          .sampling = {.max_tokens = 1000, .seed = 1, .max_denoising_steps = 1}};
+    const Finished finished = engine.submit(request).collect().finished;
+    return std::pair(finished.usage.completion_tokens, finished.reason);
+  };
+  EXPECT_EQ(after(99), std::pair(1, FinishReason::length));
+  EXPECT_EQ(after(100), std::pair(0, FinishReason::length));
+  EXPECT_THAT(error_of(ErrorKind::too_long, [&] { after(101); }),
+              HasSubstr("has 101 tokens, and the context holds 100"));
+  EXPECT_THAT(error_of(ErrorKind::too_long, [&] { (void)engine.submit(ask(std::string(100'000, 'a'))); }),
+              HasSubstr("100000 bytes"));
+}
+
+TEST(EngineTest, RefusesBadRequestsByName) {
+  Engine engine(kDemoModel);
+  const std::vector<std::pair<Request, const char*>> cases{
+      {{}, "conversation is empty"},
+      {{.prompt = Tokens{}}, "prompt is empty"},
+      {{.prompt = Tokens{2, 1024}}, "id 1024"},
+      {{.prompt = Tokens{-1}}, "id -1"},
+      {{.prompt = "\xFF"}, "not valid UTF-8"},
+      {{.prompt = std::vector<Message>{{.content = std::vector<std::string>{"a", "\xC3"}}}},
+       "not valid UTF-8"},
+      {ask("a", {.max_tokens = 0}), "max_tokens is 0"},
+      {ask("a", {.temperature = NAN}), "temperature is nan"},
+      {ask("a", {.max_denoising_steps = 0}), "max_denoising_steps is 0"},
+      {ask("a", {.threshold = 2}), "threshold is 2"},
+      {ask("a", {.min_canvas_length = 0}), "min_canvas_length is 0"},
+      {ask("a", {.max_canvas_length = -1}), "max_canvas_length is -1"},
+  };
+  for (const auto& [request, message] : cases) {
+    EXPECT_THAT(error_of(ErrorKind::invalid, [&] { (void)engine.submit(request); }), HasSubstr(message));
+  }
+}
+
+TEST(EngineTest, ServesSeveralThreads) {
+  Engine engine(kDemoModel);
+  std::vector<std::future<Reply>> replies;
+  for (const char* question : {"What is 1 + 1?", "What is 3 + 4?", "What is 12 + 9?"}) {
+    replies.push_back(
+        std::async(std::launch::async, [&, question] { return engine.submit(ask(question)).collect(); }));
+  }
+  EXPECT_THAT(replies[0].get().text, HasSubstr("2"));
+  EXPECT_THAT(replies[1].get().text, HasSubstr("7"));
+  EXPECT_THAT(replies[2].get().text, HasSubstr("21"));
+}
+
+TEST(EngineTest, DestroyingAStreamLetsTheNextRequestRun) {
+  Engine engine(kProbeModel);
+  auto running = std::make_unique<Stream>(engine.submit(endless()));
+  Stream waiting = engine.submit(ask("a", {.max_tokens = 1, .max_denoising_steps = 1}));
+  EXPECT_FALSE(waiting.next(std::chrono::milliseconds(20)).has_value());
+  running.reset();
+  EXPECT_EQ(waiting.collect().finished.usage.completion_tokens, 1);
+}
+
+TEST(EngineTest, StreamsOutliveTheirEngine) {
+  auto engine = std::make_unique<Engine>(kProbeModel);
+  Stream running = engine->submit(endless());
+  Stream waiting = engine->submit(endless());
+  engine.reset();
+  EXPECT_EQ(running.collect().finished.reason, FinishReason::cancelled);
+  const Finished never_ran = waiting.collect().finished;
+  EXPECT_EQ(never_ran.reason, FinishReason::cancelled);
+  EXPECT_EQ(never_ran.usage.steps, 0);
+}
+
+}  // namespace
+}  // namespace fresco::test

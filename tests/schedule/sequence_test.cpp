@@ -1,0 +1,78 @@
+#include "schedule/sequence.h"
+
+#include <gmock/gmock.h>
+
+namespace fresco::test {
+namespace {
+
+using testing::ElementsAre;
+
+class SequenceTest : public testing::Test {
+ protected:
+  static Segment next(Sequence& sequence, int chunk = 100) {
+    Batch batch;
+    sequence.schedule(batch, chunk);
+    return batch.segments().front();
+  }
+
+  PerPool<PagePool> pools_{PagePool(PageTable::pages_spanning(100 + 256)), PagePool(100)};
+  SequencePlan plan_{.max_tokens = 300,
+                     .max_steps = 4,
+                     .min_canvas_length = 64,
+                     .max_canvas_length = 256,
+                     .t_min = 0.4F,
+                     .t_max = 0.8F,
+                     .vocabulary = 1000,
+                     .window = 100};
+};
+
+TEST_F(SequenceTest, PrefillsThenStepsThenCommits) {
+  Sequence sequence(Tokens(130), plan_, 0, pools_);
+  const auto place = [&] {
+    const Segment segment = next(sequence);
+    return std::tuple(segment.kind, segment.position, segment.length);
+  };
+  EXPECT_EQ(place(), std::tuple(SegmentKind::prompt, 0, 100));
+  EXPECT_EQ(place(), std::tuple(SegmentKind::prompt, 100, 30));
+  EXPECT_EQ(place(), std::tuple(SegmentKind::canvas, 130, 256));
+  EXPECT_EQ(place(), std::tuple(SegmentKind::canvas, 130, 256));
+  sequence.commit(Tokens(256));
+  while (sequence.has_uncached_tokens()) EXPECT_EQ(next(sequence).kind, SegmentKind::prompt);
+  EXPECT_EQ(place(), std::tuple(SegmentKind::canvas, 386, 64)) << "44 tokens are left, and 64 is the least";
+}
+
+TEST_F(SequenceTest, TheScheduleCoolsStepByStep) {
+  Sequence sequence(Tokens(1), plan_, 0, pools_);
+  next(sequence);
+  std::vector<float> schedule;
+  while (!sequence.out_of_steps()) schedule.push_back(next(sequence).denoising.schedule);
+  EXPECT_THAT(schedule, testing::Pointwise(testing::FloatEq(), {0.8F, 0.7F, 0.6F, 0.5F}));
+}
+
+TEST_F(SequenceTest, TheLastAllowedStepDrawsNoNoise) {
+  Sequence sequence(Tokens(1), plan_, 0, pools_);
+  next(sequence);
+  const auto block_of = [&](int steps) {
+    const int first_step_draw = next(sequence).denoising.draw;
+    for (int step = 1; step < steps; ++step) next(sequence);
+    sequence.restart_block();
+    return first_step_draw - 1;
+  };
+  const std::vector starts{block_of(2), block_of(4), block_of(1)};
+  EXPECT_THAT(starts, ElementsAre(0, 2 + 1, 3 + 4));
+}
+
+TEST_F(SequenceTest, SlidingPagesAreReusedAndAllAreGivenBack) {
+  const int sliding_pages = pools_[kSlidingPool].free_pages();
+  {
+    Sequence sequence(Tokens(5000), plan_, 0, pools_);
+    while (next(sequence, 251).kind == SegmentKind::prompt) {
+    }
+    EXPECT_EQ(pools_[kGlobalPool].free_pages(), 100 - ceil_div(5256, kPageTokens));
+  }
+  EXPECT_EQ(pools_[kSlidingPool].free_pages(), sliding_pages);
+  EXPECT_EQ(pools_[kGlobalPool].free_pages(), 100);
+}
+
+}  // namespace
+}  // namespace fresco::test

@@ -1,0 +1,131 @@
+#include "support/backend_fixture.h"
+
+#include <hwy/targets.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "engine/devices.h"
+
+namespace fresco::test {
+namespace {
+
+std::vector<Bf16> as_bf16(const Floats& values) {
+  std::vector<Bf16> rounded(values.size());
+  std::ranges::transform(values, rounded.begin(), to_bf16);
+  return rounded;
+}
+
+}  // namespace
+
+void OnEachBackend::SetUp() {
+  if (GetParam() == "cpu_baseline") hwy::SetSupportedTargetsForTest(HWY_STATIC_TARGET);
+  if (device() == "cuda" && open_backend({})->traits().name.starts_with("CPU"))
+    GTEST_SKIP() << "no CUDA card";
+  backend_ = open_backend({.device = device(), .threads = 3});
+}
+
+void OnEachBackend::TearDown() { hwy::SetSupportedTargetsForTest(0); }
+
+Floats OnEachBackend::random(std::size_t count, float deviation) {
+  std::normal_distribution<float> normal(0, deviation);
+  Floats values(count);
+  for (float& value : values) value = to_float(to_bf16(normal(generator_)));
+  return values;
+}
+
+Bf16* OnEachBackend::put_bf16(const Floats& values) { return put(as_bf16(values)); }
+
+WeightView OnEachBackend::put_weight(const Floats& values, int columns) {
+  const std::vector<Bf16> rounded = as_bf16(values);
+  const Weight weight = backend_->upload(
+      {static_cast<int>(values.size()) / columns, columns, [&](std::size_t first, std::span<Bf16> out) {
+         std::copy_n(&rounded[first], out.size(), out.begin());
+       }});
+  buffers_.push_back(weight.data);
+  return weight.view();
+}
+
+Scene OnEachBackend::put_batch(const std::vector<SegmentSpec>& specs) {
+  const auto pages_of = [](const SegmentSpec& spec) {
+    return ceil_div(spec.position + spec.length, kPageTokens);
+  };
+  Scene scene;
+  for (const SegmentSpec& spec : specs) scene.pages += pages_of(spec);
+  PerPool<std::vector<int>> pages;
+  for (std::vector<int>& pool : pages) {
+    pool.resize(scene.pages);
+    std::iota(pool.begin(), pool.end(), 0);
+    std::ranges::shuffle(pool, generator_);
+  }
+  Batch batch;
+  int taken = 0;
+  for (const SegmentSpec& spec : specs) {
+    const auto list = [&](Pool pool) {
+      return PageList{0, std::span(pages[pool]).subspan(taken, pages_of(spec))};
+    };
+    batch.add({.kind = spec.kind, .slot = spec.slot, .position = spec.position, .denoising = spec.denoising},
+              spec.tokens.empty() ? Tokens(spec.length) : spec.tokens,
+              {list(kSlidingPool), list(kGlobalPool)});
+    taken += pages_of(spec);
+  }
+  scene.packed = batch.pack(64);
+  scene.device = scene.packed.view(put(scene.packed.bytes));
+  return scene;
+}
+
+CanvasSlots OnEachBackend::put_slots(int slots, int length) {
+  return {room_for<std::byte>(slots * CanvasSlots{.length = length}.slot_bytes()), length};
+}
+
+Floats OnEachBackend::get(const Bf16* values, std::size_t count) {
+  Floats widened(count);
+  std::ranges::transform(backend_->copy_out(values, count), widened.begin(), to_float);
+  return widened;
+}
+
+std::vector<CanvasRow> OnEachBackend::get_rows(const CanvasSlots& slots, int slot, int length) {
+  return backend_->copy_out(slots.rows(slot), length);
+}
+
+testing::AssertionResult is_close(std::span<const float> actual, std::span<const float> expected,
+                                  double tolerance) {
+  if (actual.size() != expected.size() || expected.empty())
+    return testing::AssertionFailure() << "wrong size";
+  double largest = 0;
+  for (const double value : expected) largest = std::max(largest, std::abs(value));
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    if (!(std::abs(actual[i] - expected[i]) <= tolerance * largest)) {
+      return testing::AssertionFailure() << "element " << i << " is " << actual[i] << ", not " << expected[i];
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+std::span<const float> row_of(const Floats& matrix, int row, int width) {
+  return std::span(matrix).subspan(area(row, width), width);
+}
+
+Floats normed(std::span<const float> values, std::span<const float> gain) {
+  double squares = 0;
+  for (const double value : values) squares += value * value;
+  const double factor = 1 / std::sqrt(squares / static_cast<double>(values.size()) + kEpsilon);
+  Floats out(values.size());
+  for (std::size_t i = 0; i < out.size(); ++i) {
+    out[i] = static_cast<float>(values[i] * factor * (gain.empty() ? 1 : gain[i]));
+  }
+  return out;
+}
+
+Floats product(std::span<const float> weight, std::span<const float> in) {
+  Floats out(weight.size() / in.size());
+  for (std::size_t row = 0; row < out.size(); ++row) {
+    double sum = 0;
+    for (std::size_t i = 0; i < in.size(); ++i) sum += double{weight[row * in.size() + i]} * in[i];
+    out[row] = static_cast<float>(sum);
+  }
+  return out;
+}
+
+}  // namespace fresco::test

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <memory>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "backend/backend.h"
+
+namespace fresco::test {
+
+using Floats = std::vector<float>;
+
+struct SegmentSpec {
+  SegmentKind kind = SegmentKind::canvas;
+  int length = 0;
+  int position = 0;
+  int slot = 0;
+  Denoising denoising;
+  Tokens tokens;  ///< Zeros if left empty.
+};
+
+/// A batch on both sides of the seam, padded to 64 rows, with its pages in no order.
+struct Scene {
+  Batch::Packed packed;
+  BatchView device;
+  int pages = 0;
+
+  [[nodiscard]] BatchView host() const { return packed.view(packed.bytes.data()); }
+  [[nodiscard]] std::span<const Segment> segments() const {
+    return {host().segments, static_cast<std::size_t>(packed.shape.segments)};
+  }
+};
+
+/// Runs a test on the CPU's best instruction set, on its baseline, and on CUDA, which is skipped without a
+/// card.
+class OnEachBackend : public testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override;
+  void TearDown() override;
+
+  [[nodiscard]] static std::string device() { return GetParam() == "cuda" ? "cuda" : "cpu"; }
+
+  /// Normally distributed, and exact in bf16.
+  Floats random(std::size_t count, float deviation = 1);
+
+  /// Memory that lasts as long as the test.
+  template <class T>
+  T* put(const std::vector<T>& values) {
+    const Buffer<T> buffer = backend_->copy_in(values);
+    buffers_.push_back(buffer);
+    return buffer.get();
+  }
+  template <class T>
+  T* room_for(std::size_t count) {
+    return put(std::vector<T>(count));
+  }
+  Bf16* put_bf16(const Floats& values);
+  WeightView put_weight(const Floats& values, int columns);
+  Scene put_batch(const std::vector<SegmentSpec>& specs);
+  CanvasSlots put_slots(int slots, int length);
+
+  Floats get(const float* values, std::size_t count) { return backend_->copy_out(values, count); }
+  Floats get(const Bf16* values, std::size_t count);
+  std::vector<CanvasRow> get_rows(const CanvasSlots& slots, int slot, int length);
+
+  template <class Operation>
+  void run(void (Backend::*operation)(const Operation&), const Operation& op) {
+    backend_->run({.rows = ++runs_}, [&] { (*backend_.*operation)(op); });
+  }
+
+  std::unique_ptr<Backend> backend_;
+  std::mt19937 generator_{1};  // NOLINT(bugprone-random-generator-seed): tests repeat exactly
+
+ private:
+  std::vector<Buffer<const void>> buffers_;
+  int runs_ = 0;
+};
+
+#define FRESCO_ON_EACH_BACKEND(Suite)                                               \
+  INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values("cpu", "cpu_baseline", "cuda"), \
+                           [](const auto& test) { return test.param; })
+
+/// No element is further from its expected value than `tolerance` times the largest of those.
+testing::AssertionResult is_close(std::span<const float> actual, std::span<const float> expected,
+                                  double tolerance);
+
+/// A little more than rounding to bf16 can cause.
+inline constexpr double kBf16Tolerance = 0.005;
+
+std::span<const float> row_of(const Floats& matrix, int row, int width);
+
+// Plain loops in double precision, which the kernels are checked against.
+
+Floats normed(std::span<const float> values, std::span<const float> gain = {});
+/// One output for each row of `weight`.
+Floats product(std::span<const float> weight, std::span<const float> in);
+
+inline constexpr float kEpsilon = 1e-6F;
+
+}  // namespace fresco::test

@@ -1,0 +1,71 @@
+#include "support/files.h"
+
+#include <fmt/format.h>
+
+#include <cstdlib>
+#include <fstream>
+#include <sstream>
+
+#include "checkpoint/config.h"
+
+namespace fresco::test {
+namespace {
+
+const char* data_folder() { return std::getenv("FRESCO_TEST_DATA"); }
+
+}  // namespace
+
+std::string read_file(const std::filesystem::path& path) {
+  const std::ifstream file(path, std::ios::binary);
+  if (!file) throw std::runtime_error("cannot read " + path.string());
+  return (std::ostringstream() << file.rdbuf()).str();
+}
+
+TempFolder::TempFolder() {
+  std::string pattern = std::filesystem::temp_directory_path() / "fresco-XXXXXX";
+  if (mkdtemp(pattern.data()) == nullptr) throw std::runtime_error("cannot make " + pattern);
+  path_ = pattern;
+}
+
+TempFolder::~TempFolder() { std::filesystem::remove_all(path_); }
+
+void TempFolder::write(const std::string& name, std::string_view bytes) const {
+  std::ofstream(path_ / name, std::ios::binary) << bytes;
+}
+
+const Tokenizer& demo_tokenizer() {
+  static const Tokenizer tokenizer(std::filesystem::path(kDemoModel) / "tokenizer.json",
+                                   read_config(kDemoModel).vocabulary);
+  return tokenizer;
+}
+
+void WithTestData::SetUp() {
+  if (data_folder() == nullptr) GTEST_SKIP() << "FRESCO_TEST_DATA is not set";
+}
+
+std::filesystem::path WithTestData::data(const std::string& name) {
+  return std::filesystem::path(data_folder()) / name;
+}
+
+const Tokenizer& WithTestData::real_tokenizer() {
+  static const Tokenizer tokenizer = [] {
+    const TempFolder folder;
+    std::filesystem::copy_file(data("formats/tokenizer/tokenizer.json.xz"),
+                               folder.path() / "tokenizer.json.xz");
+    // NOLINTNEXTLINE(bugprone-command-processor): the path is one that this test made
+    EXPECT_EQ(std::system(fmt::format("xz -d '{}/tokenizer.json.xz'", folder.path().string()).c_str()), 0);
+    return Tokenizer(folder.path() / "tokenizer.json", read_config(data("formats/google")).vocabulary);
+  }();
+  return tokenizer;
+}
+
+std::string error_of(ErrorKind kind, const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    return error.kind() == kind ? error.what() : "an error of another kind";
+  }
+  return "no error";
+}
+
+}  // namespace fresco::test
