@@ -5,7 +5,7 @@
 namespace fresco::cpu {
 
 float* Scratch::floats(std::size_t count) {
-  const std::size_t lines = ceil_div<std::size_t>(count, kPanelRows);
+  const auto lines = ceil_div<std::size_t>(count, kPanelRows);
   if (lines > lines_.size()) lines_ = std::vector<Line>(lines);
   return reinterpret_cast<float*>(lines_.data());
 }

@@ -3,17 +3,8 @@
 #include <algorithm>
 
 namespace fresco::cuda {
-namespace {
 
-constexpr std::size_t kAlignment = 256;
-
-}  // namespace
-
-Queue::Queue(int multiprocessors)
-    : stream_(make_stream()),
-      multiprocessors_(multiprocessors),
-      scratch_(allocate_device(kAlignment)),
-      scratch_bytes_(kAlignment) {}
+Queue::Queue(int multiprocessors) : stream_(make_stream()), multiprocessors_(multiprocessors) {}
 
 void Queue::run(const BatchShape& shape, const Backend::Wiring& wiring) {
   auto graph = graphs_.find(shape);

@@ -39,6 +39,8 @@ class Queue {
   void launched(const char* name);
 
  private:
+  static constexpr std::size_t kAlignment = 256;
+
   struct Timer {
     const char* name;
     EventHandle end;
@@ -50,8 +52,8 @@ class Queue {
 
   StreamHandle stream_;
   int multiprocessors_;
-  DeviceMemory scratch_;
-  std::size_t scratch_bytes_;
+  std::size_t scratch_bytes_ = kAlignment;
+  DeviceMemory scratch_ = allocate_device(scratch_bytes_);
   std::size_t scratch_used_ = 0;
   std::size_t scratch_wanted_ = 0;
   std::map<BatchShape, ExecutableHandle> graphs_;

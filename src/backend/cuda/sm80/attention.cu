@@ -123,7 +123,7 @@ __device__ void continue_softmax(WarpState& warp, Scores& scores, int first_key)
       score = __expf(score - top);
       warp.mass[half] += score;
     }
-    if (__all_sync(kAllLanes, rescale == 1)) continue;
+    if (__all_sync(kAllLanes, static_cast<int>(rescale == 1)) != 0) continue;
 #pragma unroll
     for (Accumulator& sum : warp.sums) {
       sum.values[2 * half] *= rescale;

@@ -43,7 +43,7 @@ template <class Value>
 __device__ int sum_before(int index, Value values) {
   int sum = 0;
   for (int i = lane_index(); i < index; i += kWarpSize) sum += values(i);
-  return __reduce_add_sync(kAllLanes, sum);
+  return across_lanes(sum, Sum{});
 }
 
 __global__ void __launch_bounds__(kSortThreads) sort_kernel(const Experts op, const Groups groups) {
