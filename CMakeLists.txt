@@ -2,7 +2,8 @@ cmake_minimum_required(VERSION 3.25)
 project(fresco VERSION 0.1.0 DESCRIPTION "An engine for DiffusionGemma" LANGUAGES CXX)
 
 option(FRESCO_CUDA "Build the CUDA backend" OFF)
-option(FRESCO_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(FRESCO_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+set(FRESCO_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread; with Clang, fuzzer too")
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -24,11 +25,20 @@ endif()
 
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
+find_package(httplib REQUIRED)
 find_package(hwy REQUIRED)
 find_package(indicators REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(prometheus-cpp REQUIRED)
 find_package(simdutf REQUIRED)
 find_package(Threads REQUIRED)
+
+# The server needs neither TLS nor compression, but a backlog above the library's 5.
+if(NOT HTTPLIB_IS_COMPILED)
+  set_target_properties(httplib::httplib PROPERTIES
+    INTERFACE_COMPILE_DEFINITIONS CPPHTTPLIB_LISTEN_BACKLOG=4096
+    INTERFACE_LINK_LIBRARIES Threads::Threads)
+endif()
 
 # The demo model lies at the same place relative to the binary, built or installed.
 set(FRESCO_DEMO_MODEL share/fresco/demo-model)
@@ -37,9 +47,15 @@ file(CREATE_LINK ${PROJECT_SOURCE_DIR}/models/demo ${PROJECT_BINARY_DIR}/${FRESC
 install(DIRECTORY models/demo/ DESTINATION ${FRESCO_DEMO_MODEL})
 
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>")
+if(FRESCO_SANITIZE)
+  string(REPLACE fuzzer fuzzer-no-link sanitizers ${FRESCO_SANITIZE})
+  add_compile_options(-fsanitize=${sanitizers} -fno-sanitize-recover=all -O1 -g1)
+  add_link_options(-fsanitize=${sanitizers})
+endif()
 add_subdirectory(src)
 
 if(FRESCO_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_subdirectory(bench)
 endif()

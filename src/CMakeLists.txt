@@ -20,7 +20,9 @@ fresco_library(fresco_checkpoint checkpoint
 
 fresco_library(fresco_tokenizer tokenizer SOURCES decoder.cpp tokenizer.cpp PUBLIC fresco_base)
 
-fresco_library(fresco_chat chat SOURCES markers.cpp prompt.cpp reply_parser.cpp PUBLIC fresco_tokenizer)
+fresco_library(fresco_chat chat
+  SOURCES call_parser.cpp markers.cpp prompt.cpp prompt_writer.cpp reply_parser.cpp stop_filter.cpp tool_format.cpp
+  PUBLIC fresco_tokenizer)
 
 fresco_library(fresco_backend backend SOURCES batch.cpp PUBLIC fresco_quant)
 
@@ -44,14 +46,34 @@ fresco_library(fresco_model model SOURCES model.cpp weights.cpp PUBLIC fresco_ba
 fresco_library(fresco_schedule schedule SOURCES pages.cpp sequence.cpp PUBLIC fresco_backend)
 
 fresco_library(fresco engine
-  SOURCES admission.cpp bench.cpp devices.cpp engine.cpp generation.cpp memory_plan.cpp runner.cpp stream.cpp
-          workload.cpp
+  SOURCES admission.cpp bench.cpp devices.cpp engine.cpp generation.cpp memory_plan.cpp request_queue.cpp
+          runner.cpp stream.cpp workload.cpp
   PUBLIC fresco_chat fresco_cpu fresco_model fresco_schedule $<TARGET_NAME_IF_EXISTS:fresco_cuda>)
 target_compile_definitions(fresco PRIVATE FRESCO_CUDA=$<BOOL:${FRESCO_CUDA}> FRESCO_VERSION="${PROJECT_VERSION}")
 add_library(fresco::fresco ALIAS fresco)
 
-add_executable(fresco_cli cli/bench.cpp cli/command_line.cpp cli/generate.cpp cli/inputs.cpp cli/main.cpp cli/terminal.cpp)
-target_link_libraries(fresco_cli PRIVATE fresco CLI11::CLI11 indicators::indicators)
+fresco_library(fresco_protocol protocol
+  SOURCES chat.cpp common_fields.cpp completion_writer.cpp completions.cpp conversation.cpp failure.cpp queries.cpp
+  PUBLIC fresco)
+
+fresco_library(fresco_server server
+  SOURCES access.cpp connection.cpp http.cpp lifecycle.cpp metrics.cpp relay.cpp server.cpp
+  PUBLIC fresco_protocol
+  PRIVATE httplib::httplib prometheus-cpp::core)
+
+fresco_library(fresco_cli cli
+  SOURCES bench.cpp command_line.cpp generate.cpp inputs.cpp program.cpp serve.cpp signals.cpp terminal.cpp
+  PUBLIC fresco_server
+  PRIVATE CLI11::CLI11 indicators::indicators)
 target_compile_definitions(fresco_cli PRIVATE FRESCO_DEMO_MODEL="${FRESCO_DEMO_MODEL}")
-set_target_properties(fresco_cli PROPERTIES OUTPUT_NAME fresco)
-install(TARGETS fresco_cli DESTINATION bin)
+
+function(fresco_program target name source)
+  add_executable(${target} ${source})
+  target_link_libraries(${target} PRIVATE fresco_cli)
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name})
+  install(TARGETS ${target} DESTINATION bin)
+endfunction()
+
+fresco_program(fresco_main fresco cli/main.cpp)
+fresco_program(fresco_server_main fresco-server cli/server_main.cpp)
+add_dependencies(fresco_main fresco_server_main)  # so that `./run` builds both

@@ -6,11 +6,13 @@ include(GoogleTest)
 add_executable(fresco_tests
   support/backend_fixture.cpp
   support/files.cpp
+  base/json_test.cpp
   base/text_test.cpp
   quant/matrix_test.cpp
   checkpoint/config_test.cpp
   checkpoint/safetensors_test.cpp
   tokenizer/tokenizer_test.cpp
+  chat/call_parser_test.cpp
   chat/prompt_test.cpp
   chat/reply_parser_test.cpp
   backend/accept_test.cpp
@@ -23,9 +25,11 @@ add_executable(fresco_tests
   engine/engine_test.cpp
   engine/generation_test.cpp
   engine/memory_plan_test.cpp
-  engine/workload_test.cpp)
+  engine/workload_test.cpp
+  protocol/request_test.cpp
+  protocol/template_test.cpp)
 target_include_directories(fresco_tests PRIVATE .)
-target_link_libraries(fresco_tests PRIVATE fresco GTest::gmock_main hwy::hwy ${RAPIDCHECK_LIBRARY})
+target_link_libraries(fresco_tests PRIVATE fresco_protocol GTest::gmock_main hwy::hwy ${RAPIDCHECK_LIBRARY})
 target_compile_options(fresco_tests PRIVATE -O1)  # they compile in half the time
 
 # Tests name their files from the project's root. Property tests have a fixed seed.
@@ -35,15 +39,17 @@ gtest_discover_tests(fresco_tests
   NO_PRETTY_VALUES
   PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1" TIMEOUT 300)
 
-add_test(NAME cli
-  COMMAND Python3::Interpreter -m pytest -q -p no:cacheprovider tests/cli
-  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-set_tests_properties(cli PROPERTIES ENVIRONMENT "FRESCO_BINARY=$<TARGET_FILE:fresco_cli>")
+foreach(folder cli server)
+  add_test(NAME ${folder}
+    COMMAND Python3::Interpreter -m pytest -q -rs -p no:cacheprovider tests/${folder}
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${folder} PROPERTIES ENVIRONMENT "FRESCO_BINARY=$<TARGET_FILE:fresco_main>")
+endforeach()
 
 function(add_parity_test golden model device)
   add_test(NAME parity.${golden}.${device}
     COMMAND Python3::Interpreter tests/parity/parity.py tests/parity/${golden}.json --only text
-            -- $<TARGET_FILE:fresco_cli> generate -m ${model} --device ${device}
+            -- $<TARGET_FILE:fresco_main> generate -m ${model} --device ${device}
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(parity.${golden}.${device} PROPERTIES
     SKIP_REGULAR_EXPRESSION "install an NVIDIA driver;this build has no CUDA")
@@ -52,4 +58,15 @@ endfunction()
 foreach(device cpu cuda)
   add_parity_test(tiny models/demo ${device})
   add_parity_test(probe tests/parity/probe-model ${device})
+endforeach()
+
+# Without libFuzzer the targets are only compiled, so that they keep up with the code.
+foreach(name checkpoint reply request tokenizer)
+  if(FRESCO_SANITIZE MATCHES fuzzer)
+    add_executable(fuzz_${name} fuzz/${name}.cpp)
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(fuzz_${name} OBJECT fuzz/${name}.cpp)
+  endif()
+  target_link_libraries(fuzz_${name} PRIVATE fresco_protocol)
 endforeach()

@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "fresco/error.h"
 #include "fresco/events.h"
@@ -24,8 +25,15 @@ struct EngineOptions {
   std::optional<int> context_tokens;
   /// CPU threads. Unset: one for each processor that the process may use.
   std::optional<int> threads;
-  /// Called on the constructing thread as the weights are loaded.
+  /// How many requests may wait behind the one that runs. Unset: any number.
+  std::optional<int> max_waiting;
+  /// Called on the constructing thread as the weights are loaded. It may throw, to give up.
   std::function<void(std::size_t loaded_bytes, std::size_t total_bytes)> on_load;
+};
+
+struct Load {
+  int running = 0;
+  int waiting = 0;
 };
 
 class Channel;
@@ -63,17 +71,29 @@ class Engine {
   /// Cancels every unfinished request.
   ~Engine();
 
-  /// Checks and queues a request. Throws `Error`: invalid or too_long.
+  /// Checks and queues a request. Throws `Error`: invalid, too_long or busy.
   [[nodiscard]] Stream submit(const Request& request);
+
+  /// Several replies to one request, which run one after the other and take one place in the queue. Reply `i` has the
+  /// request's seed plus `i`.
+  [[nodiscard]] std::vector<Stream> submit(const Request& request, int replies);
 
   /// The ids that the model would read.
   [[nodiscard]] Tokens prompt_tokens(const Request& request) const;
 
+  /// Without `<bos>`. With `markers`, those in the text are special tokens.
+  [[nodiscard]] Tokens tokenize(std::string_view text, bool markers) const;
+  /// Markers give their own text.
+  [[nodiscard]] std::string detokenize(const Tokens& tokens) const;
+  /// One token's bytes, which may be part of a character.
+  [[nodiscard]] std::string token_bytes(Token token) const;
+
+  [[nodiscard]] Load load() const;
   [[nodiscard]] int context_tokens() const;
   [[nodiscard]] std::string device_name() const;
 
  private:
-  class Impl;
+  struct Impl;
   std::unique_ptr<Impl> impl_;
 };
 

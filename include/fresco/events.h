@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -18,7 +19,8 @@ struct Started {
 /// A forward pass has ended.
 struct Progress {
   int prefilled_tokens = 0;
-  int steps = 0;  ///< Denoising steps so far, over all blocks.
+  int steps = 0;                       ///< Denoising steps so far, over all blocks.
+  std::optional<double> step_seconds;  ///< The time of this pass, if it was a step.
 };
 
 /// What one denoising step made of each row of the canvas. The next draft replaces it.
@@ -35,6 +37,8 @@ struct Draft {
 struct Block {
   int index = 0;
   Tokens tokens;
+  int steps = 0;        ///< Those of discarded tries too.
+  int kept_tokens = 0;  ///< How many count towards the reply.
 };
 
 /// More of the model's thought, as valid UTF-8.
@@ -42,22 +46,37 @@ struct Reasoning {
   std::string text;
 };
 
+struct Candidate {
+  Token token = 0;
+  std::string bytes;  ///< May be part of a character.
+  float logprob = 0;
+};
+
+/// What the step that committed a token believed about its row, after the temperature schedule.
+struct TokenOdds {
+  Candidate chosen;
+  std::vector<Candidate> top;  ///< The most likely first.
+};
+
 /// More of the answer, as valid UTF-8.
 struct Text {
   std::string text;
+  std::vector<TokenOdds> odds;  ///< If `Sampling::logprobs` is set: for the tokens that start in this text.
 };
 
-enum class FinishReason : std::uint8_t { stop, length, cancelled };
+enum class FinishReason : std::uint8_t { stop, length, tool_calls, cancelled };
 
 struct Usage {
   int prompt_tokens = 0;
   int completion_tokens = 0;  ///< Thought, answer and the stop token.
+  int reasoning_tokens = 0;
   int blocks = 0;
   int canvas_tokens = 0;         ///< Rows of all finished blocks.
   int steps = 0;                 ///< Denoising steps, those of discarded tries too.
   std::int64_t work_tokens = 0;  ///< Rows of all those steps.
   double prefill_seconds = 0;
-  double generation_seconds = 0;
+  double generation_seconds = 0;  ///< Steps and commits.
+  double step_seconds = 0;
 };
 
 /// The last event of a request that did not fail.
@@ -66,13 +85,17 @@ struct Finished {
   Usage usage;
 };
 
-using Event = std::variant<Started, Progress, Draft, Block, Reasoning, Text, Finished>;
+using Event = std::variant<Started, Progress, Draft, Block, Reasoning, Text, ToolCall, Finished>;
 
 /// All of a request's events, folded.
 struct Reply {
   std::string reasoning;
   std::string text;
+  std::vector<TokenOdds> odds;
+  std::vector<ToolCall> calls;
   Finished finished;
+
+  void add(const Event& event);
 };
 
 }  // namespace fresco

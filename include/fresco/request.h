@@ -11,13 +11,44 @@ namespace fresco {
 using Token = std::int32_t;
 using Tokens = std::vector<Token>;
 
-enum class Role : std::uint8_t { system, developer, user, assistant };
+enum class Role : std::uint8_t { system, developer, user, assistant, tool };
+
+/// A function that the model may call.
+struct Tool {
+  std::string name;
+  std::string description;
+  std::string parameters;  ///< A JSON schema, or empty.
+  std::string response;    ///< A JSON schema of its result, or empty.
+};
+
+struct ToolCall {
+  std::string name;
+  std::string arguments;  ///< A JSON object.
+  std::string id;         ///< Ties a result to its call. The engine makes none.
+
+  bool operator==(const ToolCall&) const = default;
+};
+
+struct Image {
+  std::string bytes;  ///< The file's contents.
+};
+
+using Part = std::variant<std::string, Image>;
+
+/// A tool's result that the model should read as a value, not as a string.
+struct JsonResult {
+  std::string text;
+};
 
 /// One turn of a conversation. Its text is UTF-8 and stays text: a marker in it is no special token.
 struct Message {
   Role role = Role::user;
-  std::variant<std::string, std::vector<std::string>> content;  ///< Whole, or in parts.
-  std::string reasoning;  ///< An assistant's thought. The model sees it only after the last user message.
+  std::variant<std::string, std::vector<Part>, JsonResult> content;
+  /// An assistant's thought. The model sees it only after the last user message.
+  std::string reasoning;
+  std::vector<ToolCall> calls;  ///< An assistant's. The tool messages that follow are their results.
+  std::string call_id;          ///< The call that a tool message answers...
+  std::string tool_name;        ///< ...or, if no call has that id, the tool.
 };
 
 /// How a denoising step chooses the rows that keep their token.
@@ -26,10 +57,16 @@ enum class Sampler : std::uint8_t {
   confidence_threshold,  ///< Rows whose top probability reaches `threshold`; for the rest of the block.
 };
 
+inline constexpr int kMaxAlternatives = 20;
+inline constexpr int kMaxStopStrings = 64;
+inline constexpr int kMaxStopBytes = 1024;
+
 struct Sampling {
   std::optional<int> max_tokens;      ///< Unset or too large: to the end of the context.
   float temperature = 1;              ///< 1 is the model's own behaviour; 0 takes the argmax.
   std::optional<std::uint64_t> seed;  ///< Unset: random.
+  std::vector<std::string> stop;      ///< The answer ends before the first of these. They cut no thought or call.
+  std::optional<int> logprobs;        ///< If set, the answer's tokens come with this many alternatives each.
 
   std::optional<int> max_denoising_steps;  ///< Per block. Unset: the checkpoint's.
   Sampler sampler = Sampler::entropy_bound;
@@ -41,11 +78,16 @@ struct Sampling {
 };
 
 struct Request {
-  /// A conversation; or raw text, whose markers are special tokens and which gets `<bos>` if it has none;
-  /// or ids, used as they are.
+  /// A conversation; or raw text, whose markers are special tokens and which gets `<bos>` if it has none; or ids, used
+  /// as they are.
   std::variant<std::vector<Message>, std::string, Tokens> prompt;
-  bool thinking = true;  ///< Whether a conversation asks the model to think first.
-  bool drafts = false;   ///< Whether each step is reported as a `Draft`.
+  std::vector<Tool> tools;         ///< With none, a call that the model writes anyway comes back as text.
+  bool parallel_calls = true;      ///< If not, the reply ends with its first call.
+  bool thinking = true;            ///< Whether a conversation asks the model to think first.
+  bool preserve_thinking = false;  ///< Whether the model also sees the thoughts behind earlier turns' calls.
+  bool open_reply = true;          ///< Whether a conversation ends by opening the model's turn.
+  bool inline_thought = false;     ///< Whether the thought comes as `Text`, between its markers.
+  bool drafts = false;             ///< Whether each step is reported as a `Draft`.
   Sampling sampling;
 };
 

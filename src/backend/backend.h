@@ -58,8 +58,8 @@ class Backend {
   /// Waits for the work that was given before.
   virtual void read(const void* from, std::span<std::byte> to) = 0;
 
-  /// Starts the operations of `wiring`. They may be recorded once and replayed, so all wirings given with one
-  /// `shape` must make the same calls with the same arguments: whatever else varies lives in buffers.
+  /// Starts the operations of `wiring`. They may be recorded once and replayed, so all wirings given with one `shape`
+  /// must make the same calls with the same arguments: whatever else varies lives in buffers.
   virtual void run(const BatchShape& shape, const Wiring& wiring) = 0;
   /// Runs them, waits, and gives the time of each kernel in order.
   virtual std::vector<KernelTime> profile(const Wiring& wiring) = 0;

@@ -1,5 +1,4 @@
-// What one forward pass works on: flat rows, cut into segments. The plain structs here are copied to the
-// device.
+// What one forward pass works on: flat rows, cut into segments. The plain structs here are copied to the device.
 #pragma once
 
 #include <array>
@@ -14,8 +13,8 @@ namespace fresco {
 
 inline constexpr int kPageTokens = 64;
 
-/// Sliding and global layers keep their keys and values in separate pools of pages, as only the former can
-/// give old pages back.
+/// Sliding and global layers keep their keys and values in separate pools of pages, as only the former can give old
+/// pages back.
 enum Pool : std::uint8_t { kSlidingPool, kGlobalPool, kPools };
 
 template <class T>
@@ -38,6 +37,7 @@ struct Denoising {
   float threshold = 0;
   int stable_steps = 0;    ///< Settled: the argmax has held for this many steps...
   float calm_entropy = 0;  ///< ...and the mean entropy is below this.
+  int ranked_tokens = 0;   ///< How many of each row's most likely tokens `head` lists.
   Sampler sampler = Sampler::entropy_bound;
   bool debug_noise = false;
 };

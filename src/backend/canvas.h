@@ -29,6 +29,11 @@ struct CanvasRow {
   bool revealed;  ///< Accepted for the rest of the block.
 };
 
+struct RankedToken {
+  Token token;
+  float logit;  ///< After the softcap.
+};
+
 /// Slots of one `CanvasStatus` and `length` rows each.
 struct CanvasSlots {
   std::byte* data = nullptr;

@@ -1,6 +1,5 @@
-// The operations that the model is wired from, cut where fusion ends. Pointers are into the backend's memory,
-// and matrices are row-major and dense. A product reads bf16 and writes float32. `norm(x)` is x /
-// sqrt(mean(x²) + ε).
+// The operations that the model is wired from, cut where fusion ends. Pointers are into the backend's memory, and
+// matrices are row-major and dense. A product reads bf16 and writes float32. `norm(x)` is x / sqrt(mean(x²) + ε).
 //
 // Padding rows may hold anything, and never affect another row.
 #pragma once
@@ -20,8 +19,7 @@ struct WeightView {
   int columns = 0;
 };
 
-/// `down(gelu_tanh(gate x) * up x)`. The gate's rows come first. For experts, each holds all experts in
-/// order.
+/// `down(gelu_tanh(gate x) * up x)`. The gate's rows come first. For experts, each holds all experts in order.
 struct MlpView {
   WeightView gate_up;
   WeightView down;
@@ -30,8 +28,7 @@ struct MlpView {
   [[nodiscard]] FRESCO_HOST_DEVICE int width() const { return down.columns; }
 };
 
-/// Looks up each row's token, and fetches for each canvas row what `Head` left at the last step (zero at step
-/// 0).
+/// Looks up each row's token, and fetches for each canvas row what `Head` left at the last step (zero at step 0).
 struct Embed {
   BatchView batch;
   CanvasSlots slots;
@@ -78,8 +75,8 @@ struct AddNorm {
   std::array<Output, 3> outputs{};
 };
 
-/// Norms each head, rotates queries and keys, writes keys and values to the cache, and attends as
-/// `visible_keys` says. Scores are not scaled.
+/// Norms each head, rotates queries and keys, writes keys and values to the cache, and attends as `visible_keys` says.
+/// Scores are not scaled.
 struct Attention {
   BatchView batch;
   int heads;
@@ -89,8 +86,7 @@ struct Attention {
   const float* qkv;  ///< [rows][queries, keys, values if any]
   const float* query_gain;
   const float* key_gain;
-  const float*
-      frequencies;  ///< Channel `i` turns with `i + head_size / 2`, by position times `frequencies[i]`.
+  const float* frequencies;  ///< Channel `i` turns with `i + head_size / 2`, by position times `frequencies[i]`.
   float epsilon;
   int window;  ///< 0 on a global layer.
   Bf16* keys;
@@ -101,10 +97,8 @@ struct Attention {
   [[nodiscard]] FRESCO_HOST_DEVICE int qkv_width() const {
     return (heads + (has_values ? 2 : 1) * kv_heads) * head_size;
   }
-  [[nodiscard]] FRESCO_HOST_DEVICE std::size_t cache_offset(const Segment& segment, int position,
-                                                            int kv_head) const {
-    return batch.cache_offset(segment, window > 0 ? kSlidingPool : kGlobalPool, position, kv_head, kv_heads,
-                              head_size);
+  [[nodiscard]] FRESCO_HOST_DEVICE std::size_t cache_offset(const Segment& segment, int position, int kv_head) const {
+    return batch.cache_offset(segment, window > 0 ? kSlidingPool : kGlobalPool, position, kv_head, kv_heads, head_size);
   }
 };
 
@@ -120,9 +114,8 @@ struct Choice {
   float weight;
 };
 
-/// Picks each row's `top_k` experts by `score_scale * (router in)`, the lower index on a tie. Their weights
-/// are a softmax over those picked, times the expert's scale. Even from NaNs, the experts are valid and
-/// distinct.
+/// Picks each row's `top_k` experts by `score_scale * (router in)`, the lower index on a tie. Their weights are a
+/// softmax over those picked, times the expert's scale. Even from NaNs, the experts are valid and distinct.
 struct Route {
   int rows;
   const Bf16* in;
@@ -145,9 +138,9 @@ struct Experts {
   int* loads;  ///< [experts]: receives how many rows each one had.
 };
 
-/// For each canvas row: logits `softcap * tanh(table in / softcap)`, and from them the row's statistics, its
-/// draw, and the next step's self-conditioning, `soft_scale * softmax(logits / schedule) table`. Logits never
-/// leave it. One that is not finite makes the row's entropy NaN.
+/// For each canvas row: logits `softcap * tanh(table in / softcap)`, and from them the row's statistics, its draw, and
+/// the next step's self-conditioning, `soft_scale * softmax(logits / schedule) table`. Logits never leave it. One that
+/// is not finite makes the row's entropy NaN.
 struct Head {
   BatchView batch;
   CanvasSlots slots;
@@ -155,7 +148,8 @@ struct Head {
   WeightView table;
   float softcap;
   float soft_scale;
-  float* soft_state;  ///< [slot][slots.length][hidden]
+  float* soft_state;    ///< [slot][slots.length][hidden]
+  RankedToken* ranked;  ///< [slot][slots.length][kMaxAlternatives]: as many as the canvas asks for, best first.
 };
 
 /// For each canvas: which rows keep their draw, the next step's input, and whether the block may end.

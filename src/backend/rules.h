@@ -14,8 +14,8 @@ struct KeyRange {
   int end;
 };
 
-/// The positions that row `index` of a segment attends to. A `window` of 0 is a global layer. All rows of a
-/// canvas see the same cached tokens: the window does not slide along it.
+/// The positions that row `index` of a segment attends to. A `window` of 0 is a global layer. All rows of a canvas see
+/// the same cached tokens: the window does not slide along it.
 FRESCO_HOST_DEVICE inline KeyRange visible_keys(const Segment& segment, int index, int window) {
   const bool canvas = segment.kind == SegmentKind::canvas;
   const int anchor = segment.position + (canvas ? 0 : index);
@@ -23,8 +23,8 @@ FRESCO_HOST_DEVICE inline KeyRange visible_keys(const Segment& segment, int inde
 }
 
 /// The id that row `index` of a segment reads.
-FRESCO_HOST_DEVICE inline Token input_token(const BatchView& batch, const CanvasSlots& slots,
-                                            const Segment& segment, int index) {
+FRESCO_HOST_DEVICE inline Token input_token(const BatchView& batch, const CanvasSlots& slots, const Segment& segment,
+                                            int index) {
   const Token token = batch.rows[segment.first_row + index].token;
   return token == kFromLastStep ? slots.rows(segment.slot)[index].next : token;
 }
@@ -54,8 +54,8 @@ FRESCO_HOST_DEVICE inline float draw_sharpness(const Denoising& rule) {
   return 1 / (rule.schedule * (draws(rule) ? rule.temperature : 1));
 }
 
-/// One level of an inverse-CDF draw: the index at which the running sum of `weight` passes `target`, which
-/// becomes the rest within that index. Whatever the rounding, an index of no weight is not picked.
+/// One level of an inverse-CDF draw: the index at which the running sum of `weight` passes `target`, which becomes the
+/// rest within that index. Whatever the rounding, an index of no weight is not picked.
 template <class Weight>
 FRESCO_HOST_DEVICE int pick(int count, float& target, Weight weight) {
   int picked = 0;
@@ -86,10 +86,8 @@ FRESCO_HOST_DEVICE inline void record_softmax(CanvasRow& row, const SoftmaxSums&
   row.confidence = 1 / sums.mass;
 }
 
-/// Acceptance has three phases, each finished for all rows before the next: `is_accepted`, `judge`,
-/// `advance`.
-FRESCO_HOST_DEVICE inline bool is_accepted(const Denoising& rule, const CanvasRow* rows, int length,
-                                           int index) {
+/// Acceptance has three phases, each finished for all rows before the next: `is_accepted`, `judge`, `advance`.
+FRESCO_HOST_DEVICE inline bool is_accepted(const Denoising& rule, const CanvasRow* rows, int length, int index) {
   const CanvasRow& row = rows[index];
   if (rule.sampler == Sampler::entropy_bound) {
     float entropy_before = 0;
@@ -108,8 +106,7 @@ FRESCO_HOST_DEVICE inline bool is_accepted(const Denoising& rule, const CanvasRo
   return true;
 }
 
-FRESCO_HOST_DEVICE inline void judge(const Denoising& rule, const CanvasRow* rows, int length,
-                                     CanvasStatus& status) {
+FRESCO_HOST_DEVICE inline void judge(const Denoising& rule, const CanvasRow* rows, int length, CanvasStatus& status) {
   int changed = rule.step == 0 ? 1 : 0;
   int accepted = 0;
   float entropy = 0;
@@ -120,16 +117,14 @@ FRESCO_HOST_DEVICE inline void judge(const Denoising& rule, const CanvasRow* row
   }
   status.stable_steps = changed == 0 ? status.stable_steps + 1 : 0;
   status.failed = !std::isfinite(entropy);
-  status.settled = (status.stable_steps >= rule.stable_steps &&
-                    entropy / static_cast<float>(length) < rule.calm_entropy) ||
-                   (rule.sampler == Sampler::confidence_threshold && accepted == length);
+  status.settled =
+      (status.stable_steps >= rule.stable_steps && entropy / static_cast<float>(length) < rule.calm_entropy) ||
+      (rule.sampler == Sampler::confidence_threshold && accepted == length);
 }
 
-FRESCO_HOST_DEVICE inline void advance(const Denoising& rule, CanvasRow& row, int index, Token input,
-                                       int vocabulary) {
+FRESCO_HOST_DEVICE inline void advance(const Denoising& rule, CanvasRow& row, int index, Token input, int vocabulary) {
   row.input = input;
-  if (rule.step == 0 || !row.revealed)
-    row.next = row.accepted ? row.sample : noise_token(rule, index, vocabulary);
+  if (rule.step == 0 || !row.revealed) row.next = row.accepted ? row.sample : noise_token(rule, index, vocabulary);
   row.revealed = row.accepted && rule.sampler == Sampler::confidence_threshold;
   row.previous_argmax = row.argmax;
 }

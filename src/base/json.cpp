@@ -1,9 +1,12 @@
 #include "base/json.h"
 
+#include <charconv>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/mapped_file.h"
+#include "base/text.h"
 
 namespace fresco {
 namespace {
@@ -14,13 +17,65 @@ std::string describe(const nlohmann::json& value) {
   if (value.is_null()) return "missing";
   if (value.is_array()) return fmt::format("a list of {}", value.size());
   if (value.is_object()) return "an object";
-  return fmt::format("{:.60}", value.dump());
+  return to_json_text(value.is_string() ? nlohmann::json(value.get_ref<const std::string&>().substr(0, 60)) : value);
+}
+
+/// The code unit of the Unicode escape that `text` starts with, or 0.
+unsigned escaped_unit(std::string_view text) {
+  unsigned unit = 0;
+  if (text.size() < 6 || !text.starts_with("\\u")) return 0;
+  return std::from_chars(text.data() + 2, text.data() + 6, unit, 16).ptr == text.data() + 6 ? unit : 0;
+}
+
+/// Mends the lone surrogates of the string that opens at `at`, and returns where it closes.
+std::size_t mend_string(std::string& text, std::size_t at) {
+  const auto half_at = [&](std::size_t offset) {
+    return escaped_unit(std::string_view(text).substr(offset)) & 0xFC00U;
+  };
+  for (++at; at < text.size() && text[at] != '"'; ++at) {
+    if (text[at] != '\\') continue;
+    const unsigned half = half_at(at);
+    if (half == 0xD800 && half_at(at + 6) == 0xDC00) {
+      at += 6;
+    } else if (half == 0xD800 || half == 0xDC00) {
+      text.replace(at + 2, 4, "fffd");
+    }
+    ++at;
+  }
+  return at;
 }
 
 }  // namespace
 
+nlohmann::json parse_json(std::string text, std::string_view what) {
+  require_utf8(text, what);
+  int depth = 0;
+  int values = 1;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char c = text[at];
+    if (c == '"') at = mend_string(text, at);
+    if (c == ']' || c == '}') --depth;
+    if ((c == '[' || c == '{') && ++depth > kMaxJsonDepth) {
+      fail(ErrorKind::invalid, "{} nests deeper than {} levels; flatten it", what, kMaxJsonDepth);
+    }
+    if ((c == ',' || c == '[' || c == '{') && ++values > kMaxJsonValues) {
+      fail(ErrorKind::invalid, "{} has more than {} values; send fewer", what, kMaxJsonValues);
+    }
+  }
+  try {
+    return nlohmann::json::parse(text);
+  } catch (const nlohmann::json::exception& error) {
+    fail(ErrorKind::invalid, "{} is not valid JSON ({:.160}); correct it", what, error.what());
+  }
+}
+
+std::string to_json_text(const nlohmann::json& value) {
+  return value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
 struct Field::Document {
-  std::string file;
+  ErrorKind kind;
+  std::string name;
   nlohmann::json root;
   nlohmann::json absent;
 };
@@ -32,16 +87,22 @@ Field Field::read(const std::filesystem::path& file) { return parse(MappedFile(f
 
 Field Field::parse(std::string_view text, const std::filesystem::path& file) {
   if (text.size() > kMaxDocumentBytes) {
-    fail(ErrorKind::checkpoint, "{} holds {} bytes of JSON, and the limit is {}; download it again",
-         file.string(), text.size(), kMaxDocumentBytes);
+    fail(ErrorKind::checkpoint, "{} holds {} bytes of JSON, and the limit is {}; download it again", file.string(),
+         text.size(), kMaxDocumentBytes);
   }
   try {
-    auto document = std::make_shared<const Document>(file.string(), nlohmann::json::parse(text));
+    auto document = std::make_shared<const Document>(ErrorKind::checkpoint, file.string(), nlohmann::json::parse(text));
     return {document, document->root, ""};
   } catch (const nlohmann::json::exception& error) {
     fail(ErrorKind::checkpoint, "{} is not valid JSON in UTF-8 ({:.160}); correct it or download it again",
          file.string(), error.what());
   }
+}
+
+Field Field::from_user(std::string text, std::string_view what) {
+  auto document =
+      std::make_shared<const Document>(ErrorKind::invalid, std::string(what), parse_json(std::move(text), what));
+  return {document, document->root, ""};
 }
 
 Field Field::operator[](std::string_view key) const {
@@ -55,11 +116,12 @@ bool Field::present() const { return !value_->is_null(); }
 
 bool Field::is_list() const { return value_->is_array(); }
 
+bool Field::is_text() const { return value_->is_string(); }
+
 std::vector<Field> Field::items() const {
   if (!is_list()) refuse("a list");
   std::vector<Field> items;
-  for (const auto& item : *value_)
-    items.push_back({document_, item, fmt::format("{}[{}]", path_, items.size())});
+  for (const auto& item : *value_) items.push_back({document_, item, fmt::format("{}[{}]", path_, items.size())});
   return items;
 }
 
@@ -79,9 +141,11 @@ std::int64_t Field::integer64(std::int64_t least, std::int64_t most) const {
   const auto within = [&](auto value) {
     return std::cmp_greater_equal(value, least) && std::cmp_less_equal(value, most);
   };
-  const bool valid = value_->is_number_unsigned()
-                         ? within(value_->get<std::uint64_t>())
-                         : value_->is_number_integer() && within(value_->get<std::int64_t>());
+  // Some clients have only one kind of number, and write 16 as 16.0.
+  const double real = value_->is_number() ? value_->get<double>() : 0.5;
+  const bool whole = value_->is_number_integer() || (std::trunc(real) == real && std::abs(real) < 0x1p53);
+  const bool valid = value_->is_number_unsigned() ? within(value_->get<std::uint64_t>())
+                                                  : whole && within(value_->get<std::int64_t>());
   if (!valid) refuse(fmt::format("a whole number from {} to {}", least, most));
   return value_->get<std::int64_t>();
 }
@@ -113,8 +177,15 @@ void Field::expect_flag(bool supported) const {
 }
 
 void Field::refuse(std::string_view supported) const {
-  fail(ErrorKind::checkpoint, "{}: {:.200} is {}; fresco supports {}", document_->file,
-       path_.empty() ? "the document" : path_, describe(*value_), supported);
+  reject(fmt::format("is {}; fresco supports {}", describe(*value_), supported));
+}
+
+void Field::reject(std::string_view problem) const {
+  const std::string& name = document_->name;
+  const std::string path = fmt::format("{:.200}", path_);
+  std::string place = path.empty() ? name : path;
+  if (document_->kind == ErrorKind::checkpoint && !path.empty()) place = fmt::format("{}: {}", name, path);
+  throw Error(document_->kind, fmt::format("{} {}", place, problem), path);
 }
 
 }  // namespace fresco

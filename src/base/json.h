@@ -12,21 +12,35 @@
 
 namespace fresco {
 
-/// A place in one of a checkpoint's JSON documents. Reading it as the wrong thing throws an `Error` that
-/// names the file, the field and what is supported. Null counts as absent.
+inline constexpr int kMaxJsonDepth = 128;
+inline constexpr int kMaxJsonValues = 1'000'000;
+
+/// Parses JSON that a user or the model wrote. Nesting and size are checked before anything is built, and an escaped
+/// lone surrogate becomes U+FFFD. Throws an `Error` of the kind invalid that names `what`.
+nlohmann::json parse_json(std::string text, std::string_view what);
+
+/// Compact. Bytes that are not UTF-8 become U+FFFD.
+std::string to_json_text(const nlohmann::json& value);
+
+/// A place in a request or in one of a checkpoint's JSON documents. Reading it as the wrong thing throws an `Error`
+/// that names the file, the field and what is supported. Null counts as absent.
 class Field {
  public:
   static Field read(const std::filesystem::path& file);
   static Field parse(std::string_view text, const std::filesystem::path& file);
+  /// Its errors are of the kind invalid, and carry the field's path.
+  static Field from_user(std::string text, std::string_view what);
 
   /// A member, which may be absent.
   [[nodiscard]] Field operator[](std::string_view key) const;
   [[nodiscard]] bool present() const;
   [[nodiscard]] bool is_list() const;
+  [[nodiscard]] bool is_text() const;
 
   [[nodiscard]] std::vector<Field> items() const;
   [[nodiscard]] std::vector<std::pair<std::string, Field>> members() const;
   [[nodiscard]] std::string text() const;
+  [[nodiscard]] std::string text_or_empty() const { return present() ? text() : std::string(); }
   [[nodiscard]] std::int64_t integer64(std::int64_t least, std::int64_t most) const;
   [[nodiscard]] int integer(int least, int most, std::optional<int> fallback = {}) const;
   [[nodiscard]] float number(float least, float most, std::optional<float> fallback = {}) const;
@@ -38,6 +52,8 @@ class Field {
 
   /// Throws "FILE: FIELD is VALUE; fresco supports `supported`".
   [[noreturn]] void refuse(std::string_view supported) const;
+  /// Throws "FILE: FIELD `problem`".
+  [[noreturn]] void reject(std::string_view problem) const;
 
   /// For walking large values, where a `Field` for each element would be slow.
   [[nodiscard]] const nlohmann::json& json() const { return *value_; }

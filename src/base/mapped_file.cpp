@@ -13,8 +13,8 @@ namespace fresco {
 
 MappedFile::MappedFile(const std::filesystem::path& path) {
   const auto cannot_read = [&](const std::error_code& error) {
-    fail(ErrorKind::checkpoint, "cannot read {}: {}; download the file again, or check its permissions",
-         path.string(), error.message());
+    fail(ErrorKind::checkpoint, "cannot read {}: {}; download the file again, or check its permissions", path.string(),
+         error.message());
   };
   std::error_code error;
   size_ = std::filesystem::file_size(path, error);

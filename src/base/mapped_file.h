@@ -15,9 +15,7 @@ class MappedFile {
   [[nodiscard]] std::string_view bytes() const { return {data_.get(), size_}; }
 
   /// A pointer to the byte at `offset` that keeps the mapping alive.
-  [[nodiscard]] std::shared_ptr<const char> share(std::size_t offset) const {
-    return {data_, data_.get() + offset};
-  }
+  [[nodiscard]] std::shared_ptr<const char> share(std::size_t offset) const { return {data_, data_.get() + offset}; }
 
  private:
   std::shared_ptr<const char> data_;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <locale>
 
 #include "base/error.h"
 
@@ -54,6 +55,27 @@ std::string replace_all(std::string_view text, std::string_view from, std::strin
     text.remove_prefix(at + from.size());
   }
   return result.append(text);
+}
+
+std::string lower_case(std::string_view text) {
+  std::string result(text);
+  for (char& c : result) c = std::tolower(c, std::locale::classic());
+  return result;
+}
+
+std::string upper_case(std::string_view text) {
+  std::string result(text);
+  for (char& c : result) c = std::toupper(c, std::locale::classic());
+  return result;
+}
+
+std::optional<std::string> decode_base64(std::string_view text) {
+  std::string bytes(simdutf::maximal_binary_length_from_base64(text.data(), text.size()), '\0');
+  const simdutf::result result =
+      simdutf::base64_to_binary(text.data(), text.size(), bytes.data(), simdutf::base64_default_or_url);
+  if (result.error != simdutf::SUCCESS) return {};
+  bytes.resize(result.count);
+  return bytes;
 }
 
 std::string printable(std::string_view text) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -19,6 +20,13 @@ void require_utf8(std::string_view text, std::string_view what);
 [[nodiscard]] std::string_view trim(std::string_view text);
 
 [[nodiscard]] std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
+
+/// ASCII letters only.
+[[nodiscard]] std::string lower_case(std::string_view text);
+[[nodiscard]] std::string upper_case(std::string_view text);
+
+/// Nothing if it is not base64. White space is skipped.
+[[nodiscard]] std::optional<std::string> decode_base64(std::string_view text);
 
 /// Valid UTF-8 that cannot steer a terminal: bad bytes, and controls but tab and line feed, become U+FFFD.
 [[nodiscard]] std::string printable(std::string_view text);

@@ -18,6 +18,14 @@ Markers::Markers(const Tokenizer& tokenizer)
       close_turn(require(tokenizer, "<turn|>")),
       think(require(tokenizer, "<|think|>")),
       open_channel(require(tokenizer, kOpenChannel)),
-      close_channel(require(tokenizer, kCloseChannel)) {}
+      close_channel(require(tokenizer, kCloseChannel)),
+      open_tool(require(tokenizer, "<|tool>")),
+      close_tool(require(tokenizer, "<tool|>")),
+      open_call(require(tokenizer, "<|tool_call>")),
+      close_call(require(tokenizer, "<tool_call|>")),
+      open_result(require(tokenizer, "<|tool_response>")),
+      close_result(require(tokenizer, "<tool_response|>")),
+      quote(require(tokenizer, "<|\"|>")),
+      image(require(tokenizer, "<|image|>")) {}
 
 }  // namespace fresco

@@ -21,6 +21,14 @@ struct Markers {
   Token think;
   Token open_channel;
   Token close_channel;
+  Token open_tool;
+  Token close_tool;
+  Token open_call;
+  Token close_call;
+  Token open_result;
+  Token close_result;
+  Token quote;
+  Token image;
 };
 
 }  // namespace fresco

@@ -1,45 +1,21 @@
+// Two departures from the template make the prompt hold what the model really wrote: an assistant's text goes before
+// its calls and leaves the turn open, and an assistant message after a result does not open a second turn.
 #include "chat/prompt.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 #include <ranges>
+#include <unordered_map>
 
+#include "base/error.h"
+#include "base/json.h"
+#include "base/overloaded.h"
 #include "base/text.h"
-#include "chat/markers.h"
+#include "chat/prompt_writer.h"
+#include "chat/tool_format.h"
 
 namespace fresco {
 namespace {
-
-/// Text is gathered up to the next marker and encoded in one piece, as merges may span its parts.
-class PromptWriter {
- public:
-  explicit PromptWriter(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {}
-
-  PromptWriter& operator<<(std::string_view text) {
-    text_ += text;
-    return *this;
-  }
-
-  PromptWriter& operator<<(Token marker) {
-    encode_text();
-    tokens_.push_back(marker);
-    return *this;
-  }
-
-  Tokens finish() {
-    encode_text();
-    return std::move(tokens_);
-  }
-
- private:
-  void encode_text() {
-    std::ranges::copy(tokenizer_.encode(text_), std::back_inserter(tokens_));
-    text_.clear();
-  }
-
-  const Tokenizer& tokenizer_;
-  std::string text_;
-  Tokens tokens_;
-};
 
 std::string_view turn_name(Role role) {
   switch (role) {
@@ -50,6 +26,7 @@ std::string_view turn_name(Role role) {
     case Role::assistant:
       return "model";
     case Role::user:
+    case Role::tool:
       break;
   }
   return "user";
@@ -67,65 +44,138 @@ std::string without_thoughts(std::string_view text) {
   }
 }
 
-void write_content(PromptWriter& out, const Message& message, std::string_view after_each_part) {
-  const auto write = [&](const std::string& text) {
-    out << trim(message.role == Role::assistant ? without_thoughts(text) : text);
-  };
-  if (const auto* whole = std::get_if<std::string>(&message.content)) {
-    write(*whole);
-    return;
+class ChatWriter {
+ public:
+  ChatWriter(PromptWriter& out, const Request& request) : out_(out), markers_(out.markers), request_(request) {}
+
+  void write(std::span<const Message> messages) {
+    if (messages.empty()) fail(ErrorKind::invalid, "the conversation is empty; give at least one message");
+    out_ << markers_.bos;
+    const bool has_system = messages.front().role == Role::system || messages.front().role == Role::developer;
+    if (has_system || request_.thinking || !request_.tools.empty()) {
+      write_system_turn(has_system ? &messages.front() : nullptr);
+    }
+    const auto last_user = std::ranges::find(messages.rbegin(), messages.rend(), Role::user, &Message::role);
+    for (auto message = messages.begin() + (has_system ? 1 : 0); message != messages.end(); ++message) {
+      if (message->role == Role::tool) {
+        write_tool_message(*message);
+      } else if (message->role == Role::assistant) {
+        write_assistant_message(*message, message >= last_user.base());
+      } else {
+        end_model_turn();
+        out_ << markers_.open_turn << turn_name(message->role) << "\n";
+        write_content(*message);
+        out_ << markers_.close_turn << "\n";
+      }
+    }
+    open_reply();
   }
-  for (const std::string& part : std::get<std::vector<std::string>>(message.content)) {
-    write(part);
-    out << after_each_part;
+
+ private:
+  /// What the model's open turn ends with.
+  enum class Turn : std::uint8_t { closed, text, calls, results };
+
+  void write_system_turn(const Message* message) {
+    out_ << markers_.open_turn << "system\n";
+    if (request_.thinking) out_ << markers_.think << "\n";
+    if (message != nullptr) write_content(*message, " ");
+    for (const Tool& tool : request_.tools) write_declaration(out_, tool);
+    out_ << markers_.close_turn << "\n";
   }
-}
+
+  void write_assistant_message(const Message& message, bool after_last_user) {
+    if (turn_ == Turn::closed) out_ << markers_.open_turn << "model\n";
+    if (turn_ == Turn::calls) out_ << markers_.open_result;
+    if (!message.reasoning.empty() && (after_last_user || (request_.preserve_thinking && !message.calls.empty()))) {
+      out_ << markers_.open_channel << kThoughtName << message.reasoning << "\n" << markers_.close_channel;
+    }
+    write_content(message);
+    tool_of_call_ = {};
+    for (const ToolCall& call : message.calls) {
+      write_call(out_, call);
+      if (!call.id.empty()) tool_of_call_[call.id] = call.name;
+    }
+    turn_ = message.calls.empty() ? Turn::text : Turn::calls;
+  }
+
+  /// A result with no call before it is dropped.
+  void write_tool_message(const Message& message) {
+    if (turn_ != Turn::calls && turn_ != Turn::results) return;
+    turn_ = Turn::results;
+    std::string_view tool = message.tool_name.empty() ? std::string_view("unknown") : message.tool_name;
+    if (const auto call = tool_of_call_.find(message.call_id); call != tool_of_call_.end()) tool = call->second;
+    if (const auto* value = std::get_if<JsonResult>(&message.content)) {
+      write_result(out_, tool, parse_json(value->text, "a tool's result"));
+      return;
+    }
+    std::string text;
+    int images = 0;
+    visit_parts(message, [&](const std::string& part) { text += part; }, [&] { ++images; });
+    write_result(out_, tool, std::move(text));
+    for (int i = 0; i < images; ++i) out_ << markers_.image;
+  }
+
+  void write_content(const Message& message, std::string_view after_each_part = "") {
+    const bool in_parts = std::holds_alternative<std::vector<Part>>(message.content);
+    const auto write_text = [&](const std::string& text) {
+      out_ << (message.role == Role::assistant ? trim(without_thoughts(text)) : trim(text))
+           << (in_parts ? after_each_part : "");
+    };
+    visit_parts(message, write_text, [&] { out_ << markers_.image; });
+  }
+
+  template <class OnText, class OnImage>
+  static void visit_parts(const Message& message, OnText on_text, OnImage on_image) {
+    const Overloaded on_part{on_text, [&](const Image& /*image*/) { on_image(); }};
+    std::visit(Overloaded{on_text, [&](const JsonResult& value) { on_text(value.text); },
+                          [&](const std::vector<Part>& parts) {
+                            for (const Part& part : parts) std::visit(on_part, part);
+                          }},
+               message.content);
+  }
+
+  void end_model_turn() {
+    if (turn_ == Turn::calls) {
+      out_ << markers_.open_result;
+    } else if (turn_ != Turn::closed) {
+      out_ << markers_.close_turn << "\n";
+    }
+    turn_ = Turn::closed;
+  }
+
+  /// After a result the model carries on in the same turn.
+  void open_reply() {
+    if (turn_ == Turn::results) {
+      if (request_.open_reply && request_.thinking) out_ << markers_.open_channel << kThoughtName;
+      return;
+    }
+    const bool awaits_results = turn_ == Turn::calls;
+    end_model_turn();
+    if (request_.open_reply && !awaits_results) out_ << markers_.open_turn << "model\n";
+  }
+
+  PromptWriter& out_;
+  const Markers& markers_;
+  const Request& request_;
+  Turn turn_ = Turn::closed;
+  std::unordered_map<std::string_view, std::string_view> tool_of_call_;
+};
 
 }  // namespace
 
-Tokens render_chat(const Tokenizer& tokenizer, std::span<const Message> messages,
-                   const ChatOptions& options) {
-  const Markers markers(tokenizer);
-  PromptWriter out(tokenizer);
-  out << markers.bos;
-
-  const bool has_system = !messages.empty() &&
-                          (messages.front().role == Role::system || messages.front().role == Role::developer);
-  if (has_system || options.thinking) {
-    out << markers.open_turn << "system\n";
-    if (options.thinking) out << markers.think << "\n";
-    if (has_system) {
-      write_content(out, messages.front(), " ");
-      messages = messages.subspan(1);
-    }
-    out << markers.close_turn << "\n";
+Tokens render_prompt(const Tokenizer& tokenizer, const Request& request, int max_tokens) {
+  if (const auto* tokens = std::get_if<Tokens>(&request.prompt)) {
+    if (tokens->empty()) fail(ErrorKind::invalid, "the prompt is empty; give at least one token");
+    tokenizer.require_known(*tokens);
+    return *tokens;
   }
-
-  std::size_t after_last_user = messages.size();
-  while (after_last_user > 0 && messages[after_last_user - 1].role != Role::user) --after_last_user;
-  const auto shares_turn_with_next = [&](std::size_t i) {
-    return i + 1 < messages.size() && messages[i].role == Role::assistant &&
-           messages[i + 1].role == Role::assistant;
-  };
-  for (std::size_t i = 0; i < messages.size(); ++i) {
-    const Message& message = messages[i];
-    if (i == 0 || !shares_turn_with_next(i - 1)) out << markers.open_turn << turn_name(message.role) << "\n";
-    if (i >= after_last_user && !message.reasoning.empty()) {
-      out << markers.open_channel << kThoughtName << message.reasoning << "\n" << markers.close_channel;
-    }
-    write_content(out, message, "");
-    if (!shares_turn_with_next(i)) out << markers.close_turn << "\n";
+  PromptWriter out(tokenizer, max_tokens);
+  if (const auto* text = std::get_if<std::string>(&request.prompt)) {
+    if (!text->starts_with(tokenizer.piece(out.markers.bos).bytes)) out << out.markers.bos;
+    return out.with_markers(*text).finish();
   }
-
-  if (options.open_reply) out << markers.open_turn << "model\n";
+  ChatWriter(out, request).write(std::get<std::vector<Message>>(request.prompt));
   return out.finish();
-}
-
-Tokens render_raw(const Tokenizer& tokenizer, std::string_view text) {
-  const Token bos = Markers(tokenizer).bos;
-  Tokens tokens = tokenizer.encode_with_markers(text);
-  if (tokens.empty() || tokens.front() != bos) tokens.insert(tokens.begin(), bos);
-  return tokens;
 }
 
 bool ends_in_thought(const Tokenizer& tokenizer, std::span<const Token> prompt) {

@@ -1,48 +1,82 @@
 #pragma once
 
-#include <span>
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "chat/markers.h"
+#include "chat/stop_filter.h"
 #include "fresco/events.h"
 #include "tokenizer/decoder.h"
 
 namespace fresco {
 
-/// Splits what the model writes into `Reasoning` and `Text` events. However the tokens are cut into calls,
-/// the joined text is the same, and nothing is taken back.
+struct ReplyOptions {
+  bool starts_in_thought = false;
+  bool inline_thought = false;
+  std::vector<std::string> tools;  ///< Their names. With none, calls come back as text.
+  bool parallel_calls = true;
+  std::vector<std::string> stops;
+};
+
+/// Splits what the model writes into `Reasoning`, `Text` and whole `ToolCall` events. Nothing is taken back, and no
+/// marker gets through, but inside a call's string.
 class ReplyParser {
  public:
-  ReplyParser(const Tokenizer& tokenizer, bool starts_in_thought);
+  ReplyParser(const Tokenizer& tokenizer, ReplyOptions options);
 
-  /// `tokens` holds no stop token.
-  std::vector<Event> push(std::span<const Token> tokens);
+  /// `token` is no stop token.
+  void push(Token token, std::optional<TokenOdds> odds = {});
 
-  /// Releases what was held. If the model stopped inside a thought and gave no answer, that thought is the
-  /// answer.
-  std::vector<Event> finish(FinishReason reason);
+  /// Releases what was held, and gives the reason as the client should see it. A call that was cut is dropped. If the
+  /// model stopped inside a thought and gave neither answer nor call, that thought is the answer.
+  FinishReason finish(FinishReason reason);
 
-  /// Whether thought and answer have been nothing but white space.
-  [[nodiscard]] bool blank() const { return !has_thought_ && !has_answer_; }
+  /// The events since the last time.
+  std::vector<Event> take_events() { return std::exchange(events_, {}); }
+
+  /// Whether a stop string, or the one call that is allowed, has ended the reply. Later tokens are ignored.
+  [[nodiscard]] bool ended() const { return stop_filter_.stopped() || (has_call_ && !options_.parallel_calls); }
+  [[nodiscard]] bool in_thought() const { return place_ == Place::thought; }
+  /// Whether there has been nothing but white space.
+  [[nodiscard]] bool blank() const { return !has_thought_ && !has_answer_ && !has_call_; }
 
  private:
-  void open_thought();
-  void close_thought();
-  void take(const std::string& text);
-  void release_name();
-  void emit(const std::string& text);
+  enum class Place : std::uint8_t { answer, thought, call };
+
+  struct OpenCall {
+    std::string source;  // for `parse_call`
+    std::string plain;   // without any marker
+    bool in_string = false;
+  };
+
+  void take_marker(Token marker);
+  void take_text(const std::string& text);
+  void weigh_opening(std::string& opening);
+  void release_opening();
+  void settle_opening();
+  void enter(Place place, bool whole = true);
+  void end_call();
+  void add_thought(std::string text);
+  void add_answer(Text text);
+  void emit(Text text);
 
   const Tokenizer* tokenizer_;
   Markers markers_;
+  ReplyOptions options_;
   Decoder decoder_;
-  bool in_thought_;
-  bool expects_name_ =
-      true;           // after an opening marker, and at the start, where the model may have left that out
-  std::string name_;  // what may yet prove to be the channel's name
-  std::string open_thought_;
+  StopFilter stop_filter_;
+  Place place_;
+  /// The start of a thought or an answer, while it may yet be the channel's name or a call that lost its marker.
+  std::optional<std::string> opening_{std::in_place};
+  std::vector<TokenOdds> odds_;  // of answer tokens that have not reached the stop filter
+  std::string thought_;          // the open one, as emitted
+  bool holds_line_break_ = false;
+  OpenCall call_;
   bool has_thought_ = false;
   bool has_answer_ = false;
+  bool has_call_ = false;
   std::vector<Event> events_;
 };
 

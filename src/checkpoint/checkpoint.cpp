@@ -11,8 +11,8 @@ NumberType number_type(const std::string& name, const RawTensor& tensor) {
   if (tensor.dtype == "BF16") return NumberType::bf16;
   if (tensor.dtype == "F16") return NumberType::f16;
   if (tensor.dtype == "F32") return NumberType::f32;
-  fail(ErrorKind::checkpoint, "{}: tensor {} is {}; fresco supports BF16, F16 and F32", tensor.file.string(),
-       name, tensor.dtype);
+  fail(ErrorKind::checkpoint, "{}: tensor {} is {}; fresco supports BF16, F16 and F32", tensor.file.string(), name,
+       tensor.dtype);
 }
 
 }  // namespace
@@ -23,8 +23,8 @@ Checkpoint::Checkpoint(const std::filesystem::path& folder)
 const RawTensor& Checkpoint::find(const std::string& name, const Shape& shape) const {
   const auto entry = tensors_.find(name);
   if (entry == tensors_.end()) {
-    fail(ErrorKind::checkpoint, "{} lacks tensor {}; use a whole checkpoint in Google's layout",
-         folder_.string(), name);
+    fail(ErrorKind::checkpoint, "{} lacks tensor {}; use a whole checkpoint in Google's layout", folder_.string(),
+         name);
   }
   const RawTensor& tensor = entry->second;
   if (tensor.shape != shape) {

@@ -58,8 +58,8 @@ AttentionConfig read_attention(int heads, const Field& kv_heads, const Field& he
 /// Google's file gives the global layers' sizes once; one that transformers saved gives them layer by layer.
 AttentionConfig read_global_attention(const Field& text, const Config& config) {
   const auto read = [&](const Field& kv_heads, const Field& head_size) {
-    return read_attention(config.heads, kv_heads.present() ? kv_heads : text["num_key_value_heads"],
-                          head_size, text["rope_parameters"]["full_attention"], "proportional");
+    return read_attention(config.heads, kv_heads.present() ? kv_heads : text["num_key_value_heads"], head_size,
+                          text["rope_parameters"]["full_attention"], "proportional");
   };
   if (text["per_layer_config"].present()) {
     for (const auto& [key, sizes] : text["per_layer_config"].members()) {
@@ -91,8 +91,7 @@ GenerationConfig read_generation(const std::filesystem::path& file, const Field&
       .t_max = root["t_max"].number(1e-3F, 100, usual.t_max),
       .stability_threshold = root["stability_threshold"].integer(0, kMaxSteps, usual.stability_threshold),
       .confidence_threshold = root["confidence_threshold"].number(0, 1e6F, usual.confidence_threshold),
-      .stop_tokens =
-          read_stop_tokens((root["eos_token_id"].present() ? root : model)["eos_token_id"], vocabulary),
+      .stop_tokens = read_stop_tokens((root["eos_token_id"].present() ? root : model)["eos_token_id"], vocabulary),
   };
 }
 

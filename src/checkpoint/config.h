@@ -45,9 +45,7 @@ struct Config {
   GenerationConfig generation;
 
   [[nodiscard]] int layers() const { return static_cast<int>(layer_is_global.size()); }
-  [[nodiscard]] const AttentionConfig& attention(int layer) const {
-    return layer_is_global[layer] ? global : sliding;
-  }
+  [[nodiscard]] const AttentionConfig& attention(int layer) const { return layer_is_global[layer] ? global : sliding; }
 };
 
 /// Reads `config.json` and, if it is there, `generation_config.json`.

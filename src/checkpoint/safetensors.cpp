@@ -44,8 +44,7 @@ struct Extent {
 
 /// The bytes that a tensor of this type and shape takes.
 std::int64_t stored_bytes(const std::string& name, const RawTensor& tensor) {
-  const auto* type =
-      std::ranges::find(kElementBytes, tensor.dtype, [](const auto& entry) { return entry.first; });
+  const auto* type = std::ranges::find(kElementBytes, tensor.dtype, [](const auto& entry) { return entry.first; });
   if (type == kElementBytes.end()) {
     damaged(tensor.file, fmt::format("tensor {} has the unknown dtype {:.20}", name, tensor.dtype));
   }
@@ -59,17 +58,15 @@ std::int64_t stored_bytes(const std::string& name, const RawTensor& tensor) {
   return bytes;
 }
 
-Extent read_extent(const std::string& name, const Field& entry, const RawTensor& tensor,
-                   std::int64_t data_bytes) {
+Extent read_extent(const std::string& name, const Field& entry, const RawTensor& tensor, std::int64_t data_bytes) {
   const std::vector<Field> offsets = entry["data_offsets"].items();
   if (offsets.size() != 2) entry["data_offsets"].refuse("a list of 2");
   Extent extent{offsets[0].integer64(0, kLargest), offsets[1].integer64(0, kLargest), name};
-  if (extent.end < extent.begin)
-    damaged(tensor.file, fmt::format("the offsets of tensor {} are reversed", name));
+  if (extent.end < extent.begin) damaged(tensor.file, fmt::format("the offsets of tensor {} are reversed", name));
   if (extent.end > data_bytes) damaged(tensor.file, fmt::format("it ends before tensor {} does", name));
   if (const std::int64_t needed = stored_bytes(name, tensor); extent.end - extent.begin != needed) {
-    damaged(tensor.file, fmt::format("tensor {} has {} bytes, but its shape needs {}", name,
-                                     extent.end - extent.begin, needed));
+    damaged(tensor.file,
+            fmt::format("tensor {} has {} bytes, but its shape needs {}", name, extent.end - extent.begin, needed));
   }
   return extent;
 }
@@ -89,8 +86,7 @@ RawTensors read_safetensors(const std::filesystem::path& file) {
 
   RawTensors tensors;
   std::vector<Extent> extents;
-  for (const auto& [name, entry] :
-       Field::parse(bytes.substr(sizeof header_bytes, header_bytes), file).members()) {
+  for (const auto& [name, entry] : Field::parse(bytes.substr(sizeof header_bytes, header_bytes), file).members()) {
     if (name == "__metadata__") continue;
     RawTensor tensor{.file = file, .dtype = entry["dtype"].text()};
     for (const Field& size : entry["shape"].items()) tensor.shape.push_back(size.integer64(0, kLargest));
@@ -116,8 +112,7 @@ RawTensors read_safetensors_folder(const std::filesystem::path& folder) {
   std::map<std::string, RawTensors> shards;
   for (const auto& [name, place] : Field::read(index)["weight_map"].members()) {
     const std::string shard = place.text();
-    if (shard.find_first_of(std::string_view("/\0", 2)) != std::string::npos ||
-        !shard.ends_with(".safetensors")) {
+    if (shard.find_first_of(std::string_view("/\0", 2)) != std::string::npos || !shard.ends_with(".safetensors")) {
       place.refuse("the name of a .safetensors file in the model's own folder");
     }
     if (!shards.contains(shard)) shards[shard] = read_safetensors(folder / shard);

@@ -29,8 +29,7 @@ Config synthetic_config(int layers) {
       .epsilon = 1e-6F,
       .softcap = 30,
   };
-  for (int layer = 1; layer <= layers; ++layer)
-    config.layer_is_global.push_back(layer % 6 == 0 || layer == layers);
+  for (int layer = 1; layer <= layers; ++layer) config.layer_is_global.push_back(layer % 6 == 0 || layer == layers);
   return config;
 }
 

@@ -10,8 +10,8 @@ namespace fresco {
 
 using Shape = std::vector<std::int64_t>;
 
-/// A model's tensors under the names of Google's checkpoint, whatever holds them. Asking for one that is
-/// missing or has another shape throws an `Error`.
+/// A model's tensors under the names of Google's checkpoint, whatever holds them. Asking for one that is missing or has
+/// another shape throws an `Error`.
 class TensorSource {
  public:
   virtual ~TensorSource() = default;

@@ -41,8 +41,7 @@ std::string as_json(const BenchReport& report) {
 
 std::string as_table(const BenchReport& report) {
   std::string text;
-  const auto line = [&]<class... Args>(std::string_view label, fmt::format_string<Args...> format,
-                                       Args&&... args) {
+  const auto line = [&]<class... Args>(std::string_view label, fmt::format_string<Args...> format, Args&&... args) {
     text += fmt::format("{:<10}{}\n", label, fmt::format(format, std::forward<Args>(args)...));
   };
   const ExpertCounts& experts = report.experts;
@@ -50,8 +49,7 @@ std::string as_table(const BenchReport& report) {
   line("workload", "{} layers, canvas {}, prompt {}", report.layers, report.canvas, report.prompt_tokens);
   line("experts", "{:.1f} touched per layer; mean load {:.1f} rows, busiest {:.1f} ({:.1f} times the mean)",
        experts.touched, experts.mean_load, experts.busiest_load, experts.busiest_load / experts.mean_load);
-  line("step", "{:.2f} ms ({:.2f} to {:.2f})", report.step_ms, report.fastest_step_ms,
-       report.slowest_step_ms);
+  line("step", "{:.2f} ms ({:.2f} to {:.2f})", report.step_ms, report.fastest_step_ms, report.slowest_step_ms);
   line("floor", "{:.2f} ms: {:.2f} GB at {:.0f} GB/s", report.floor_ms(), gigabytes(report.step_bytes),
        report.bytes_per_second / 1e9);
   line("prefill", "{:.2f} ms", report.prefill_ms);
@@ -64,8 +62,7 @@ std::string as_table(const BenchReport& report) {
   for (const KernelTotal& kernel : report.kernels) total += kernel.milliseconds;
   text += fmt::format("\n{:<22}{:>6}{:>11}{:>8}\n", "kernel", "calls", "ms", "share");
   for (const auto& [name, calls, milliseconds] : report.kernels) {
-    text +=
-        fmt::format("{:<22}{:>6}{:>11.3f}{:>7.1f}%\n", name, calls, milliseconds, 100 * milliseconds / total);
+    text += fmt::format("{:<22}{:>6}{:>11.3f}{:>7.1f}%\n", name, calls, milliseconds, 100 * milliseconds / total);
   }
   return text + fmt::format("{:<28}{:>11.3f}\n", "all, with their timers", total);
 }

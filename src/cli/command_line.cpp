@@ -4,6 +4,7 @@
 #include <charconv>
 #include <limits>
 
+#include "base/text.h"
 #include "cli/commands.h"
 
 namespace fresco::cli {
@@ -32,8 +33,7 @@ CLI::Option* add_number(CLI::App& app, const std::string& names, Target& target,
   const auto store = [=, &target](const std::string& text) {
     target = parse_number(long_name(names), text, least, most);
   };
-  return app.add_option_function<std::string>(names, store, help)
-      ->type_name(std::is_integral_v<T> ? "N" : "X");
+  return app.add_option_function<std::string>(names, store, help)->type_name(std::is_integral_v<T> ? "N" : "X");
 }
 
 /// A number whose flag also takes `unset`, as other engines' flags do.
@@ -60,8 +60,8 @@ CLI::Option* add_choice(CLI::App& app, const std::string& name, T& target,
 
 /// Keeps an empty value apart from none.
 template <class T>
-CLI::Option* add_text(CLI::App& app, const std::string& names, std::optional<T>& target,
-                      const std::string& kind, const std::string& help) {
+CLI::Option* add_text(CLI::App& app, const std::string& names, std::optional<T>& target, const std::string& kind,
+                      const std::string& help) {
   const auto store = [&target](const std::string& text) { target = text; };
   return app.add_option_function<std::string>(names, store, help)->type_name(kind);
 }
@@ -77,10 +77,9 @@ void add_diffusion_options(CLI::App& app, Sampling& sampling) {
   add_number(app, "--max-denoising-steps", sampling.max_denoising_steps, 1, kMaxInt,
              "Most steps for a block (default: the checkpoint's)")
       ->group(group);
-  add_choice(
-      app, "--diffusion-sampler", sampling.sampler,
-      {{"entropy-bound", Sampler::entropy_bound}, {"confidence-threshold", Sampler::confidence_threshold}},
-      "Which rows keep their token at each step (default: entropy-bound)")
+  add_choice(app, "--diffusion-sampler", sampling.sampler,
+             {{"entropy-bound", Sampler::entropy_bound}, {"confidence-threshold", Sampler::confidence_threshold}},
+             "Which rows keep their token at each step (default: entropy-bound)")
       ->group(group);
   add_number(app, "--diffusion-threshold", sampling.threshold, 0.0F, 1.0F,
              "Top probability at which confidence-threshold reveals a row (default: 0.9)")
@@ -95,11 +94,25 @@ void add_diffusion_options(CLI::App& app, Sampling& sampling) {
       ->group(group);
 }
 
+void add_generation_options(CLI::App& app, Sampling& sampling, EngineOptions& engine) {
+  add_number(app, "-t,--temp", sampling.temperature, 0.0F, 100.0F, "Temperature; 0 takes the argmax (default: 1)");
+  add_optional_number<std::uint64_t>(app, "-s,--seed", sampling.seed, "-1", 0,
+                                     "The same seed gives the same output on one device (default: -1, random)");
+  add_optional_number(app, "-c,--ctx-size", engine.context_tokens, "0", 1,
+                      "Tokens of prompt and reply (default: 0, the model's or what fits)");
+  add_device_options(app, engine);
+  add_diffusion_options(app, sampling);
+}
+
+CLI::Option* add_model(CLI::App& app, std::optional<std::filesystem::path>& model) {
+  return add_text(app, "-m,--model", model, "DIR", "The checkpoint's folder (default: a small demo model)");
+}
+
 void add_refused_options(CLI::App& app) {
   for (const std::string medium : {"audio", "video"}) {
     const auto refuse = [medium](const std::vector<std::string>& /*files*/) {
-      throw UsageError(fmt::format(
-          "--{0} is not supported: fresco takes no {0} input; describe it in the prompt", medium));
+      throw UsageError(
+          fmt::format("--{0} is not supported: fresco takes no {0} input; describe it in the prompt", medium));
     };
     app.add_option_function<std::vector<std::string>>("--" + medium, refuse)->expected(0, -1)->group("");
   }
@@ -107,47 +120,86 @@ void add_refused_options(CLI::App& app) {
 
 CLI::App* add_generate(CLI::App& root, GenerateCommand& command) {
   CLI::App& app = *root.add_subcommand("generate", "Answer a prompt")->alias("gen");
-  add_text(app, "-m,--model", command.model, "DIR", "The checkpoint's folder (default: a small demo model)");
+  add_model(app, command.model);
   auto* prompt = add_text(app, "-p,--prompt", command.prompt, "TEXT", "The prompt (default: standard input)");
-  add_text(app, "-f,--file", command.prompt_file, "FILE", "Read the prompt from a UTF-8 file")
-      ->excludes(prompt);
+  add_text(app, "-f,--file", command.prompt_file, "FILE", "Read the prompt from a UTF-8 file")->excludes(prompt);
   auto* system = add_text(app, "--system", command.system, "TEXT", "A system message");
   auto* reasoning = add_choice(app, "--reasoning", command.thinking, {{"on", true}, {"off", false}},
                                "Whether the model thinks first (default: on)");
-  app.add_flag("--no-chat-template", command.raw_prompt,
-               "Use the prompt as it is; its markers are special tokens")
+  app.add_flag("--no-chat-template", command.raw_prompt, "Use the prompt as it is; its markers are special tokens")
       ->excludes(system, reasoning);
 
   Sampling& sampling = command.sampling;
   add_optional_number(app, "-n,--max-tokens", sampling.max_tokens, "-1", 1,
                       "Most tokens of thought and answer (default: -1, to the context's end)");
-  add_number(app, "-t,--temp", sampling.temperature, 0.0F, 100.0F,
-             "Temperature; 0 takes the argmax (default: 1)");
-  add_optional_number<std::uint64_t>(
-      app, "--seed", sampling.seed, "-1", 0,
-      "The same seed gives the same output on one device (default: -1, random)");
-  add_optional_number(app, "--ctx-size", command.engine.context_tokens, "0", 1,
-                      "Tokens of prompt and reply (default: 0, the model's or what fits)");
-  add_device_options(app, command.engine);
+  add_generation_options(app, sampling, command.engine);
   app.add_flag("--profile", command.profile, "Report where the time went");
   add_text(app, "--trace", command.trace, "FILE", "Write each step as a line of JSON");
-  add_diffusion_options(app, sampling);
   add_refused_options(app);
+  return &app;
+}
+
+void add_network_options(CLI::App& app, ServeCommand& command) {
+  server::ServerOptions& options = command.server;
+  const auto add_seconds = [&](const std::string& name, std::chrono::seconds& target, int least,
+                               const std::string& help) {
+    const auto store = [=, &target](const std::string& text) {
+      target = std::chrono::seconds(parse_number(name, text, least, 1'000'000));
+    };
+    app.add_option_function<std::string>(name, store, help)->type_name("SECONDS");
+  };
+  app.add_option("--host", options.http.host, "The address to listen on (default: 127.0.0.1)");
+  add_number(app, "--port", options.http.port, 0, 65535, "0 picks a free one (default: 8080)");
+  add_text(app, "--api-key", command.api_keys, "KEY[,KEY]", "Keys, one of which clients must send");
+  add_text(app, "--api-key-file", command.api_key_file, "FILE", "The same, one on each line");
+  app.add_option("--allow-origin", options.access.origins, "Web origins whose pages may call the server, or *")
+      ->delimiter(',');
+  app.add_option("--allow-host", options.access.hosts, "Names by which the server may be reached, or *")
+      ->delimiter(',');
+  add_number(app, "--max-queue-depth", command.engine.max_waiting, 0, 1'000'000,
+             "Requests that may wait (default: 32)");
+  add_seconds("--timeout", options.http.timeout, 1, "How long a client may stall or idle (default: 10)");
+  add_seconds("--drain-timeout", options.drain_timeout, 0, "How long requests may run on after SIGTERM (default: 25)");
+  app.add_flag("--metrics", "No effect: /metrics is always served");
+}
+
+/// Each flag's variable is LLAMA_ARG_ and its name in capitals, as with llama-server and mlxcel.
+void add_variables(CLI::App& app) {
+  for (CLI::Option* option : app.get_options([&](CLI::Option* each) { return each != app.get_help_ptr(); })) {
+    const std::string name = upper_case(replace_all(option->get_lnames().front(), "-", "_"));
+    option->envname(name == "API_KEY" ? "LLAMA_API_KEY" : "LLAMA_ARG_" + name);
+  }
+}
+
+CLI::App* add_serve(CLI::App& root, ServeCommand& command) {
+  CLI::App& app = *root.add_subcommand("serve", "Serve OpenAI's API");
+  protocol::Defaults& defaults = command.server.defaults;
+  add_model(app, command.model);
+  add_text(app, "-a,--alias", command.alias, "NAME", "The model's name for clients (default: its folder's)");
+  add_network_options(app, command);
+  add_choice(app, "--reasoning", command.thinking, {{"on", true}, {"off", false}, {"auto", std::nullopt}},
+             "Whether the model thinks first, unless a request says (default: on)");
+  add_choice(app, "--reasoning-format", defaults.inline_thought, {{"auto", false}, {"deepseek", false}, {"none", true}},
+             "none leaves the thought in content (default: auto, in reasoning_content)");
+  add_choice(app, "--reasoning-alias-field", defaults.reasoning_alias, {{"reasoning", true}, {"none", false}},
+             "The field that repeats reasoning_content (default: reasoning)");
+  add_text(app, "--chat-template-kwargs", command.template_kwargs, "JSON",
+           "Defaults for enable_thinking and preserve_thinking");
+  add_optional_number(app, "-n,--n-predict", defaults.sampling.max_tokens, "-1", 1,
+                      "Most tokens of any reply (default: -1, to the context's end)");
+  add_generation_options(app, defaults.sampling, command.engine);
+  add_variables(app);
   return &app;
 }
 
 CLI::App* add_bench(CLI::App& root, BenchCommand& command) {
   CLI::App& app = *root.add_subcommand("bench", "Time a denoising step");
   BenchOptions& options = command.options;
-  auto* model = add_text(app, "-m,--model", options.model, "DIR",
-                         "The checkpoint's folder (default: a small demo model)");
+  auto* model = add_model(app, options.model);
   auto* synthetic =
-      app.add_flag("--synthetic", command.synthetic, "Use random weights of the real model's shape")
-          ->excludes(model);
-  add_number(app, "--layers", options.layers, 1, 1024, "Layers of the synthetic model (default: 30)")
-      ->needs(synthetic);
-  add_number(app, "--prompt-tokens", options.prompt_tokens, 1, kMaxInt,
-             "Tokens before the canvas (default: 4096)");
+      app.add_flag("--synthetic", command.synthetic, "Use random weights of the real model's shape")->excludes(model);
+  add_number(app, "--layers", options.layers, 1, 1024, "Layers of the synthetic model (default: 30)")->needs(synthetic);
+  add_number(app, "--prompt-tokens", options.prompt_tokens, 1, kMaxInt, "Tokens before the canvas (default: 4096)");
   add_number(app, "--canvas", options.canvas, 1, kMaxInt, "Rows of the canvas (default: the model's)");
   add_number(app, "--experts-touched", options.experts_touched, 1, kMaxInt,
              "Experts that each layer uses (default: 84 if synthetic, else the router's choice)");
@@ -159,16 +211,18 @@ CLI::App* add_bench(CLI::App& root, BenchCommand& command) {
 
 }  // namespace
 
-Command parse_command_line(int argc, const char* const* argv) {
+Command parse_command_line(const std::vector<std::string>& arguments) {
   CLI::App app("fresco runs DiffusionGemma, which writes a block of text at a time.", "fresco");
   app.set_version_flag("--version", fmt::format("fresco {}", version()));
   app.require_subcommand(0, 1);
   GenerateCommand generate;
+  ServeCommand serve;
   BenchCommand bench;
   const CLI::App* generate_app = add_generate(app, generate);
+  const CLI::App* serve_app = add_serve(app, serve);
   const CLI::App* bench_app = add_bench(app, bench);
   try {
-    app.parse(argc, argv);
+    app.parse(std::vector(arguments.rbegin(), arguments.rend()));
   } catch (const CLI::CallForHelp&) {
     return PrintCommand{app.help()};
   } catch (const CLI::CallForVersion& request) {
@@ -177,6 +231,7 @@ Command parse_command_line(int argc, const char* const* argv) {
     throw UsageError(fmt::format("{}; see --help", error.what()));
   }
   if (generate_app->parsed()) return generate;
+  if (serve_app->parsed()) return serve;
   if (bench_app->parsed()) return bench;
   throw UsageError("no command was given; try `fresco generate -p \"Hello!\"`, or see --help");
 }

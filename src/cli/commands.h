@@ -4,9 +4,11 @@
 #include <optional>
 #include <string>
 #include <variant>
+#include <vector>
 
 #include "engine/bench.h"
 #include "fresco/engine.h"
+#include "server/server.h"
 
 namespace fresco::cli {
 
@@ -31,6 +33,17 @@ struct GenerateCommand {
   EngineOptions engine;
 };
 
+struct ServeCommand {
+  std::optional<std::filesystem::path> model;
+  std::optional<std::string> alias;
+  std::optional<std::string> api_keys;
+  std::optional<std::filesystem::path> api_key_file;
+  std::optional<bool> thinking;
+  std::optional<std::string> template_kwargs;
+  server::ServerOptions server;
+  EngineOptions engine{.max_waiting = 32};
+};
+
 struct BenchCommand {
   bool synthetic = false;
   bool json = false;
@@ -42,12 +55,16 @@ struct PrintCommand {
   std::string text;
 };
 
-using Command = std::variant<GenerateCommand, BenchCommand, PrintCommand>;
+using Command = std::variant<GenerateCommand, ServeCommand, BenchCommand, PrintCommand>;
 
 /// Throws `UsageError`.
-Command parse_command_line(int argc, const char* const* argv);
+Command parse_command_line(const std::vector<std::string>& arguments);
 
 ExitCode run(const GenerateCommand& command);
+ExitCode run(const ServeCommand& command);
 ExitCode run(const BenchCommand& command);
+
+/// Parses and runs, and turns what is thrown into one line and an exit code.
+ExitCode run_program(const std::vector<std::string>& arguments);
 
 }  // namespace fresco::cli

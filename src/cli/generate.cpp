@@ -1,9 +1,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <atomic>
 #include <cerrno>
-#include <csignal>
 #include <cstdlib>
 #include <fstream>
 #include <system_error>
@@ -12,22 +10,13 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/inputs.h"
+#include "cli/signals.h"
 #include "cli/terminal.h"
 
 namespace fresco::cli {
 namespace {
 
 constexpr std::chrono::milliseconds kInterruptPoll{10};
-
-std::atomic<bool> interrupted = false;  // a signal handler can reach nothing but a global
-
-/// The first Ctrl-C ends the reply after the running pass; a second ends the process.
-void catch_interrupt() {
-  struct sigaction action{};
-  action.sa_handler = [](int /*signal*/) { interrupted = true; };
-  action.sa_flags = SA_RESETHAND | SA_RESTART;
-  sigaction(SIGINT, &action, nullptr);
-}
 
 bool debug_canvas_is_on() {
   const auto is_one = [](const char* name) {
@@ -38,8 +27,7 @@ bool debug_canvas_is_on() {
 }
 
 Request make_request(const GenerateCommand& command) {
-  Request request{
-      .thinking = command.thinking, .drafts = command.trace.has_value(), .sampling = command.sampling};
+  Request request{.thinking = command.thinking, .drafts = command.trace.has_value(), .sampling = command.sampling};
   request.sampling.debug_canvas = debug_canvas_is_on();
   if (command.raw_prompt) {
     request.prompt = read_prompt(command);
@@ -60,8 +48,8 @@ class TraceFile {
   explicit TraceFile(const std::filesystem::path& path) : path_(path), file_(path) { check(); }
 
   void write(const Draft& draft) {
-    file_ << fmt::format(R"({{"block":{},"step":{},"canvas":{},"argmax":{},"top_logit":{},"entropy":{}}})",
-                         draft.block, draft.step, draft.canvas, draft.argmax, draft.top_logit, draft.entropy)
+    file_ << fmt::format(R"({{"block":{},"step":{},"canvas":{},"argmax":{},"top_logit":{},"entropy":{}}})", draft.block,
+                         draft.step, draft.canvas, draft.argmax, draft.top_logit, draft.entropy)
           << '\n'
           << std::flush;
     check();
@@ -83,25 +71,23 @@ std::string_view name_of(FinishReason reason) {
   return reason == FinishReason::stop ? "Stop" : "Length";
 }
 
-double per_second(std::int64_t count, double seconds) {
-  return seconds > 0 ? static_cast<double>(count) / seconds : 0;
-}
+double per_second(std::int64_t count, double seconds) { return seconds > 0 ? static_cast<double>(count) / seconds : 0; }
 
 void report_speed(const Finished& finished, bool profile) {
   const Usage& usage = finished.usage;
   const double seconds = usage.generation_seconds;
-  write_note(fmt::format("[Generated {} tokens in {:.2f}s = {:.2f} tok/s]\n", usage.completion_tokens,
-                         seconds, per_second(usage.completion_tokens, seconds)));
+  write_note(fmt::format("[Generated {} tokens in {:.2f}s = {:.2f} tok/s]\n", usage.completion_tokens, seconds,
+                         per_second(usage.completion_tokens, seconds)));
   if (!profile) return;
-  write_note(fmt::format(
-      "[Diffusion Profile]\n"
-      "  Prompt: {} tokens in {:.3f}s = {:.2f} tok/s\n"
-      "  Canvas: {} tokens across {} blocks = {:.2f} tok/s\n"
-      "  Denoising: {} steps, work {} tokens = {:.2f} work tok/s\n"
-      "  Finish reason: {}\n",
-      usage.prompt_tokens, usage.prefill_seconds, per_second(usage.prompt_tokens, usage.prefill_seconds),
-      usage.canvas_tokens, usage.blocks, per_second(usage.canvas_tokens, seconds), usage.steps,
-      usage.work_tokens, per_second(usage.work_tokens, seconds), name_of(finished.reason)));
+  write_note(
+      fmt::format("[Diffusion Profile]\n"
+                  "  Prompt: {} tokens in {:.3f}s = {:.2f} tok/s\n"
+                  "  Canvas: {} tokens across {} blocks = {:.2f} tok/s\n"
+                  "  Denoising: {} steps, work {} tokens = {:.2f} work tok/s\n"
+                  "  Finish reason: {}\n",
+                  usage.prompt_tokens, usage.prefill_seconds, per_second(usage.prompt_tokens, usage.prefill_seconds),
+                  usage.canvas_tokens, usage.blocks, per_second(usage.canvas_tokens, seconds), usage.steps,
+                  usage.work_tokens, per_second(usage.work_tokens, seconds), name_of(finished.reason)));
 }
 
 /// Shows each event where it belongs: the answer on standard output, and all else on standard error.
@@ -113,9 +99,9 @@ class Printer {
 
   void operator()(const Progress& progress) const {
     if (has_printed_) return;  // the status line would overwrite text
-    show_status(progress.steps == 0 ? fmt::format("Reading the prompt: {} of {} tokens",
-                                                  progress.prefilled_tokens, prompt_tokens_)
-                                    : fmt::format("Denoising: step {}", progress.steps));
+    show_status(progress.steps == 0
+                    ? fmt::format("Reading the prompt: {} of {} tokens", progress.prefilled_tokens, prompt_tokens_)
+                    : fmt::format("Denoising: step {}", progress.steps));
   }
 
   void operator()(const Draft& draft) const { trace_->write(draft); }
@@ -137,6 +123,8 @@ class Printer {
     write_output(answer.text);
     answer_line_open_ = !answer.text.ends_with('\n');
   }
+
+  void operator()(const ToolCall& /*call*/) const {}  // there are none without tools
 
   void operator()(const Finished& /*finished*/) { end_lines(); }
 
@@ -166,7 +154,7 @@ class Printer {
 Finished print_reply(Stream& stream, Printer printer) {
   try {
     while (true) {
-      if (interrupted) stream.cancel();
+      if (stop_requested()) stream.cancel();
       const std::optional<Event> event = stream.next(kInterruptPoll);
       if (!event) continue;
       std::visit(printer, *event);
@@ -191,9 +179,9 @@ ExitCode run(const GenerateCommand& command) {
   Engine engine(choose_model(command.model), options);
   const double load_seconds = watch.seconds();
   Stream stream = engine.submit(request);
-  catch_interrupt();
-  write_note(fmt::format("[Loaded in {:.2f}s on {}; context of {} tokens]\n", load_seconds,
-                         engine.device_name(), engine.context_tokens()));
+  catch_stop_signals();
+  write_note(fmt::format("[Loaded in {:.2f}s on {}; context of {} tokens]\n", load_seconds, engine.device_name(),
+                         engine.context_tokens()));
 
   const Finished finished = print_reply(stream, {request.sampling.debug_canvas, trace ? &*trace : nullptr});
   report_speed(finished, command.profile);

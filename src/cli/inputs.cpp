@@ -19,8 +19,8 @@ constexpr std::size_t kMaxPromptBytes = 16U << 20U;
 constexpr std::string_view kByteOrderMark = "\uFEFF";
 
 [[noreturn]] void cannot_read(const std::string& name) {
-  throw std::runtime_error(fmt::format("cannot read {}: {}; name a readable text file", name,
-                                       std::system_category().message(errno)));
+  throw std::runtime_error(
+      fmt::format("cannot read {}: {}; name a readable text file", name, std::system_category().message(errno)));
 }
 
 /// The text as its author sees it: without a byte-order mark or Windows' carriage returns.
@@ -31,7 +31,7 @@ std::string read_text(std::FILE* file, const std::string& name) {
     text.append(piece.data(), std::fread(piece.data(), 1, piece.size(), file));
     if (std::ferror(file) != 0) cannot_read(name);
     if (text.size() > kMaxPromptBytes) {
-      fail(ErrorKind::too_long, "{} has more than {} MiB; shorten the prompt", name, kMaxPromptBytes >> 20U);
+      fail(ErrorKind::too_long, "{} has more than {} MiB; shorten it", name, kMaxPromptBytes >> 20U);
     }
   }
   require_utf8(text, name);
@@ -44,17 +44,18 @@ std::string read_source(const GenerateCommand& command) {
     require_utf8(*command.prompt, "--prompt");
     return *command.prompt;
   }
-  if (command.prompt_file && *command.prompt_file != "-") {
-    const std::string name = command.prompt_file->string();
-    const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(name.c_str(), "rb"), std::fclose);
-    if (!file) cannot_read(name);
-    return read_text(file.get(), name);
-  }
+  if (command.prompt_file && *command.prompt_file != "-") return read_text_file(*command.prompt_file);
   if (!command.prompt_file && isatty(STDIN_FILENO) == 1) return {};
   return read_text(stdin, "standard input");
 }
 
 }  // namespace
+
+std::string read_text_file(const std::filesystem::path& path) {
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rb"), std::fclose);
+  if (!file) cannot_read(path);
+  return read_text(file.get(), path);
+}
 
 std::filesystem::path choose_model(const std::optional<std::filesystem::path>& named) {
   if (named) return *named;

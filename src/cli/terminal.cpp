@@ -23,8 +23,7 @@ bool write_raw(std::FILE* file, std::string_view text) {
 }
 
 bool write_text(std::FILE* file, std::string_view text) {
-  return is_terminal(file) ? write_raw(file, printable(replace_all(text, "\r\n", "\n")))
-                           : write_raw(file, text);
+  return is_terminal(file) ? write_raw(file, printable(replace_all(text, "\r\n", "\n"))) : write_raw(file, text);
 }
 
 }  // namespace
@@ -55,8 +54,7 @@ std::function<void(std::size_t, std::size_t)> loading_bar() {
     if (loaded == total) {
       show_status("");
     } else if (percent != bar->current()) {
-      bar->set_option(
-          option::PostfixText{fmt::format("{:.1f} of {:.1f} GB", gigabytes(loaded), gigabytes(total))});
+      bar->set_option(option::PostfixText{fmt::format("{:.1f} of {:.1f} GB", gigabytes(loaded), gigabytes(total))});
       bar->set_progress(percent);
     }
   };

@@ -5,40 +5,12 @@
 #include <random>
 
 #include "base/error.h"
-#include "base/overloaded.h"
 #include "base/text.h"
 #include "chat/prompt.h"
+#include "chat/prompt_writer.h"
 
 namespace fresco {
 namespace {
-
-/// All of a request's text.
-std::vector<std::string_view> texts_of(const Request& request) {
-  std::vector<std::string_view> texts;
-  if (const auto* raw = std::get_if<std::string>(&request.prompt)) texts.emplace_back(*raw);
-  if (const auto* messages = std::get_if<std::vector<Message>>(&request.prompt)) {
-    for (const Message& message : *messages) {
-      texts.emplace_back(message.reasoning);
-      std::visit(
-          Overloaded{[&](const std::string& whole) { texts.emplace_back(whole); },
-                     [&](const auto& parts) { texts.insert(texts.end(), parts.begin(), parts.end()); }},
-          message.content);
-    }
-  }
-  return texts;
-}
-
-/// Encoding takes memory in proportion to the text, so text that cannot possibly fit is refused unread.
-void refuse_oversized_text(const Request& request, const Tokenizer& tokenizer, int context_tokens) {
-  std::size_t bytes = 0;
-  for (const std::string_view text : texts_of(request)) bytes += text.size();
-  if (bytes > context_tokens * tokenizer.longest_piece_bytes()) {
-    fail(ErrorKind::too_long,
-         "the prompt has {} bytes, far more than a context of {} tokens holds; shorten it, or raise the "
-         "context size",
-         bytes, context_tokens);
-  }
-}
 
 void require_positive(std::string_view name, std::optional<int> value) {
   if (value && *value < 1) fail(ErrorKind::invalid, "{} is {}; give 1 or more", name, *value);
@@ -55,6 +27,18 @@ void check(const Sampling& sampling) {
   if (std::isnan(sampling.threshold) || sampling.threshold < 0 || sampling.threshold > 1) {
     fail(ErrorKind::invalid, "threshold is {}; give a number from 0 to 1", sampling.threshold);
   }
+  if (const int count = sampling.logprobs.value_or(0); count < 0 || count > kMaxAlternatives) {
+    fail(ErrorKind::invalid, "logprobs is {}; give 0 to {}", count, kMaxAlternatives);
+  }
+  if (sampling.stop.size() > kMaxStopStrings) {
+    fail(ErrorKind::invalid, "there are {} stop strings; give at most {}", sampling.stop.size(), kMaxStopStrings);
+  }
+  for (const std::string& stop : sampling.stop) {
+    require_utf8(stop, "a stop string");
+    if (stop.empty() || stop.size() > kMaxStopBytes) {
+      fail(ErrorKind::invalid, "a stop string has {} bytes; give 1 to {}", stop.size(), kMaxStopBytes);
+    }
+  }
 }
 
 std::uint64_t random_seed() {
@@ -64,29 +48,6 @@ std::uint64_t random_seed() {
 
 }  // namespace
 
-Tokens render_prompt(const Request& request, const Tokenizer& tokenizer, const Config& config) {
-  for (const std::string_view text : texts_of(request)) require_utf8(text, "the prompt");
-  return std::visit(
-      Overloaded{[&](const std::vector<Message>& messages) {
-                   if (messages.empty())
-                     fail(ErrorKind::invalid, "the conversation is empty; give at least one message");
-                   return render_chat(tokenizer, messages, {.thinking = request.thinking});
-                 },
-                 [&](const std::string& text) { return render_raw(tokenizer, text); },
-                 [&](const Tokens& tokens) {
-                   if (tokens.empty())
-                     fail(ErrorKind::invalid, "the prompt is empty; give at least one token");
-                   for (const Token token : tokens) {
-                     if (token < 0 || token >= config.vocabulary) {
-                       fail(ErrorKind::invalid, "the prompt holds the id {}; give ids from 0 to {}", token,
-                            config.vocabulary - 1);
-                     }
-                   }
-                   return tokens;
-                 }},
-      request.prompt);
-}
-
 SequencePlan plan_sequence(const Sampling& sampling, const Config& config, int room) {
   check(sampling);
   const GenerationConfig& generation = config.generation;
@@ -95,8 +56,7 @@ SequencePlan plan_sequence(const Sampling& sampling, const Config& config, int r
       .max_tokens = std::min(sampling.max_tokens.value_or(room), room),
       .max_steps = sampling.max_denoising_steps.value_or(generation.max_denoising_steps),
       .min_canvas_length = sampling.full_canvas ? full : sampling.min_canvas_length,
-      .max_canvas_length =
-          sampling.full_canvas ? full : std::min(sampling.max_canvas_length.value_or(full), full),
+      .max_canvas_length = sampling.full_canvas ? full : std::min(sampling.max_canvas_length.value_or(full), full),
       .t_min = generation.t_min,
       .t_max = generation.t_max,
       .vocabulary = config.vocabulary,
@@ -107,22 +67,28 @@ SequencePlan plan_sequence(const Sampling& sampling, const Config& config, int r
                     .threshold = sampling.threshold,
                     .stable_steps = generation.stability_threshold,
                     .calm_entropy = generation.confidence_threshold,
+                    .ranked_tokens = sampling.logprobs.value_or(0),
                     .sampler = sampling.sampler,
                     .debug_noise = sampling.debug_canvas},
   };
 }
 
 Job admit(const Request& request, const Tokenizer& tokenizer, const Config& config, int context_tokens) {
-  refuse_oversized_text(request, tokenizer, context_tokens);
-  Tokens prompt = render_prompt(request, tokenizer, config);
-  if (std::ssize(prompt) > context_tokens) {
-    fail(ErrorKind::too_long,
-         "the prompt has {} tokens, and the context holds {}; shorten it, or raise the context size",
-         prompt.size(), context_tokens);
+  Job job{.prompt = render_prompt(tokenizer, request, context_tokens),
+          .stop_tokens = config.generation.stop_tokens,
+          .drafts = request.drafts,
+          .logprobs = request.sampling.logprobs.has_value()};
+  if (std::ssize(job.prompt) > context_tokens) refuse_long_prompt(context_tokens, fmt::format("{}", job.prompt.size()));
+  if (std::ranges::count(job.prompt, Markers(tokenizer).image) > 0) {
+    fail(ErrorKind::invalid, "the prompt holds an image, and fresco reads only text; describe it in words");
   }
-  const SequencePlan plan =
-      plan_sequence(request.sampling, config, context_tokens - static_cast<int>(prompt.size()));
-  return {std::move(prompt), plan, config.generation.stop_tokens, request.drafts};
+  job.plan = plan_sequence(request.sampling, config, context_tokens - static_cast<int>(job.prompt.size()));
+  job.reply = {.starts_in_thought = ends_in_thought(tokenizer, job.prompt),
+               .inline_thought = request.inline_thought,
+               .parallel_calls = request.parallel_calls,
+               .stops = request.sampling.stop};
+  for (const Tool& tool : request.tools) job.reply.tools.push_back(tool.name);
+  return job;
 }
 
 }  // namespace fresco

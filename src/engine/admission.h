@@ -1,6 +1,7 @@
 // What happens to a request before it is queued, on the caller's thread: all that can refuse it.
 #pragma once
 
+#include "chat/reply_parser.h"
 #include "checkpoint/config.h"
 #include "fresco/request.h"
 #include "schedule/sequence.h"
@@ -13,10 +14,10 @@ struct Job {
   Tokens prompt;
   SequencePlan plan;
   Tokens stop_tokens;
+  ReplyOptions reply;
   bool drafts = false;
+  bool logprobs = false;
 };
-
-Tokens render_prompt(const Request& request, const Tokenizer& tokenizer, const Config& config);
 
 /// `room` is how many tokens the context has left after the prompt.
 SequencePlan plan_sequence(const Sampling& sampling, const Config& config, int room);

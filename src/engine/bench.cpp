@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "base/statistics.h"
 #include "base/stopwatch.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/synthetic.h"
@@ -16,14 +17,8 @@ namespace {
 
 /// How many experts a layer of the trained model touches with a full canvas, by its technical report.
 constexpr int kStandardExpertsTouched = 84;
-/// Prefill, commit and the profile are each measured this often, after a first time that records their
-/// graphs.
+/// Prefill, commit and the profile are each measured this often, after a first time that records their graphs.
 constexpr int kRounds = 3;
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
-}
 
 double fill_cache(Runner& runner, Sequence& sequence) {
   const Stopwatch watch;
@@ -74,8 +69,7 @@ Tokens random_tokens(int count, int vocabulary) {
 }
 
 void measure(Runner& runner, const Config& config, int steps, BenchReport& report) {
-  const Sampling sampling{
-      .seed = 0, .max_denoising_steps = 1 + steps + kRounds, .max_canvas_length = report.canvas};
+  const Sampling sampling{.seed = 0, .max_denoising_steps = 1 + steps + kRounds, .max_canvas_length = report.canvas};
   const SequencePlan plan = plan_sequence(sampling, config, report.canvas);
   std::vector<double> prefills;
   std::vector<double> commits;
@@ -96,12 +90,11 @@ BenchReport bench(const Config& config, const TensorSource& tensors, const Bench
                      .canvas = options.canvas.value_or(config.canvas_length),
                      .prompt_tokens = options.prompt_tokens};
   if (report.canvas > config.canvas_length) {
-    fail(ErrorKind::invalid, "--canvas is {}; this model takes at most {}", report.canvas,
-         config.canvas_length);
+    fail(ErrorKind::invalid, "--canvas is {}; this model takes at most {}", report.canvas, config.canvas_length);
   }
   if (report.prompt_tokens > config.context - report.canvas) {
-    fail(ErrorKind::invalid, "--prompt-tokens is {}; with this canvas the model takes at most {}",
-         report.prompt_tokens, config.context - report.canvas);
+    fail(ErrorKind::invalid, "--prompt-tokens is {}; with this canvas the model takes at most {}", report.prompt_tokens,
+         config.context - report.canvas);
   }
   if (touched) check_experts_touched(config, report.canvas, *touched);
 
@@ -113,8 +106,7 @@ BenchReport bench(const Config& config, const TensorSource& tensors, const Bench
   const Stopwatch watch;
   Runner runner(std::move(backend), config, tensors, engine);
   report.load_seconds = watch.seconds();
-  if (touched)
-    runner.model().pin_routing(uneven_routing(config, runner.model().max_rows(), report.canvas, *touched));
+  if (touched) runner.model().pin_routing(uneven_routing(config, runner.model().max_rows(), report.canvas, *touched));
 
   measure(runner, config, options.steps, report);
   report.weight_bytes = runner.plan().weight_bytes;

@@ -15,10 +15,9 @@ struct BenchOptions {
   std::optional<std::filesystem::path> model;  ///< Unset: random weights of the real model's shape...
   int layers = 30;                             ///< ...with this many layers.
   int prompt_tokens = 4096;
-  std::optional<int> canvas;  ///< Unset: the model's.
-  std::optional<int>
-      experts_touched;  ///< Unset: a checkpoint routes for itself, and random weights touch 84.
-  int steps = 20;       ///< How many are timed.
+  std::optional<int> canvas;           ///< Unset: the model's.
+  std::optional<int> experts_touched;  ///< Unset: a checkpoint routes for itself, and random weights touch 84.
+  int steps = 20;                      ///< How many are timed.
   EngineOptions engine;
 };
 

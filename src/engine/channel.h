@@ -25,6 +25,8 @@ class Channel {
 
   void cancel() { cancelled_ = true; }
   [[nodiscard]] bool cancelled() const { return cancelled_; }
+  /// Whether the request still needs the engine.
+  [[nodiscard]] bool live() const { return !cancelled_ && !ended_; }
 
  private:
   std::mutex mutex_;
@@ -33,6 +35,7 @@ class Channel {
   std::exception_ptr error_;
   std::optional<Finished> finished_;
   std::atomic<bool> cancelled_ = false;
+  std::atomic<bool> ended_ = false;
 };
 
 }  // namespace fresco

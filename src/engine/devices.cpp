@@ -39,8 +39,7 @@ std::unique_ptr<Backend> open_backend(const EngineOptions& options) {
   if (options.threads && (*options.threads < 1 || *options.threads > kMaxThreads)) {
     fail(ErrorKind::invalid, "threads is {}; give a number from 1 to {}", *options.threads, kMaxThreads);
   }
-  if (const std::optional<int> number = card_number(options.device))
-    return open_card(*number, options.threads);
+  if (const std::optional<int> number = card_number(options.device)) return open_card(*number, options.threads);
   if (options.device != "auto" && options.device != "cpu") {
     fail(ErrorKind::invalid, "the device '{}' is unknown; use auto, cpu, cuda or cuda:N", options.device);
   }

@@ -1,23 +1,23 @@
 #include "fresco/engine.h"
 
-#include <condition_variable>
-#include <deque>
-#include <mutex>
 #include <thread>
 
+#include "base/error.h"
+#include "base/text.h"
 #include "chat/markers.h"
+#include "chat/prompt.h"
 #include "checkpoint/checkpoint.h"
-#include "engine/channel.h"
 #include "engine/devices.h"
 #include "engine/generation.h"
+#include "engine/request_queue.h"
+#include "tokenizer/decoder.h"
 
 namespace fresco {
 namespace {
 
 Tokenizer read_tokenizer(const std::filesystem::path& folder, const Config& config) {
   Tokenizer tokenizer(folder / "tokenizer.json", config.vocabulary);
-  [[maybe_unused]] const Markers markers(
-      tokenizer);  // a missing one is refused now, not at the first request
+  [[maybe_unused]] const Markers markers(tokenizer);  // a missing one is refused now, not at the first request
   return tokenizer;
 }
 
@@ -25,63 +25,35 @@ Tokenizer read_tokenizer(const std::filesystem::path& folder, const Config& conf
 
 std::string_view version() { return FRESCO_VERSION; }
 
-class Engine::Impl {
- public:
+struct Engine::Impl {
   Impl(std::unique_ptr<Backend> backend, const std::filesystem::path& folder, const EngineOptions& options)
-      : config_(read_config(folder)),
-        tokenizer_(read_tokenizer(folder, config_)),
-        runner_(std::move(backend), config_, Checkpoint(folder), options),
-        thread_([this](const std::stop_token& stop) { serve(stop); }) {}
-
-  std::shared_ptr<Channel> submit(const Request& request) {
-    Waiting waiting{admit(request, tokenizer_, config_, context_tokens()), std::make_shared<Channel>()};
-    const std::scoped_lock lock(mutex_);
-    queue_.push_back(std::move(waiting));
-    arrived_.notify_one();
-    return queue_.back().channel;
-  }
-
-  [[nodiscard]] Tokens prompt_tokens(const Request& request) const {
-    return render_prompt(request, tokenizer_, config_);
-  }
-  [[nodiscard]] int context_tokens() const { return runner_.plan().context_tokens; }
-  [[nodiscard]] std::string device_name() const { return runner_.backend().traits().name; }
-
- private:
-  struct Waiting {
-    Job job;
-    std::shared_ptr<Channel> channel;
-  };
+      : config(read_config(folder)),
+        tokenizer(read_tokenizer(folder, config)),
+        runner(std::move(backend), config, Checkpoint(folder), options),
+        queue(options.max_waiting),
+        thread([this](const std::stop_token& stop) { serve(stop); }) {}
 
   /// After a stop, what is still queued is handed out too, and ends as cancelled.
-  std::optional<Waiting> wait_for_next(const std::stop_token& stop) {
-    std::unique_lock lock(mutex_);
-    if (!arrived_.wait(lock, stop, [&] { return !queue_.empty(); })) return {};
-    Waiting next = std::move(queue_.front());
-    queue_.pop_front();
-    return next;
-  }
-
   void serve(const std::stop_token& stop) {
-    while (const std::optional<Waiting> next = wait_for_next(stop)) {
-      Channel& channel = *next->channel;
-      try {
-        generate(runner_, tokenizer_, next->job,
-                 {.emit = [&](Event event) { channel.send(std::move(event)); },
-                  .cancelled = [&] { return channel.cancelled() || stop.stop_requested(); }});
-      } catch (...) {
-        channel.fail(std::current_exception());
+    while (const std::shared_ptr<Order> order = queue.next(stop)) {
+      for (const std::shared_ptr<Channel>& channel : order->channels) {
+        try {
+          generate(runner, tokenizer, order->job,
+                   {.emit = [&](Event event) { channel->send(std::move(event)); },
+                    .cancelled = [&] { return channel->cancelled() || stop.stop_requested(); }});
+        } catch (...) {
+          channel->fail(std::current_exception());
+        }
+        order->job.plan.denoising.seed += 1;
       }
     }
   }
 
-  const Config config_;
-  const Tokenizer tokenizer_;
-  Runner runner_;
-  std::mutex mutex_;
-  std::condition_variable_any arrived_;
-  std::deque<Waiting> queue_;
-  std::jthread thread_;  // last, so that it ends before what it uses
+  const Config config;
+  const Tokenizer tokenizer;
+  Runner runner;
+  RequestQueue queue;
+  std::jthread thread;  // last, so that it ends before what it uses
 };
 
 Engine::Engine(const std::filesystem::path& model, const EngineOptions& options)
@@ -91,12 +63,41 @@ Engine::Engine(Engine&& other) noexcept = default;
 Engine& Engine::operator=(Engine&& other) noexcept = default;
 Engine::~Engine() = default;
 
-Stream Engine::submit(const Request& request) { return Stream(impl_->submit(request)); }
+Stream Engine::submit(const Request& request) { return std::move(submit(request, 1).front()); }
 
-Tokens Engine::prompt_tokens(const Request& request) const { return impl_->prompt_tokens(request); }
+std::vector<Stream> Engine::submit(const Request& request, int replies) {
+  if (replies < 1) fail(ErrorKind::invalid, "replies is {}; give 1 or more", replies);
+  Order order{.job = admit(request, impl_->tokenizer, impl_->config, context_tokens())};
+  std::vector<Stream> streams;
+  streams.reserve(replies);
+  for (int i = 0; i < replies; ++i) streams.push_back(Stream(order.channels.emplace_back(std::make_shared<Channel>())));
+  impl_->queue.add(std::move(order));
+  return streams;
+}
 
-int Engine::context_tokens() const { return impl_->context_tokens(); }
+Tokens Engine::prompt_tokens(const Request& request) const {
+  return render_prompt(impl_->tokenizer, request, context_tokens());
+}
 
-std::string Engine::device_name() const { return impl_->device_name(); }
+Tokens Engine::tokenize(std::string_view text, bool markers) const {
+  require_utf8(text, "the text");
+  return markers ? impl_->tokenizer.encode_with_markers(text) : impl_->tokenizer.encode(text);
+}
+
+std::string Engine::detokenize(const Tokens& tokens) const {
+  impl_->tokenizer.require_known(tokens);
+  return decode(impl_->tokenizer, tokens);
+}
+
+std::string Engine::token_bytes(Token token) const {
+  impl_->tokenizer.require_known({&token, 1});
+  return impl_->tokenizer.piece(token).bytes;
+}
+
+Load Engine::load() const { return impl_->queue.load(); }
+
+int Engine::context_tokens() const { return impl_->runner.plan().context_tokens; }
+
+std::string Engine::device_name() const { return impl_->runner.backend().traits().name; }
 
 }  // namespace fresco

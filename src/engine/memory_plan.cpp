@@ -16,8 +16,8 @@ std::size_t working_bytes(const Config& config, int prompt_rows) {
   constexpr std::size_t kLibraryBytes = 256U << 20U;
   const int attention_width = config.heads * std::max(config.sliding.head_size, config.global.head_size);
   const int row_floats = (config.top_k + 6) * config.hidden + 4 * attention_width + 3 * config.mlp_width;
-  const std::size_t floats = area(prompt_rows + config.canvas_length, row_floats) +
-                             2 * area(config.canvas_length, config.vocabulary);
+  const std::size_t floats =
+      area(prompt_rows + config.canvas_length, row_floats) + 2 * area(config.canvas_length, config.vocabulary);
   return floats * sizeof(float) + kLibraryBytes;
 }
 
@@ -27,8 +27,7 @@ MemoryPlan plan_for(const Config& config, std::size_t weight_bytes, int prompt_c
   plan.capacity.prompt_rows = std::min(prompt_chunk, context);
   const int positions = context + config.canvas_length;
   const int in_window = config.window + std::max(plan.capacity.prompt_rows, config.canvas_length);
-  plan.capacity.pages = {PageTable::pages_spanning(std::min(positions, in_window)),
-                         ceil_div(positions, kPageTokens)};
+  plan.capacity.pages = {PageTable::pages_spanning(std::min(positions, in_window)), ceil_div(positions, kPageTokens)};
   for (const Pool pool : {kSlidingPool, kGlobalPool}) {
     plan.cache_bytes += plan.capacity.pages[pool] * Model::page_bytes(config, pool);
   }
@@ -46,8 +45,7 @@ MemoryPlan plan_memory(const Config& config, std::size_t weight_bytes, const Dev
   const auto needed_bytes = [&](const MemoryPlan& plan) {
     return plan.weight_bytes + plan.cache_bytes + working_bytes(config, plan.capacity.prompt_rows);
   };
-  MemoryPlan plan =
-      plan_for(config, weight_bytes, device.prompt_chunk, context_tokens.value_or(config.context));
+  MemoryPlan plan = plan_for(config, weight_bytes, device.prompt_chunk, context_tokens.value_or(config.context));
   while (!context_tokens && needed_bytes(plan) > free_bytes && plan.context_tokens >= 2 * kLeastContext) {
     plan = plan_for(config, weight_bytes, device.prompt_chunk, plan.context_tokens - kLeastContext);
   }
@@ -58,8 +56,8 @@ MemoryPlan plan_memory(const Config& config, std::size_t weight_bytes, const Dev
          "the model needs {:.1f} GB ({:.1f} for weights, {:.1f} for a context of {} tokens), and {:.1f} GB "
          "are free "
          "on the device ({}); {}",
-         gigabytes(needed_bytes(plan)), gigabytes(weight_bytes), gigabytes(plan.cache_bytes),
-         plan.context_tokens, gigabytes(free_bytes), device.name,
+         gigabytes(needed_bytes(plan)), gigabytes(weight_bytes), gigabytes(plan.cache_bytes), plan.context_tokens,
+         gigabytes(free_bytes), device.name,
          context_is_the_cause ? "lower the context size" : "free some memory, or choose another device");
   }
   return plan;

@@ -15,14 +15,12 @@ Tokens Step::argmax() const {
 Runner::Runner(std::unique_ptr<Backend> backend, const Config& config, const TensorSource& tensors,
                const EngineOptions& options)
     : backend_(std::move(backend)),
-      plan_(plan_memory(config, weight_bytes(config, tensors), backend_->traits(),
-                        backend_->memory().free_bytes, options.context_tokens)),
+      plan_(plan_memory(config, weight_bytes(config, tensors), backend_->traits(), backend_->memory().free_bytes,
+                        options.context_tokens)),
       model_(*backend_, config, load_weights(*backend_, config, tensors, options.on_load), plan_.capacity),
       pools_{PagePool(plan_.capacity.pages[kSlidingPool]), PagePool(plan_.capacity.pages[kGlobalPool])} {}
 
-Sequence Runner::start(Tokens prompt, const SequencePlan& plan) {
-  return {std::move(prompt), plan, 0, pools_};
-}
+Sequence Runner::start(Tokens prompt, const SequencePlan& plan) { return {std::move(prompt), plan, 0, pools_}; }
 
 std::optional<Step> Runner::advance(Sequence& sequence, std::vector<KernelTime>* times) {
   Batch batch;
@@ -36,7 +34,9 @@ std::optional<Step> Runner::advance(Sequence& sequence, std::vector<KernelTime>*
     fail(ErrorKind::generation,
          "the model's logits hold NaN or infinity; its weights may be damaged, so download them again");
   }
-  return Step{segment.denoising.step, result.status.settled || sequence.out_of_steps(), result.rows};
+  Step step{segment.denoising, result.status.settled || sequence.out_of_steps(), result.rows};
+  if (step.ends_block && step.rule.ranked_tokens > 0) step.ranked = model_.ranked_tokens(segment);
+  return step;
 }
 
 }  // namespace fresco

@@ -12,9 +12,10 @@ namespace fresco {
 
 /// One denoising step's outcome.
 struct Step {
-  int index;  ///< From 0 in each block.
+  Denoising rule;
   bool ends_block;
   std::span<const CanvasRow> rows;  ///< Valid until the next pass.
+  std::vector<RankedToken> ranked;  ///< [row][kMaxAlternatives], if they were asked for and the block ends.
 
   [[nodiscard]] Tokens argmax() const;
 };
@@ -29,8 +30,7 @@ class Runner {
   /// One sequence may exist at a time.
   [[nodiscard]] Sequence start(Tokens prompt, const SequencePlan& plan);
 
-  /// Runs the sequence's next pass. A pass that only fills the cache gives nothing. With `times`, it is
-  /// profiled.
+  /// Runs the sequence's next pass. A pass that only fills the cache gives nothing. With `times`, it is profiled.
   std::optional<Step> advance(Sequence& sequence, std::vector<KernelTime>* times = nullptr);
 
   [[nodiscard]] const MemoryPlan& plan() const { return plan_; }

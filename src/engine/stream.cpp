@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/overloaded.h"
 #include "engine/channel.h"
 #include "fresco/engine.h"
 
@@ -12,22 +13,34 @@ constexpr std::chrono::milliseconds kLongestWait = std::chrono::years(1);
 
 }  // namespace
 
+void Reply::add(const Event& event) {
+  std::visit(Overloaded{[&](const Reasoning& more) { reasoning += more.text; },
+                        [&](const Text& more) {
+                          text += more.text;
+                          odds.insert(odds.end(), more.odds.begin(), more.odds.end());
+                        },
+                        [&](const ToolCall& call) { calls.push_back(call); },
+                        [&](const Finished& last) { finished = last; }, [](const auto& /*progress*/) {}},
+             event);
+}
+
 void Channel::send(Event event) {
   const std::scoped_lock lock(mutex_);
+  if (std::holds_alternative<Finished>(event)) ended_ = true;
   events_.push_back(std::move(event));
   changed_.notify_one();
 }
 
 void Channel::fail(std::exception_ptr error) {
   const std::scoped_lock lock(mutex_);
+  ended_ = true;
   error_ = std::move(error);
   changed_.notify_one();
 }
 
 std::optional<Event> Channel::receive(std::chrono::milliseconds wait) {
   std::unique_lock lock(mutex_);
-  changed_.wait_for(lock, std::min(wait, kLongestWait),
-                    [&] { return !events_.empty() || error_ || finished_; });
+  changed_.wait_for(lock, std::min(wait, kLongestWait), [&] { return !events_.empty() || error_ || finished_; });
   if (events_.empty()) {
     if (error_) std::rethrow_exception(error_);
     return {};
@@ -64,10 +77,7 @@ Reply Stream::collect() {
       reply.finished = *finished;
       return reply;
     }
-    const std::optional<Event> event = next(kLongestWait);
-    if (!event) continue;
-    if (const auto* thought = std::get_if<Reasoning>(&*event)) reply.reasoning += thought->text;
-    if (const auto* answer = std::get_if<Text>(&*event)) reply.text += answer->text;
+    if (const std::optional<Event> event = next(kLongestWait)) reply.add(*event);
   }
 }
 

@@ -19,9 +19,7 @@ int most_touched(const Config& config, int rows) { return std::min(config.expert
 void deal(std::vector<Choice>& choices, std::span<const int> experts, int rows, int top_k, int touched) {
   std::vector<int> loads(touched, 1);
   for (int dealt = touched; dealt < rows * top_k; ++dealt) {
-    const auto claim = [&](int rank) {
-      return loads[rank] < rows ? popularity(rank) / (loads[rank] + 0.5) : 0;
-    };
+    const auto claim = [&](int rank) { return loads[rank] < rows ? popularity(rank) / (loads[rank] + 0.5) : 0; };
     int neediest = 0;
     for (int rank = 1; rank < touched; ++rank) neediest = claim(rank) > claim(neediest) ? rank : neediest;
     loads[neediest] += 1;
@@ -32,8 +30,7 @@ void deal(std::vector<Choice>& choices, std::span<const int> experts, int rows, 
   int next = 0;
   for (int rank = 0; rank < touched; ++rank) {
     for (int i = 0; i < loads[rank]; ++i, ++next) {
-      choices[first + area(next % rows, top_k) + next / rows] = {experts[rank],
-                                                                 1 / static_cast<float>(top_k)};
+      choices[first + area(next % rows, top_k) + next / rows] = {experts[rank], 1 / static_cast<float>(top_k)};
     }
   }
 }
@@ -42,9 +39,8 @@ void deal(std::vector<Choice>& choices, std::span<const int> experts, int rows, 
 
 void check_experts_touched(const Config& config, int canvas_rows, int touched) {
   if (touched < config.top_k || touched > most_touched(config, canvas_rows)) {
-    fail(ErrorKind::invalid,
-         "a canvas of {} rows cannot touch {} experts; give --experts-touched from {} to {}", canvas_rows,
-         touched, config.top_k, most_touched(config, canvas_rows));
+    fail(ErrorKind::invalid, "a canvas of {} rows cannot touch {} experts; give --experts-touched from {} to {}",
+         canvas_rows, touched, config.top_k, most_touched(config, canvas_rows));
   }
 }
 
@@ -70,15 +66,12 @@ ExpertCounts count_experts(const Config& config, std::span<const int> loads) {
     sums.mean_load += std::reduce(own.begin(), own.end()) / touched;
     sums.busiest_load += std::ranges::max(own);
   }
-  return {sums.touched / config.layers(), sums.mean_load / config.layers(),
-          sums.busiest_load / config.layers()};
+  return {sums.touched / config.layers(), sums.mean_load / config.layers(), sums.busiest_load / config.layers()};
 }
 
-std::size_t step_bytes(const Config& config, std::size_t weight_bytes, double touched_experts,
-                       int prompt_tokens) {
+std::size_t step_bytes(const Config& config, std::size_t weight_bytes, double touched_experts, int prompt_tokens) {
   const std::size_t expert_bytes = area(3 * config.expert_width, config.hidden) * sizeof(Bf16);
-  const auto idle_experts =
-      static_cast<std::size_t>(std::lround((config.experts - touched_experts) * config.layers()));
+  const auto idle_experts = static_cast<std::size_t>(std::lround((config.experts - touched_experts) * config.layers()));
   const std::size_t embedding_bytes = area(config.vocabulary, config.hidden) * sizeof(Bf16);
   const std::size_t cache_bytes =
       (Model::page_bytes(config, kSlidingPool) * std::min(prompt_tokens, config.window - 1) +

@@ -12,9 +12,8 @@ namespace fresco {
 /// Throws an `Error` if no routing of this many rows touches this many experts.
 void check_experts_touched(const Config& config, int canvas_rows, int touched);
 
-/// Routing for `Model::pin_routing`. The first `canvas_rows` touch exactly `touched` experts, unevenly: the
-/// busiest has at least four times the mean load, where the sizes allow it. Later rows, which only a prompt
-/// has, use all.
+/// Routing for `Model::pin_routing`. The first `canvas_rows` touch exactly `touched` experts, unevenly: the busiest has
+/// at least four times the mean load, where the sizes allow it. Later rows, which only a prompt has, use all.
 std::vector<Choice> uneven_routing(const Config& config, int rows, int canvas_rows, int touched);
 
 /// Each as the mean over the layers.
@@ -27,9 +26,8 @@ struct ExpertCounts {
 /// `loads` is [layer][expert].
 ExpertCounts count_experts(const Config& config, std::span<const int> loads);
 
-/// The bytes of a step that reads each weight it uses and each visible cache entry once, but the embedding
-/// twice: for the head, and then for self-conditioning, which needs the head's result.
-std::size_t step_bytes(const Config& config, std::size_t weight_bytes, double touched_experts,
-                       int prompt_tokens);
+/// The bytes of a step that reads each weight it uses and each visible cache entry once, but the embedding twice: for
+/// the head, and then for self-conditioning, which needs the head's result.
+std::size_t step_bytes(const Config& config, std::size_t weight_bytes, double touched_experts, int prompt_tokens);
 
 }  // namespace fresco

@@ -7,9 +7,7 @@
 namespace fresco {
 namespace {
 
-Pool pool_of(const Config& config, int layer) {
-  return config.layer_is_global[layer] ? kGlobalPool : kSlidingPool;
-}
+Pool pool_of(const Config& config, int layer) { return config.layer_is_global[layer] ? kGlobalPool : kSlidingPool; }
 
 std::size_t page_elements(const AttentionConfig& attention) {
   return area(attention.kv_heads * kPageTokens, attention.head_size);
@@ -19,8 +17,8 @@ std::size_t page_elements(const AttentionConfig& attention) {
 std::vector<float> rope_frequencies(const AttentionConfig& attention) {
   std::vector<float> frequencies(attention.head_size / 2);
   for (int i = 0; i < attention.rotated_pairs; ++i) {
-    frequencies[i] = 1 / std::pow(attention.rope_theta,
-                                  static_cast<float>(2 * i) / static_cast<float>(attention.head_size));
+    frequencies[i] =
+        1 / std::pow(attention.rope_theta, static_cast<float>(2 * i) / static_cast<float>(attention.head_size));
   }
   return frequencies;
 }
@@ -41,8 +39,7 @@ Model::Model(Backend& backend, Config config, Weights weights, const Capacity& c
   int qkv_width = 0;
   int attended_width = 0;
   for (int layer = 0; layer < config_.layers(); ++layer) {
-    const std::size_t elements =
-        capacity.pages[pool_of(config_, layer)] * page_elements(config_.attention(layer));
+    const std::size_t elements = capacity.pages[pool_of(config_, layer)] * page_elements(config_.attention(layer));
     caches_.push_back({backend.allocate<Bf16>(elements), backend.allocate<Bf16>(elements)});
     qkv_width = std::max(qkv_width, weights_.layers[layer].qkv.rows);
     attended_width = std::max(attended_width, weights_.layers[layer].out.columns);
@@ -63,6 +60,7 @@ Model::Model(Backend& backend, Config config, Weights weights, const Capacity& c
   sparse_ = backend.allocate<float>(stream);
   choices_ = backend.allocate<Choice>(area(max_rows_, config_.top_k));
   loads_ = backend.allocate<int>(area(config_.layers(), config_.experts));
+  ranked_ = backend.allocate<RankedToken>(area(capacity.slots * config_.canvas_length, kMaxAlternatives));
 }
 
 std::size_t Model::page_bytes(const Config& config, Pool pool) {
@@ -91,6 +89,11 @@ void Model::forward(const Batch& batch, std::vector<KernelTime>* times) {
 CanvasResult Model::result(const Segment& canvas) {
   const CanvasSlots copy{host_canvases_.data(), config_.canvas_length};
   return {copy.status(canvas.slot), {copy.rows(canvas.slot), static_cast<std::size_t>(canvas.length)}};
+}
+
+std::vector<RankedToken> Model::ranked_tokens(const Segment& canvas) {
+  return backend_.copy_out(ranked_.get() + area(canvas.slot * config_.canvas_length, kMaxAlternatives),
+                           area(canvas.length, kMaxAlternatives));
 }
 
 void Model::pin_routing(const std::vector<Choice>& choices) { pinned_choices_ = backend_.copy_in(choices); }
@@ -123,8 +126,8 @@ void Model::wire_input(const BatchView& batch) {
     backend_.gated_mlp({rows, normed_.get(), weights_.conditioning.view(), dense_.get()});
     add_norm(rows, {.residual = residual_.get(), .branches = {{{dense_.get()}}}, .renormalise = true});
   }
-  add_norm(batch.shape.rows, {.residual = residual_.get(),
-                              .outputs = {{{weights_.layers.front().input_norm.get(), normed_.get()}}}});
+  add_norm(batch.shape.rows,
+           {.residual = residual_.get(), .outputs = {{{weights_.layers.front().input_norm.get(), normed_.get()}}}});
 }
 
 void Model::wire_attention(const BatchView& batch, int layer) {
@@ -173,16 +176,15 @@ void Model::wire_feed_forward(const BatchView& batch, int layer) {
                     .weights = weights.experts.view(),
                     .out = sparse_.get(),
                     .loads = loads_.get() + area(layer, config_.experts)});
-  const Gain& next_norm =
-      layer + 1 < config_.layers() ? weights_.layers[layer + 1].input_norm : weights_.final_norm;
-  add_norm(rows, {.residual = residual_.get(),
-                  .branches = {{{dense_.get(), weights.mlp_out_norm.get()},
-                                {sparse_.get(), weights.experts_out_norm.get()}}},
-                  .update_gain = weights.feed_forward_norm.get(),
-                  .canvas_rows = batch.shape.canvas_rows,
-                  .canvas_scale = weights.canvas_scale,
-                  .prompt_scale = weights.prompt_scale,
-                  .outputs = {{{next_norm.get(), normed_.get()}}}});
+  const Gain& next_norm = layer + 1 < config_.layers() ? weights_.layers[layer + 1].input_norm : weights_.final_norm;
+  add_norm(rows,
+           {.residual = residual_.get(),
+            .branches = {{{dense_.get(), weights.mlp_out_norm.get()}, {sparse_.get(), weights.experts_out_norm.get()}}},
+            .update_gain = weights.feed_forward_norm.get(),
+            .canvas_rows = batch.shape.canvas_rows,
+            .canvas_scale = weights.canvas_scale,
+            .prompt_scale = weights.prompt_scale,
+            .outputs = {{{next_norm.get(), normed_.get()}}}});
 }
 
 void Model::wire_output(const BatchView& batch) {
@@ -192,7 +194,8 @@ void Model::wire_output(const BatchView& batch) {
                  .table = weights_.embedding.view(),
                  .softcap = config_.softcap,
                  .soft_scale = embedding_scale(),
-                 .soft_state = soft_state_.get()});
+                 .soft_state = soft_state_.get(),
+                 .ranked = ranked_.get()});
   backend_.accept({batch, slots(), config_.vocabulary});
 }
 

@@ -30,15 +30,17 @@ class Model {
   /// The KV cache's bytes for one page of a pool, over all its layers.
   static std::size_t page_bytes(const Config& config, Pool pool);
 
-  /// Runs one pass and waits for it: prompt segments extend their caches, and each canvas takes one step.
-  /// With `times`, the pass is profiled.
+  /// Runs one pass and waits for it: prompt segments extend their caches, and each canvas takes one step. With `times`,
+  /// the pass is profiled.
   void forward(const Batch& batch, std::vector<KernelTime>* times = nullptr);
 
   [[nodiscard]] CanvasResult result(const Segment& canvas);
 
-  /// For benchmarks on weights that do not route as trained ones do: in every layer, row `i` takes `top_k`
-  /// choices from `i * top_k` on. The routers still run. Call it before the first pass, with choices for
-  /// `max_rows()`.
+  /// The tokens that the last step listed for a canvas, as [row][kMaxAlternatives].
+  [[nodiscard]] std::vector<RankedToken> ranked_tokens(const Segment& canvas);
+
+  /// For benchmarks on weights that do not route as trained ones do: in every layer, row `i` takes `top_k` choices from
+  /// `i * top_k` on. The routers still run. Call it before the first pass, with choices for `max_rows()`.
   void pin_routing(const std::vector<Choice>& choices);
 
   [[nodiscard]] int max_rows() const { return max_rows_; }
@@ -89,6 +91,7 @@ class Model {
   Buffer<Choice> choices_;
   Buffer<Choice> pinned_choices_;
   Buffer<int> loads_;
+  Buffer<RankedToken> ranked_;
 };
 
 }  // namespace fresco

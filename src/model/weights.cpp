@@ -8,8 +8,7 @@ namespace {
 /// The table of tensor names and shapes. Without a backend it only counts.
 class Loader {
  public:
-  Loader(const Config& config, const TensorSource& source, Backend* backend,
-         std::function<void(std::size_t)> on_bytes)
+  Loader(const Config& config, const TensorSource& source, Backend* backend, std::function<void(std::size_t)> on_bytes)
       : config_(config), source_(source), backend_(backend), on_bytes_(std::move(on_bytes)) {}
 
   Weights load() {
@@ -100,8 +99,7 @@ std::size_t weight_bytes(const Config& config, const TensorSource& source) {
   return total;
 }
 
-Weights load_weights(Backend& backend, const Config& config, const TensorSource& source,
-                     const LoadProgress& progress) {
+Weights load_weights(Backend& backend, const Config& config, const TensorSource& source, const LoadProgress& progress) {
   const std::size_t total = weight_bytes(config, source);
   std::size_t loaded = 0;
   const auto report = [&](std::size_t bytes) {

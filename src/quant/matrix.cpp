@@ -26,8 +26,7 @@ float load_number(NumberType type, const char* bytes, std::size_t index) {
   return hwy::F32FromF16(hwy::BitCastScalar<hwy::float16_t>(load<std::uint16_t>(bytes, index)));
 }
 
-Matrix::Matrix(int rows, int columns, Reader reader)
-    : rows_(rows), columns_(columns), reader_(std::move(reader)) {}
+Matrix::Matrix(int rows, int columns, Reader reader) : rows_(rows), columns_(columns), reader_(std::move(reader)) {}
 
 Matrix::Matrix(int rows, int columns, NumberType type, const std::shared_ptr<const char>& bytes)
     : Matrix(rows, columns, [type, bytes](std::size_t first, std::span<Bf16> out) {

@@ -17,8 +17,8 @@ enum class NumberType : std::uint8_t { bf16, f16, f32 };
 /// Element `index` of little-endian `bytes`, which need no alignment.
 float load_number(NumberType type, const char* bytes, std::size_t index);
 
-/// A row-major weight matrix on its way to a backend. It is read piece by piece, as bf16, so that loading
-/// never holds a second copy of it. Cheap to copy.
+/// A row-major weight matrix on its way to a backend. It is read piece by piece, as bf16, so that loading never holds a
+/// second copy of it. Cheap to copy.
 class Matrix {
  public:
   /// Fills `out` with the elements from `first` on. Called from several threads at once.

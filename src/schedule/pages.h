@@ -29,8 +29,7 @@ class PageTable {
   PageTable& operator=(const PageTable&) = delete;
   ~PageTable();
 
-  /// Gives back the pages before position `begin`, which never moves back, and takes those needed up to
-  /// `end`.
+  /// Gives back the pages before position `begin`, which never moves back, and takes those needed up to `end`.
   PageList cover(int begin, int end);
 
   /// The most pages that a range of this many positions can touch.

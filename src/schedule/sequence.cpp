@@ -19,8 +19,7 @@ void Sequence::schedule(Batch& batch, int max_prompt_rows) {
     return;
   }
   const int rows = std::min(max_prompt_rows, static_cast<int>(tokens_.size()) - position_);
-  add(batch, {.kind = SegmentKind::prompt, .position = position_},
-      std::span(tokens_).subspan(position_, rows));
+  add(batch, {.kind = SegmentKind::prompt, .position = position_}, std::span(tokens_).subspan(position_, rows));
   position_ += rows;
 }
 
@@ -30,12 +29,11 @@ void Sequence::commit(std::span<const Token> tokens) {
   step_ = 0;
 }
 
-// A block's start takes one draw of noise, and so does each step but the last allowed, whose noise nobody
-// reads. The debug canvas makes that count visible, and other engines share it.
+// A block's start takes one draw of noise, and so does each step but the last allowed, whose noise nobody reads. The
+// debug canvas makes that count visible, and other engines share it.
 void Sequence::add_step(Batch& batch) {
   Denoising rule = plan_.denoising;
-  Tokens canvas(std::min(plan_.max_canvas_length, std::max(tokens_left_, plan_.min_canvas_length)),
-                kFromLastStep);
+  Tokens canvas(std::min(plan_.max_canvas_length, std::max(tokens_left_, plan_.min_canvas_length)), kFromLastStep);
   if (step_ == 0) {
     rule.draw = draw_++;
     for (int row = 0; row < std::ssize(canvas); ++row) canvas[row] = noise_token(rule, row, plan_.vocabulary);

@@ -20,8 +20,8 @@ struct SequencePlan {
   Denoising denoising;  ///< Its `draw`, `step` and `schedule` are the sequence's to set.
 };
 
-/// One request's way through the model: its prompt in chunks, then block after block of steps, each block but
-/// the last committed to the cache. It decides what runs next and touches no tensor.
+/// One request's way through the model: its prompt in chunks, then block after block of steps, each block but the last
+/// committed to the cache. It decides what runs next and touches no tensor.
 class Sequence {
  public:
   Sequence(Tokens prompt, const SequencePlan& plan, int slot, PerPool<PagePool>& pools);

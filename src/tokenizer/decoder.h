@@ -7,8 +7,8 @@
 
 namespace fresco {
 
-/// Turns ids into valid UTF-8, one at a time. A run of byte tokens is held until it ends; if it is not valid
-/// UTF-8, each of its bytes gives U+FFFD.
+/// Turns ids into valid UTF-8, one at a time. A run of byte tokens is held until it ends; if it is not valid UTF-8,
+/// each of its bytes gives U+FFFD.
 class Decoder {
  public:
   explicit Decoder(const Tokenizer& tokenizer) : tokenizer_(&tokenizer) {}

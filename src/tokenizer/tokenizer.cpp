@@ -27,8 +27,7 @@ void refuse_other_tokenizers(const Field& root) {
 }
 
 [[noreturn]] void refuse_id(const Field& id, std::size_t vocabulary) {
-  id.refuse(
-      fmt::format("ids below config.json's vocab_size ({}), so use this model's own tokenizer", vocabulary));
+  id.refuse(fmt::format("ids below config.json's vocab_size ({}), so use this model's own tokenizer", vocabulary));
 }
 
 }  // namespace
@@ -45,8 +44,7 @@ Tokenizer::Vocabulary Tokenizer::read_vocabulary(const Field& field) {
   if (!field.json().is_object()) field.refuse("an object");
   Vocabulary ids(field.json().size());
   for (const auto& [text, id] : field.json().get_ref<const nlohmann::json::object_t&>()) {
-    if (!id.is_number_unsigned() || id.get<std::size_t>() >= pieces_.size())
-      refuse_id(field[text], pieces_.size());
+    if (!id.is_number_unsigned() || id.get<std::size_t>() >= pieces_.size()) refuse_id(field[text], pieces_.size());
     const auto token = id.get<Token>();
     ids.emplace(text, token);
     pieces_[token].bytes = replace_all(text, kSpaceMark, " ");
@@ -72,8 +70,7 @@ void Tokenizer::read_markers(const Field& field) {
     characters_.erase(text);
     markers_.push_back(token);
   }
-  std::ranges::stable_sort(markers_, std::greater{},
-                           [&](Token token) { return pieces_[token].bytes.size(); });
+  std::ranges::stable_sort(markers_, std::greater{}, [&](Token token) { return pieces_[token].bytes.size(); });
 }
 
 void Tokenizer::read_merges(const Field& field, const Vocabulary& vocabulary) {
@@ -161,8 +158,8 @@ Tokens Tokenizer::encode_with_markers(std::string_view text) const {
     std::ranges::copy(encode(plain), std::back_inserter(tokens));
   };
   for (std::size_t at = 0; at < text.size();) {
-    const auto marker = std::ranges::find_if(
-        markers_, [&](Token token) { return text.substr(at).starts_with(pieces_[token].bytes); });
+    const auto marker =
+        std::ranges::find_if(markers_, [&](Token token) { return text.substr(at).starts_with(pieces_[token].bytes); });
     if (marker == markers_.end()) {
       ++at;
       continue;
@@ -176,9 +173,16 @@ Tokens Tokenizer::encode_with_markers(std::string_view text) const {
   return tokens;
 }
 
+void Tokenizer::require_known(std::span<const Token> tokens) const {
+  for (const Token token : tokens) {
+    if (token < 0 || token >= std::ssize(pieces_)) {
+      fail(ErrorKind::invalid, "the model has no id {}; give ids from 0 to {}", token, pieces_.size() - 1);
+    }
+  }
+}
+
 std::optional<Token> Tokenizer::find_marker(std::string_view text) const {
-  const auto marker =
-      std::ranges::find_if(markers_, [&](Token token) { return pieces_[token].bytes == text; });
+  const auto marker = std::ranges::find_if(markers_, [&](Token token) { return pieces_[token].bytes == text; });
   return marker == markers_.end() ? std::nullopt : std::optional(*marker);
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -34,6 +35,9 @@ class Tokenizer {
   [[nodiscard]] Tokens encode_with_markers(std::string_view text) const;
 
   [[nodiscard]] std::optional<Token> find_marker(std::string_view text) const;
+
+  /// Throws an `Error` for an id that the model lacks.
+  void require_known(std::span<const Token> tokens) const;
 
   /// Ids that the embedding has and the tokenizer lacks are empty text.
   [[nodiscard]] const Piece& piece(Token token) const { return pieces_.at(token); }

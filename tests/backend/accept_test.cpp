@@ -38,8 +38,8 @@ class AcceptTest : public OnEachBackend {
       rows[i].confidence = found[i].confidence;
     }
     backend_->write(slots_.rows(1), std::as_bytes(std::span(rows)));
-    const Scene scene = put_batch(
-        {{.kind = SegmentKind::prompt, .length = 2}, {.length = length, .slot = 1, .denoising = rule}});
+    const Scene scene =
+        put_batch({{.kind = SegmentKind::prompt, .length = 2}, {.length = length, .slot = 1, .denoising = rule}});
     run(&Backend::accept, {scene.device, slots_, kVocabulary});
     Tokens next;
     for (const CanvasRow& row : get_rows(slots_, 1, length)) next.push_back(row.next);
@@ -59,8 +59,7 @@ TEST_P(AcceptTest, TheEntropyBoundTakesTheSurestRows) {
   std::vector<Found> found(kLength);
   std::vector<int> order(kLength);
   for (int i = 0; i < kLength; ++i) {
-    found[i] = {.token = kVocabulary + i,
-                .entropy = static_cast<float>(generator_() % 40) / 1024};  // ties, exact sums
+    found[i] = {.token = kVocabulary + i, .entropy = static_cast<float>(generator_() % 40) / 1024};  // ties, exact sums
     order[i] = i;
   }
   std::ranges::stable_sort(order, {}, [&](int row) { return found[row].entropy; });

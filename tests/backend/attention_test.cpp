@@ -92,8 +92,8 @@ class AttentionTest : public OnEachBackend {
     return row_of(qkv_, row, op.qkv_width()).subspan(area(head, op.head_size), op.head_size);
   }
 
-  static std::span<const float> cached(const Floats& cache, const Attention& op, const Segment& segment,
-                                       int position, int kv_head) {
+  static std::span<const float> cached(const Floats& cache, const Attention& op, const Segment& segment, int position,
+                                       int kv_head) {
     return std::span(cache).subspan(op.cache_offset(segment, position, kv_head), op.head_size);
   }
 
@@ -111,15 +111,13 @@ class AttentionTest : public OnEachBackend {
   [[nodiscard]] Floats attend(const Attention& op, const Segment& segment, int index, int head) const {
     const int position = segment.position + index;
     const int kv_head = head / (op.heads / op.kv_heads);
-    Floats query =
-        rotated(normed(input(op, segment.first_row + index, head), query_gain_), frequencies_, position);
+    Floats query = rotated(normed(input(op, segment.first_row + index, head), query_gain_), frequencies_, position);
     for (float& value : query) value = to_float(to_bf16(value));
     std::vector<double> sums(op.head_size);
     double mass = 0;
     for (int key = 0; key < segment.position + segment.length; ++key) {
       if (!sees(segment, position, key, op.window)) continue;
-      const double weight =
-          std::exp(double{product(cached(keys_, op, segment, key, kv_head), query).front()});
+      const double weight = std::exp(double{product(cached(keys_, op, segment, key, kv_head), query).front()});
       const std::span<const float> value = cached(values_, op, segment, key, kv_head);
       for (int i = 0; i < op.head_size; ++i) sums[i] += weight * value[i];
       mass += weight;
@@ -152,8 +150,7 @@ TEST_P(AttentionTest, PromptsAreCausalAndTheirWindowSlides) {
 }
 
 TEST_P(AttentionTest, ACanvasSeesOneWindowFromAllRows) {
-  for (const int position : {14, 15, 16, 17, 79, 200})
-    check({2, 1, 256, 16}, {{.length = 37, .position = position}});
+  for (const int position : {14, 15, 16, 17, 79, 200}) check({2, 1, 256, 16}, {{.length = 37, .position = position}});
 }
 
 TEST_P(AttentionTest, SegmentsOfBothKindsShareABatch) {

@@ -27,16 +27,14 @@ Floats mlp(std::span<const float> gate_up, std::span<const float> down, std::spa
 }
 
 TEST_P(FeedForward, Projects) {
-  for (const auto& [rows, outputs, inputs] :
-       {std::tuple{1, 8, 64}, {17, 108, 320}, {64, 704, 2816}, {130, 196, 704}}) {
+  for (const auto& [rows, outputs, inputs] : {std::tuple{1, 8, 64}, {17, 108, 320}, {64, 704, 2816}, {130, 196, 704}}) {
     const Floats weight = random(area(outputs, inputs));
     const Floats in = random(area(rows, inputs));
     auto* out = room_for<float>(area(rows, outputs));
     run(&Backend::linear, {"test", rows, put_bf16(in), put_weight(weight, inputs), out});
     const Floats actual = get(out, area(rows, outputs));
     for (int row = 0; row < rows; ++row) {
-      ASSERT_TRUE(is_close(row_of(actual, row, outputs), product(weight, row_of(in, row, inputs)), 1e-4))
-          << rows;
+      ASSERT_TRUE(is_close(row_of(actual, row, outputs), product(weight, row_of(in, row, inputs)), 1e-4)) << rows;
     }
   }
 }
@@ -47,12 +45,10 @@ TEST_P(FeedForward, RunsAGatedMlp) {
     const Floats down = random(area(hidden, width));
     const Floats in = random(area(rows, hidden));
     auto* out = room_for<float>(area(rows, hidden));
-    run(&Backend::gated_mlp,
-        {rows, put_bf16(in), {put_weight(gate_up, hidden), put_weight(down, width)}, out});
+    run(&Backend::gated_mlp, {rows, put_bf16(in), {put_weight(gate_up, hidden), put_weight(down, width)}, out});
     const Floats actual = get(out, area(rows, hidden));
     for (int row = 0; row < rows; ++row) {
-      ASSERT_TRUE(
-          is_close(row_of(actual, row, hidden), mlp(gate_up, down, row_of(in, row, hidden)), kMlpTolerance));
+      ASSERT_TRUE(is_close(row_of(actual, row, hidden), mlp(gate_up, down, row_of(in, row, hidden)), kMlpTolerance));
     }
   }
 }
@@ -129,8 +125,8 @@ TEST_P(FeedForward, SumsExpertsUnderUnevenLoads) {
       if (scene.host().rows[row].segment == kPadding) continue;
       Floats expected(hidden);
       for (const auto& [expert, weight] : std::span(choices).subspan(area(row, kTopK), kTopK)) {
-        const Floats result = mlp(row_of(gate_up, expert, 2 * width * hidden),
-                                  row_of(down, expert, hidden * width), row_of(in, row, hidden));
+        const Floats result = mlp(row_of(gate_up, expert, 2 * width * hidden), row_of(down, expert, hidden * width),
+                                  row_of(in, row, hidden));
         for (int i = 0; i < hidden; ++i) expected[i] += weight * result[i];
       }
       ASSERT_TRUE(is_close(row_of(actual, row, hidden), expected, kMlpTolerance)) << "row " << row;

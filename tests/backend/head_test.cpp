@@ -35,7 +35,8 @@ class HeadTest : public OnEachBackend {
             .table = put_weight(table, kHidden),
             .softcap = kSoftcap,
             .soft_scale = kSoftScale,
-            .soft_state = room_for<float>(area(2 * length, kHidden))};
+            .soft_state = room_for<float>(area(2 * length, kHidden)),
+            .ranked = room_for<RankedToken>(area(2 * length, kMaxAlternatives))};
   }
 
   /// The rows of one canvas after the head has run on it.
@@ -72,10 +73,9 @@ TEST_P(HeadTest, GivesStatisticsAndSelfConditioning) {
   for (const int vocabulary : {64, 4096 + 64, 5 * 4096 - 64}) {
     const Floats table = random(area(vocabulary, kHidden), 0.4F);
     const Floats in = random(area(64, kHidden));
-    const Scene scene =
-        put_batch({{.length = 19, .slot = 1, .denoising = {.schedule = 0.8F, .temperature = 0}},
-                   {.kind = SegmentKind::prompt, .length = 3},
-                   {.length = 2, .slot = 0, .denoising = {.schedule = 0.4F, .temperature = 0}}});
+    const Scene scene = put_batch({{.length = 19, .slot = 1, .denoising = {.schedule = 0.8F, .temperature = 0}},
+                                   {.kind = SegmentKind::prompt, .length = 3},
+                                   {.length = 2, .slot = 0, .denoising = {.schedule = 0.4F, .temperature = 0}}});
     Head op = make_head(table, in, 20);
     op.batch = scene.device;
     run(&Backend::head, op);
@@ -94,6 +94,28 @@ TEST_P(HeadTest, ATieGoesToTheLowerToken) {
   for (const int token : {4100, 77, 3000}) table[area(token, kHidden)] = 1;
   const Head op = make_head(table, Floats(area(64, kHidden), 1), 1);
   EXPECT_EQ(run_canvas(op, {.temperature = 0}).front().argmax, 77);
+}
+
+TEST_P(HeadTest, RanksTheMostLikelyTokens) {
+  for (const int vocabulary : {64, 3 * 4096 + 64}) {
+    Floats table = random(area(vocabulary, kHidden), 0.3F);
+    const Floats in = random(area(64, kHidden));
+    for (const int token : {vocabulary - 1, 5, 6})
+      std::copy_n(in.begin(), kHidden, &table[area(token, kHidden)]);  // ties
+    const Head op = make_head(table, in, 17);
+    run_canvas(op, {.ranked_tokens = kMaxAlternatives});
+    for (int row = 0; row < 17; ++row) {
+      const Floats logits = logits_of(table, row_of(in, row, kHidden));
+      Tokens order(vocabulary);
+      std::iota(order.begin(), order.end(), 0);
+      std::ranges::stable_sort(order, std::greater{}, [&](Token token) { return logits[token]; });
+      const auto ranked = backend_->copy_out(op.ranked + area(row, kMaxAlternatives), kMaxAlternatives);
+      for (int rank = 0; rank < kMaxAlternatives; ++rank) {
+        ASSERT_EQ(ranked[rank].token, order[rank]) << "row " << row << ", rank " << rank;
+        ASSERT_NEAR(ranked[rank].logit, logits[order[rank]], 1e-4);
+      }
+    }
+  }
 }
 
 TEST_P(HeadTest, DrawsFollowTheSoftmax) {

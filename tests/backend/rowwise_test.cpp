@@ -67,14 +67,14 @@ TEST_P(Rowwise, NormsBranchesAndScalesEachKindOfRow) {
     run(&Backend::add_norm, op);
 
     for (int row = 0; row < kRows; ++row) {
-      const Floats update = sum(normed(row_of(branches[0], row, width), gains[3]),
-                                normed(row_of(branches[1], row, width), gains[4]));
+      const Floats update =
+          sum(normed(row_of(branches[0], row, width), gains[3]), normed(row_of(branches[1], row, width), gains[4]));
       const Floats expected =
           scaled(sum(row_of(residual, row, width), normed(update, gains[5])), row < 2 ? 0.5F : 0.75F);
       EXPECT_TRUE(is_close(get(op.residual + area(row, width), width), expected, 1e-5));
       for (int i = 0; i < 3; ++i) {
-        EXPECT_TRUE(is_close(get(op.outputs[i].values + area(row, width), width), normed(expected, gains[i]),
-                             kBf16Tolerance));
+        EXPECT_TRUE(
+            is_close(get(op.outputs[i].values + area(row, width), width), normed(expected, gains[i]), kBf16Tolerance));
       }
     }
   }

@@ -11,89 +11,135 @@
 namespace fresco::test {
 namespace {
 
+using nlohmann::json;
 using Parts = std::pair<std::string, std::string>;  // thought, answer
 
-struct Feed {
-  std::size_t block = 256;
-  FinishReason reason = FinishReason::stop;
-  bool starts_in_thought = false;
-};
-
-Parts parse(const Tokenizer& tokenizer, std::span<const Token> tokens, const Feed& feed) {
-  Parts parts;
-  const auto fold = [&](const std::vector<Event>& events) {
-    for (const Event& event : events) {
-      const auto* thought = std::get_if<Reasoning>(&event);
-      const std::string& text = thought != nullptr ? thought->text : std::get<Text>(event).text;
-      EXPECT_TRUE(is_utf8(text) && !text.empty());
-      (thought != nullptr ? parts.first : parts.second) += text;
-    }
+/// `ends_block` says after which tokens the events are taken.
+Reply parse(const Tokenizer& tokenizer, const Tokens& tokens, const ReplyOptions& options, FinishReason reason,
+            const std::function<bool(std::size_t)>& ends_block) {
+  Reply reply;
+  ReplyParser parser(tokenizer, options);
+  const auto fold = [&] {
+    for (const Event& event : parser.take_events()) reply.add(event);
+    EXPECT_TRUE(is_utf8(reply.text) && is_utf8(reply.reasoning));
   };
-  ReplyParser parser(tokenizer, feed.starts_in_thought);
-  for (std::size_t first = 0; first < tokens.size(); first += feed.block) {
-    fold(parser.push(tokens.subspan(first, std::min(feed.block, tokens.size() - first))));
+  for (std::size_t i = 0; i < tokens.size(); ++i) {
+    parser.push(tokens[i], TokenOdds{{tokens[i], tokenizer.piece(tokens[i]).bytes}});
+    if (ends_block(i)) fold();
   }
-  fold(parser.finish(feed.reason));
-  return parts;
+  reply.finished.reason = parser.finish(reason);
+  fold();
+  return reply;
 }
 
-Parts parse(std::string_view output, const Feed& feed = {}) {
-  return parse(demo_tokenizer(), demo_tokenizer().encode_with_markers(output), feed);
+Reply parse(std::string_view output, const ReplyOptions& options = {}, FinishReason reason = FinishReason::stop) {
+  return parse(demo_tokenizer(), demo_tokenizer().encode_with_markers(output), options, reason,
+               [](std::size_t /*token*/) { return true; });
 }
+
+Parts parts(const Reply& reply) { return {reply.reasoning, reply.text}; }
 
 TEST(ReplyParserTest, SplitsThoughtFromAnswer) {
-  EXPECT_EQ(parse("<|channel>thought\nHm.<channel|>Yes.<pad>"), Parts("Hm.", "Yes."));
-  EXPECT_EQ(parse("<|channel>thought\n<channel|><channel|>Yes."), Parts("", "Yes."));
-  EXPECT_EQ(parse("thought\n<channel|>Yes."), Parts("", "Yes."));
-  EXPECT_EQ(parse("thought\n"), Parts("", "thought\n"));
-  EXPECT_EQ(parse("<|channel>thoughtful<channel|>a thought\n"), Parts("thoughtful", "a thought\n"));
-  EXPECT_EQ(parse("Hm.<channel|>Yes.", {.starts_in_thought = true}), Parts("Hm.", "Yes."));
+  EXPECT_EQ(parts(parse("<|channel>thought\nHm.\n\nSo.\n<channel|>Yes.\n<pad>")), Parts("Hm.\n\nSo.", "Yes.\n"));
+  EXPECT_EQ(parts(parse("<|channel>thought\n<channel|><channel|>Yes.")), Parts("", "Yes."));
+  EXPECT_EQ(parts(parse("thought\n<channel|>Yes.")), Parts("", "Yes."));
+  EXPECT_EQ(parts(parse("thought\n")), Parts("", "thought\n"));
+  EXPECT_EQ(parts(parse("<|channel>thoughtful<channel|>a thought\n")), Parts("thoughtful", "a thought\n"));
+  EXPECT_EQ(parts(parse("Hm.<channel|>Yes.", {.starts_in_thought = true})), Parts("Hm.", "Yes."));
 }
 
 TEST(ReplyParserTest, AThoughtThatTheModelNeverClosedIsTheAnswerToo) {
-  EXPECT_EQ(parse("<|channel>thought\nFour."), Parts("Four.", "Four."));
-  EXPECT_EQ(parse("<|channel>thought\nFour.", {.reason = FinishReason::length}), Parts("Four.", ""));
-  EXPECT_EQ(parse("<|channel>thought\nFour.<channel|>"), Parts("Four.", ""));
-  EXPECT_EQ(parse("4<|channel>thought\nFour."), Parts("Four.", "4"));
-  EXPECT_EQ(parse("<|channel>thought", {.reason = FinishReason::length}), Parts("", ""));
+  EXPECT_EQ(parts(parse("<|channel>thought\nFour.")), Parts("Four.", "Four."));
+  EXPECT_EQ(parts(parse("t", {.starts_in_thought = true})), Parts("t", "t")) << "though it might have become the name";
+  EXPECT_EQ(parts(parse("<|channel>thought\nFour.", {}, FinishReason::length)), Parts("Four.", ""));
+  EXPECT_EQ(parts(parse("<|channel>thought\nFour.<channel|>")), Parts("Four.", ""));
+  EXPECT_EQ(parts(parse("4<|channel>thought\nFour.")), Parts("Four.", "4"));
+  EXPECT_EQ(parts(parse("<|channel>thought", {}, FinishReason::length)), Parts("", ""));
 }
 
-TEST(ReplyParserTest, ACharacterMaySpanBlocks) {
+TEST(ReplyParserTest, AThoughtCanStayInTheText) {
+  const std::string output = "<|channel>thought\nHm.\n<channel|>Yes.";
+  EXPECT_EQ(parts(parse(output, {.inline_thought = true})), Parts("", output));
+  EXPECT_EQ(parse("<|channel>thought\n<channel|>Yes.", {.inline_thought = true}).text, "Yes.");
+}
+
+TEST(ReplyParserTest, ACharacterThatIsCutIsReplaced) {
   Tokens tokens = demo_tokenizer().encode("a🦙");
   ASSERT_EQ(tokens.size(), 5);
-  EXPECT_EQ(parse(demo_tokenizer(), tokens, {.block = 3}).second, "a🦙");
+  EXPECT_EQ(parse("a🦙").text, "a🦙");
   tokens.resize(3);
-  EXPECT_EQ(parse(demo_tokenizer(), tokens, {.reason = FinishReason::length}).second, "a\uFFFD\uFFFD");
+  EXPECT_EQ(parse(demo_tokenizer(), tokens, {}, FinishReason::length, [](std::size_t) { return true; }).text,
+            "a\uFFFD\uFFFD");
 }
 
-RC_GTEST_PROP(ReplyParserTest, BlocksMakeNoDifference, (bool starts_in_thought)) {
-  const auto piece =
-      rc::gen::element<std::string>("<|channel>", "<channel|>", "thought", "\n", "a", "🦙", "<pad>");
+TEST(ReplyParserTest, CallsNeedToolsAndLeakNoMarker) {
+  const std::string output = R"(<|tool_call>call:f{a:<|"|>x<|"|>}<tool_call|>)";
+  EXPECT_THAT(parse(output, {.tools = {"f"}}).calls, testing::ElementsAre(ToolCall{"f", R"({"a":"x"})"}));
+  EXPECT_EQ(parse(output).text, "call:f{a:x}");
+  EXPECT_EQ(parse(R"(<|tool_call>call:f{a:<|"|>x}<tool_call|>)", {.tools = {"f"}}).text, "call:f{a:x}");
+  EXPECT_EQ(parse("<|tool_call>call:f{}<|tool_call>call:f{}", {.tools = {"f"}}).calls.size(), 2);
+}
+
+TEST(ReplyParserTest, OddsCoverTheAnswerAlone) {
+  const Reply reply = parse("<|channel>thought\nHm.<channel|>th é 1 2<|tool_call>call:f{}<tool_call|> 3 4 5",
+                            {.tools = {"f"}, .stops = {"4 5"}});
+  std::string covered;
+  for (const TokenOdds& odds : reply.odds) covered += odds.chosen.bytes;
+  EXPECT_EQ(reply.text, "th é 1 2 3 ");
+  EXPECT_EQ(covered, reply.text);
+}
+
+RC_GTEST_PROP(ReplyParserTest, TheAnswerEndsWhereAStopStringFirstEnds, ()) {
+  const auto digits = rc::gen::container<std::string>(rc::gen::element('1', '2'));
+  const std::string output = *digits;
+  const std::string stop = *rc::gen::resize(6, rc::gen::nonEmpty(digits));
+  RC_ASSERT(parse(output, {.stops = {stop}}).text == output.substr(0, output.find(stop)));
+}
+
+RC_GTEST_PROP(ReplyParserTest, NoMarkerGetsIntoThoughtOrAnswer, (bool starts_in_thought)) {
+  const auto piece = rc::gen::element<std::string>("<|channel>", "<channel|>", "thought", "\n", "a", "🦙", "<pad>",
+                                                   "<|tool_call>", "<tool_call|>", "<|\"|>", "call:f{", "a:", "}");
   std::string output;
   for (const std::string& part : *rc::gen::container<std::vector<std::string>>(piece)) output += part;
-  const auto block = *rc::gen::inRange<std::size_t>(1, 9);
-  RC_ASSERT(parse(output, {.block = block, .starts_in_thought = starts_in_thought}) ==
-            parse(output, {.block = 10000, .starts_in_thought = starts_in_thought}));
+  const Reply reply = parse(output, {.starts_in_thought = starts_in_thought, .tools = {"f"}});
+  RC_ASSERT((reply.reasoning + reply.text).find('<') == std::string::npos);
 }
 
-TEST_F(WithTestData, RepliesMatchTheRecordedCases) {
-  int checked = 0;
-  for (const nlohmann::json& sample : nlohmann::json::parse(read_file(data("cases/model_outputs.json")))) {
-    const nlohmann::json request = sample.value("request", nlohmann::json::object());
-    if (sample["tag"] != "core" || request.contains("stop")) continue;
-    const std::string output = sample["output"];
-    const Tokens tokens = real_tokenizer().encode_with_markers(output.substr(0, output.find("<turn|>")));
-    for (std::size_t block = 1; block <= tokens.size(); ++block) {
-      const auto [thought, answer] =
-          parse(real_tokenizer(), tokens,
-                {block, sample["ended"] == "eos" ? FinishReason::stop : FinishReason::length,
-                 request.value("starts_in_thought", false)});
-      EXPECT_EQ(trim(thought), sample["expect"]["reasoning"].get<std::string>()) << sample["id"];
-      EXPECT_EQ(trim(answer), sample["expect"]["content"].get<std::string>()) << sample["id"];
-    }
-    ++checked;
+ReplyOptions options_of(const json& request) {
+  ReplyOptions options{.starts_in_thought = request.value("starts_in_thought", false),
+                       .parallel_calls = request.value("parallel_tool_calls", true),
+                       .stops = request.value("stop", std::vector<std::string>())};
+  for (const json& tool : request.value("tools", json::array())) options.tools.push_back(tool["function"]["name"]);
+  return options;
+}
+
+json expectation_of(const Reply& reply) {
+  json calls = json::array();
+  for (const ToolCall& call : reply.calls)
+    calls.push_back({{"name", call.name}, {"arguments", json::parse(call.arguments)}});
+  const FinishReason reason = reply.finished.reason;
+  return {{"content", trim(reply.text)},
+          {"reasoning", trim(reply.reasoning)},
+          {"tool_calls", calls},
+          {"finish_reason", reason == FinishReason::stop     ? "stop"
+                            : reason == FinishReason::length ? "length"
+                                                             : "tool_calls"}};
+}
+
+TEST_F(WithTestData, RepliesMatchTheRecordedCasesHoweverTheyAreCut) {
+  const json samples = json::parse(read_file(data("cases/model_outputs.json")));
+  ASSERT_EQ(samples.size(), 36);
+  for (const json& sample : samples) {
+    Tokens tokens = real_tokenizer().encode_with_markers(sample["output"].get<std::string>());
+    tokens.erase(std::ranges::find_first_of(tokens, Tokens{1, 106, 50}), tokens.end());
+    const auto check = [&](const std::function<bool(std::size_t)>& ends_block) {
+      const Reply reply = parse(real_tokenizer(), tokens, options_of(sample.value("request", json::object())),
+                                sample["ended"] == "eos" ? FinishReason::stop : FinishReason::length, ends_block);
+      EXPECT_EQ(expectation_of(reply).dump(), sample["expect"].dump()) << sample["id"];
+    };
+    check([](std::size_t /*token*/) { return true; });
+    for (std::size_t cut = 0; cut <= tokens.size(); ++cut) check([&](std::size_t token) { return token == cut; });
   }
-  EXPECT_EQ(checked, 11);
 }
 
 }  // namespace

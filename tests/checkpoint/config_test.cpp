@@ -28,14 +28,11 @@ Config read_patched(const char* patch) {
   return read(config.dump());
 }
 
-auto sizes(const AttentionConfig& a) {
-  return std::tuple(a.kv_heads, a.head_size, a.rope_theta, a.rotated_pairs);
-}
+auto sizes(const AttentionConfig& a) { return std::tuple(a.kv_heads, a.head_size, a.rope_theta, a.rotated_pairs); }
 
 auto sizes(const Config& c) {
-  return std::tuple(c.vocabulary, c.hidden, c.mlp_width, c.experts, c.expert_width, c.top_k, c.heads,
-                    sizes(c.sliding), sizes(c.global), c.layer_is_global, c.window, c.context,
-                    c.canvas_length, c.epsilon, c.softcap);
+  return std::tuple(c.vocabulary, c.hidden, c.mlp_width, c.experts, c.expert_width, c.top_k, c.heads, sizes(c.sliding),
+                    sizes(c.global), c.layer_is_global, c.window, c.context, c.canvas_length, c.epsilon, c.softcap);
 }
 
 TEST_F(WithTestData, TheSyntheticModelHasTheRealShape) {
@@ -45,8 +42,7 @@ TEST_F(WithTestData, TheSyntheticModelHasTheRealShape) {
 }
 
 TEST(ConfigTest, ReadsSizesAsTransformersSavesThem) {
-  const Config saved =
-      read_patched(R"({"text_config": {"global_head_dim": null, "num_global_key_value_heads": null,
+  const Config saved = read_patched(R"({"text_config": {"global_head_dim": null, "num_global_key_value_heads": null,
       "per_layer_config": {"03": {"head_dim": 512, "num_key_value_heads": 1}}}})");
   EXPECT_EQ(sizes(saved), sizes(read_config(kDemoModel)));
 }
@@ -70,23 +66,19 @@ TEST(ConfigTest, RefusesByNameAndSaysWhatIsSupported) {
       {R"({"eos_token_id": [1, 5000]})", "eos_token_id[1] is 5000"},
       {R"({"text_config": {"num_attention_heads": 0}})",
        "num_attention_heads is 0; fresco supports a whole number from 1"},
-      {R"({"text_config": {"top_k_experts": 17}})",
-       "top_k_experts is 17; fresco supports a whole number from 1 to 16"},
-      {R"({"text_config": {"num_key_value_heads": 3}})",
-       "num_key_value_heads is 3; fresco supports a divisor"},
+      {R"({"text_config": {"top_k_experts": 17}})", "top_k_experts is 17; fresco supports a whole number from 1 to 16"},
+      {R"({"text_config": {"num_key_value_heads": 3}})", "num_key_value_heads is 3; fresco supports a divisor"},
       {R"({"text_config": {"head_dim": 128}})", "head_dim is 128; fresco supports 256 or 512"},
       {R"({"text_config": {"hidden_size": 100}})", "hidden_size is 100; fresco supports a multiple of 128"},
       {R"({"text_config": {"vocab_size": "1024"}})", R"(vocab_size is "1024")"},
       {R"({"text_config": {"num_hidden_layers": 5}})", "layer_types is a list of 4"},
       {R"({"text_config": {"attention_bias": true}})", "attention_bias is true; fresco supports false"},
-      {R"({"text_config": {"rope_parameters": {"full_attention": {"rope_type": "yarn"}}}})",
-       R"(rope_type is "yarn")"},
+      {R"({"text_config": {"rope_parameters": {"full_attention": {"rope_type": "yarn"}}}})", R"(rope_type is "yarn")"},
   };
   for (const auto& [patch, message] : cases) {
     EXPECT_THAT(error_of(ErrorKind::checkpoint, [&] { read_patched(patch); }), HasSubstr(message));
   }
-  EXPECT_THAT(error_of(ErrorKind::checkpoint, [] { read("{\"a\":"); }),
-              HasSubstr("config.json is not valid JSON"));
+  EXPECT_THAT(error_of(ErrorKind::checkpoint, [] { read("{\"a\":"); }), HasSubstr("config.json is not valid JSON"));
 }
 
 RC_GTEST_PROP(ConfigTest, AnyFieldMayHoldAnything, ()) {

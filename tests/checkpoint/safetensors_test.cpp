@@ -16,8 +16,7 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 
 std::string entry(const char* name, const char* dtype, const char* shape, const char* offsets) {
-  return fmt::format(R"("{}": {{"dtype": "{}", "shape": [{}], "data_offsets": [{}]}})", name, dtype, shape,
-                     offsets);
+  return fmt::format(R"("{}": {{"dtype": "{}", "shape": [{}], "data_offsets": [{}]}})", name, dtype, shape, offsets);
 }
 
 std::string file_of(const std::string& entries, const std::string& data = std::string(16, '\0')) {
@@ -62,16 +61,14 @@ TEST(Safetensors, NamesATensorThatIsNotAsTheModelNeedsIt) {
     return error_of(ErrorKind::checkpoint, [&] { (void)Checkpoint(folder.path()).matrix(name, shape); });
   };
   EXPECT_THAT(asking_for("x", {2, 2}), HasSubstr("lacks tensor x"));
-  EXPECT_THAT(asking_for("w", {4, 1}),
-              HasSubstr("tensor w has the shape [2, 2], but config.json implies [4, 1]"));
+  EXPECT_THAT(asking_for("w", {4, 1}), HasSubstr("tensor w has the shape [2, 2], but config.json implies [4, 1]"));
   EXPECT_THAT(asking_for("w", {2, 2}), HasSubstr("tensor w is U32; fresco supports BF16, F16 and F32"));
 }
 
 TEST(Safetensors, RefusesAFileThatIsCutAnywhere) {
   const std::string whole = good_file();
   for (std::size_t size = 0; size < whole.size(); ++size) {
-    EXPECT_THAT(refusal(whole.substr(0, size)),
-                AllOf(HasSubstr("model.safetensors"), HasSubstr("download it again")));
+    EXPECT_THAT(refusal(whole.substr(0, size)), AllOf(HasSubstr("model.safetensors"), HasSubstr("download it again")));
   }
 }
 
@@ -83,8 +80,7 @@ TEST(Safetensors, RefusesAHeaderThatLies) {
       {file_of(entry("w", "F32", "1", "8, 4")), "offsets of tensor w are reversed"},
       {file_of(entry("w", "F32", "1", "-4, 0")), "w.data_offsets[0] is -4"},
       {file_of(entry("w", "F32", "1", "0")), "w.data_offsets is a list of 1"},
-      {file_of(entry("v", "F32", "2", "0, 8") + "," + entry("w", "F32", "2", "4, 12")),
-       "tensors v and w overlap"},
+      {file_of(entry("v", "F32", "2", "0, 8") + "," + entry("w", "F32", "2", "4, 12")), "tensors v and w overlap"},
       {file_of(entry("w", "F32", "4611686018427387904, 4", "0, 0")), "shape of tensor w overflows"},
       {file_of(entry("w", "F32", "3", "0, 16")), "tensor w has 16 bytes, but its shape needs 12"},
       {file_of(entry("w", "Q4", "4", "0, 16")), "tensor w has the unknown dtype Q4"},
@@ -96,8 +92,7 @@ TEST(Safetensors, AnIndexNamesOnlyShardsInItsFolder) {
   const TempFolder folder;
   folder.write("one.safetensors", good_file());
   const auto placing = [&](const char* name, const std::string& shard) {
-    folder.write("model.safetensors.index.json",
-                 fmt::format(R"({{"weight_map": {{"{}": "{}"}}}})", name, shard));
+    folder.write("model.safetensors.index.json", fmt::format(R"({{"weight_map": {{"{}": "{}"}}}})", name, shard));
     return refusal(folder);
   };
   EXPECT_EQ(placing("b", "one.safetensors"), "no error");

@@ -1,6 +1,3 @@
-import json
-import struct
-
 import pytest
 
 
@@ -48,7 +45,7 @@ def test_a_prompt_is_needed_and_must_be_utf8(fresco):
         (["-p", "a", "-m", "docs"], "config.json"),
         (["-p", "a", "--trace", "missing/trace"], "cannot write missing/trace"),
         (["-p", "a", "--device", "cuda:99"], "card|CUDA"),
-        (["-p", "word " * 50, "--ctx-size", "40"], "the context holds 40"),
+        (["-p", "word " * 50, "--ctx-size", "40"], "maximum context length is 40 tokens"),
     ],
 )
 def test_failures(fresco, args, words):
@@ -65,10 +62,5 @@ def test_a_cut_shard(fresco, model, size):
 
 
 @pytest.mark.parametrize("bits", [0x7FC0, 0x7F80], ids=["nan", "infinity"])
-def test_a_doctored_weight(fresco, model, bits):
-    with open(model / "model.safetensors", "r+b") as file:
-        (length,) = struct.unpack("<Q", file.read(8))
-        start = json.loads(file.read(length))["model.decoder.layers.1.mlp.down_proj.weight"]["data_offsets"][0]
-        file.seek(8 + length + start)
-        file.write(struct.pack("<H", bits))
-    assert "NaN or infinity" in fresco.refusal("generate", "-m", model, "-p", "Hello!", code=1)
+def test_a_doctored_weight(fresco, doctored, bits):
+    assert "NaN or infinity" in fresco.refusal("generate", "-m", doctored(bits), "-p", "Hello!", code=1)

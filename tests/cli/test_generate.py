@@ -5,6 +5,7 @@ import pty
 import re
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -43,11 +44,11 @@ def test_version_and_help(fresco):
     assert "--diffusion-sampler" in fresco("generate", "--help").stdout.split("Diffusion Options")[1]
 
 
-def test_the_manual_lists_every_flag(fresco):
-    with open("docs/cli.md") as file:
-        manual = file.read()
-    flags = set(re.findall(r"--[a-z-]+", fresco("generate", "--help").stdout + fresco("bench", "--help").stdout))
-    assert len(flags) > 20
+@pytest.mark.parametrize(("command", "page"), [("generate", "cli"), ("bench", "cli"), ("serve", "server")])
+def test_the_manual_lists_every_flag(fresco, command, page):
+    manual = Path(f"docs/{page}.md").read_text()
+    flags = set(re.findall(r"--[a-z-]+", fresco(command, "--help").stdout)) - {"--help"}
+    assert len(flags) > 8
     assert [flag for flag in flags if flag not in manual] == []
 
 

@@ -26,7 +26,7 @@ TEST_P(EngineOnDevice, ThinksAndAnswers) {
   const Request request = ask("Why is the sky blue?");
   const Reply reply = engine.submit(request).collect();
   EXPECT_THAT(reply.text, testing::EndsWith("This is called Rayleigh scattering."));
-  EXPECT_EQ(reply.reasoning, "I know this one.\n");
+  EXPECT_EQ(reply.reasoning, "I know this one.");
   EXPECT_EQ(reply.finished.reason, FinishReason::stop);
   EXPECT_EQ(reply.finished.usage.prompt_tokens, engine.prompt_tokens(request).size());
 }
@@ -50,11 +50,58 @@ TEST_P(EngineOnDevice, TheSeedDecidesTheOutput) {
   }
 }
 
+TEST_P(EngineOnDevice, LogprobsAreThoseOfTheCommittingStep) {
+  Engine engine(kProbeModel, {.device = device()});
+  Request request = ask("Go on.", {.max_tokens = 8, .seed = 1, .logprobs = 3, .max_denoising_steps = 2});
+  request.drafts = true;
+  Stream stream = engine.submit(request);
+  Reply reply;
+  Draft last;
+  while (const std::optional<Event> event = stream.next(std::chrono::minutes(1))) {
+    if (const auto* draft = std::get_if<Draft>(&*event)) last = *draft;
+    reply.add(*event);
+  }
+  std::size_t next = 0;
+  for (int row = 0; row < 8; ++row) {
+    if (demo_tokenizer().piece(last.argmax[row]).kind == Tokenizer::Piece::Kind::marker) continue;
+    const auto& [chosen, top] = reply.odds.at(next++);
+    ASSERT_EQ(top.size(), 3);
+    EXPECT_EQ(chosen.token, last.argmax[row]);
+    EXPECT_EQ(std::pair(top[0].token, top[0].logprob), std::pair(chosen.token, chosen.logprob));
+    EXPECT_TRUE(top[0].logprob >= top[1].logprob && top[1].logprob >= top[2].logprob);
+    EXPECT_LE(std::exp(top[0].logprob) + std::exp(top[1].logprob) + std::exp(top[2].logprob), 1.0001);
+    EXPECT_GE(chosen.logprob, -last.entropy[row]);
+  }
+  EXPECT_EQ(next, reply.odds.size());
+  EXPECT_GT(next, 4);
+}
+
+TEST(EngineTest, SeveralRepliesTakeOnePlaceAndConsecutiveSeeds) {
+  Engine engine(kProbeModel, {.max_waiting = 0});
+  const auto seeded = [](std::uint64_t seed) {
+    return ask("a", {.max_tokens = 8, .seed = seed, .max_denoising_steps = 1});
+  };
+  std::vector<Stream> streams = engine.submit(seeded(5), 2);
+  const std::vector texts{streams[0].collect().text, streams[1].collect().text};
+  EXPECT_THAT(texts,
+              testing::ElementsAre(engine.submit(seeded(5)).collect().text, engine.submit(seeded(6)).collect().text));
+}
+
+TEST(EngineTest, ACancelledRequestFreesItsPlaceInTheQueue) {
+  Engine engine(kProbeModel, {.max_waiting = 1});
+  const Stream running = engine.submit(endless());
+  Stream waiting = engine.submit(endless());
+  EXPECT_EQ(engine.load().waiting, 1);
+  EXPECT_THAT(error_of(ErrorKind::busy, [&] { (void)engine.submit(endless()); }), HasSubstr("queue is full"));
+  waiting.cancel();
+  const Stream next = engine.submit(endless());
+  EXPECT_EQ(waiting.collect().finished.reason, FinishReason::cancelled);
+}
+
 TEST(EngineTest, NeverGivesMoreTokensThanAsked) {
   Engine engine(kDemoModel);
   for (const int budget : {1, 255, 256, 257}) {
-    const Finished finished =
-        engine.submit(ask("Count to 150.", {.max_tokens = budget, .seed = 1})).collect().finished;
+    const Finished finished = engine.submit(ask("Count to 150.", {.max_tokens = budget, .seed = 1})).collect().finished;
     EXPECT_EQ(finished.usage.completion_tokens, budget);
     EXPECT_EQ(finished.reason, FinishReason::length);
   }
@@ -71,9 +118,9 @@ TEST(EngineTest, TheContextLowersTheBudgetAndBoundsThePrompt) {
   EXPECT_EQ(after(99), std::pair(1, FinishReason::length));
   EXPECT_EQ(after(100), std::pair(0, FinishReason::length));
   EXPECT_THAT(error_of(ErrorKind::too_long, [&] { after(101); }),
-              HasSubstr("has 101 tokens, and the context holds 100"));
+              HasSubstr("maximum context length is 100 tokens, and the prompt has 101"));
   EXPECT_THAT(error_of(ErrorKind::too_long, [&] { (void)engine.submit(ask(std::string(100'000, 'a'))); }),
-              HasSubstr("100000 bytes"));
+              HasSubstr(" bytes; shorten"));
 }
 
 TEST(EngineTest, RefusesBadRequestsByName) {
@@ -84,10 +131,11 @@ TEST(EngineTest, RefusesBadRequestsByName) {
       {{.prompt = Tokens{2, 1024}}, "id 1024"},
       {{.prompt = Tokens{-1}}, "id -1"},
       {{.prompt = "\xFF"}, "not valid UTF-8"},
-      {{.prompt = std::vector<Message>{{.content = std::vector<std::string>{"a", "\xC3"}}}},
-       "not valid UTF-8"},
+      {{.prompt = std::vector<Message>{{.content = std::vector<Part>{"a", "\xC3"}}}}, "not valid UTF-8"},
       {ask("a", {.max_tokens = 0}), "max_tokens is 0"},
       {ask("a", {.temperature = NAN}), "temperature is nan"},
+      {ask("a", {.stop = {""}}), "a stop string has 0 bytes"},
+      {ask("a", {.logprobs = 21}), "logprobs is 21"},
       {ask("a", {.max_denoising_steps = 0}), "max_denoising_steps is 0"},
       {ask("a", {.threshold = 2}), "threshold is 2"},
       {ask("a", {.min_canvas_length = 0}), "min_canvas_length is 0"},
@@ -102,8 +150,7 @@ TEST(EngineTest, ServesSeveralThreads) {
   Engine engine(kDemoModel);
   std::vector<std::future<Reply>> replies;
   for (const char* question : {"What is 1 + 1?", "What is 3 + 4?", "What is 12 + 9?"}) {
-    replies.push_back(
-        std::async(std::launch::async, [&, question] { return engine.submit(ask(question)).collect(); }));
+    replies.push_back(std::async(std::launch::async, [&, question] { return engine.submit(ask(question)).collect(); }));
   }
   EXPECT_THAT(replies[0].get().text, HasSubstr("2"));
   EXPECT_THAT(replies[1].get().text, HasSubstr("7"));

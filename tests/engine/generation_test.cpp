@@ -14,9 +14,8 @@ namespace {
 using testing::HasSubstr;
 
 struct Script {
-  std::deque<std::string>
-      blocks;                 ///< What the head finds in each block that is started; the last one repeats.
-  std::vector<Tokens> noise;  ///< The first canvas of each.
+  std::deque<std::string> blocks;  ///< What the head finds in each block that is started; the last one repeats.
+  std::vector<Tokens> noise;       ///< The first canvas of each.
   int prompt_rows = 0;
   bool spoil_cache = false;
 };
@@ -60,14 +59,9 @@ class ScriptedBackend final : public CpuBackend {
 class GenerationTest : public testing::Test {
  protected:
   Reply reply_to(const Sampling& sampling, const std::function<bool()>& cancelled = [] { return false; }) {
-    const Request request{.prompt = std::vector<Message>{{.content = "What is 7 + 8?"}},
-                          .sampling = sampling};
+    const Request request{.prompt = std::vector<Message>{{.content = "What is 7 + 8?"}}, .sampling = sampling};
     Reply reply;
-    const auto fold = [&](const Event& event) {
-      if (const auto* thought = std::get_if<Reasoning>(&event)) reply.reasoning += thought->text;
-      if (const auto* answer = std::get_if<Text>(&event)) reply.text += answer->text;
-      if (const auto* finished = std::get_if<Finished>(&event)) reply.finished = *finished;
-    };
+    const auto fold = [&](const Event& event) { reply.add(event); };
     generate(runner_, demo_tokenizer(), admit(request, demo_tokenizer(), config_, 512), {fold, cancelled});
     return reply;
   }
@@ -82,26 +76,22 @@ class GenerationTest : public testing::Test {
 
  private:
   Config config_ = read_config(kDemoModel);
-  Runner runner_{
-      std::make_unique<ScriptedBackend>(script_), config_, Checkpoint(kDemoModel), {.context_tokens = 512}};
+  Runner runner_{std::make_unique<ScriptedBackend>(script_), config_, Checkpoint(kDemoModel), {.context_tokens = 512}};
 };
 
 TEST_F(GenerationTest, AnEmptyFirstBlockIsDenoisedAgainFromNewNoise) {
-  const Reply reply =
-      reply_with({"<turn|>", " \n<pad><eos>", "<|channel>thought\n<channel|>\n<turn|>", "a<turn|>"});
+  const Reply reply = reply_with({"<turn|>", " \n<pad><eos>", "<|channel>thought\n<channel|>\n<turn|>", "a<turn|>"});
   EXPECT_EQ(reply.text, "a");
   EXPECT_EQ(reply.reasoning, "");
   EXPECT_EQ(std::set(script_.noise.begin(), script_.noise.end()).size(), 4);
   const Usage& usage = reply.finished.usage;
   EXPECT_EQ(usage.completion_tokens, 2);
   EXPECT_EQ(usage.blocks, 1);
-  EXPECT_EQ(script_.prompt_rows, usage.prompt_tokens)
-      << "no try enters the cache, and nor does the last block";
+  EXPECT_EQ(script_.prompt_rows, usage.prompt_tokens) << "no try enters the cache, and nor does the last block";
 }
 
 TEST_F(GenerationTest, TheFourthEmptyBlockIsKept) {
-  const Reply reply =
-      reply_with({"<turn|>", "<turn|>", "<|channel>thought\n<turn|>", " <turn|>", "a<turn|>"});
+  const Reply reply = reply_with({"<turn|>", "<turn|>", "<|channel>thought\n<turn|>", " <turn|>", "a<turn|>"});
   EXPECT_EQ(script_.noise.size(), 4);
   EXPECT_EQ(reply.text, " ");
   EXPECT_EQ(reply.finished.reason, FinishReason::stop);
@@ -125,6 +115,13 @@ TEST_F(GenerationTest, TheStopTokenCountsTowardsTheBudget) {
   EXPECT_EQ(outcome(3), std::tuple("1 2", 3, FinishReason::length));
   EXPECT_EQ(outcome(4), std::tuple("1 2", 4, FinishReason::stop));
   EXPECT_EQ(outcome(5), std::tuple("1 2", 4, FinishReason::stop));
+}
+
+TEST_F(GenerationTest, AStopStringMaySpanBlocks) {
+  const Reply reply = reply_with({"1 2 3 4 5 6 7 8 ", "9 1 2"}, {.stop = {"8 9"}});
+  EXPECT_EQ(reply.text, "1 2 3 4 5 6 7 ");
+  EXPECT_EQ(reply.finished.reason, FinishReason::stop);
+  EXPECT_EQ(reply.finished.usage.completion_tokens, 17);
 }
 
 TEST_F(GenerationTest, CancellingTakesEffectBeforeTheNextStep) {

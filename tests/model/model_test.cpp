@@ -1,5 +1,4 @@
-// The wiring's results are checked against transformers by the parity tests. Here: how work is batched is
-// invisible.
+// The wiring's results are checked against transformers by the parity tests. Here: how work is batched is invisible.
 #include "model/model.h"
 
 #include <algorithm>
@@ -18,16 +17,15 @@ class ModelTest : public OnEachBackend {
   void SetUp() override {
     OnEachBackend::SetUp();
     if (IsSkipped()) return;
-    model_ =
-        std::make_unique<Model>(*backend_, config_, load_weights(*backend_, config_, Checkpoint(kProbeModel)),
-                                Capacity{.prompt_rows = 256, .slots = 2, .pages = {kPages, kPages}});
+    model_ = std::make_unique<Model>(*backend_, config_, load_weights(*backend_, config_, Checkpoint(kProbeModel)),
+                                     Capacity{.prompt_rows = 256, .slots = 2, .pages = {kPages, kPages}});
   }
 
   Sequence start(int prompt_tokens, int canvas, int slot) {
     Tokens prompt(prompt_tokens);
     for (int i = 0; i < prompt_tokens; ++i) prompt[i] = static_cast<Token>(scramble(i) % config_.vocabulary);
-    return {prompt, plan_sequence({.temperature = 0, .seed = 1, .max_canvas_length = canvas}, config_, 1000),
-            slot, pools_};
+    return {prompt, plan_sequence({.temperature = 0, .seed = 1, .max_canvas_length = canvas}, config_, 1000), slot,
+            pools_};
   }
 
   /// Runs one pass of these sequences, and gives the top logits of the last, if that took a step.
@@ -65,8 +63,7 @@ float median_gap(const Floats& a, const Floats& b) {
 
 TEST_P(ModelTest, ChunksOfAnySizeFillTheSameCache) {
   const Floats whole = first_step(start(200, 24, 0), 256);
-  for (const int chunk : {1, 7, 64})
-    EXPECT_LT(median_gap(first_step(start(200, 24, 0), chunk), whole), 0.04) << chunk;
+  for (const int chunk : {1, 7, 64}) EXPECT_LT(median_gap(first_step(start(200, 24, 0), chunk), whole), 0.04) << chunk;
   EXPECT_GT(median_gap(first_step(start(199, 24, 0), 256), whole), 0.1);
 }
 

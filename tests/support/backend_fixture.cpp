@@ -21,8 +21,7 @@ std::vector<Bf16> as_bf16(const Floats& values) {
 
 void OnEachBackend::SetUp() {
   if (GetParam() == "cpu_baseline") hwy::SetSupportedTargetsForTest(HWY_STATIC_TARGET);
-  if (device() == "cuda" && open_backend({})->traits().name.starts_with("CPU"))
-    GTEST_SKIP() << "no CUDA card";
+  if (device() == "cuda" && open_backend({})->traits().name.starts_with("CPU")) GTEST_SKIP() << "no CUDA card";
   backend_ = open_backend({.device = device(), .threads = 3});
 }
 
@@ -40,17 +39,14 @@ Bf16* OnEachBackend::put_bf16(const Floats& values) { return put(as_bf16(values)
 WeightView OnEachBackend::put_weight(const Floats& values, int columns) {
   const std::vector<Bf16> rounded = as_bf16(values);
   const Weight weight = backend_->upload(
-      {static_cast<int>(values.size()) / columns, columns, [&](std::size_t first, std::span<Bf16> out) {
-         std::copy_n(&rounded[first], out.size(), out.begin());
-       }});
+      {static_cast<int>(values.size()) / columns, columns,
+       [&](std::size_t first, std::span<Bf16> out) { std::copy_n(&rounded[first], out.size(), out.begin()); }});
   buffers_.push_back(weight.data);
   return weight.view();
 }
 
 Scene OnEachBackend::put_batch(const std::vector<SegmentSpec>& specs) {
-  const auto pages_of = [](const SegmentSpec& spec) {
-    return ceil_div(spec.position + spec.length, kPageTokens);
-  };
+  const auto pages_of = [](const SegmentSpec& spec) { return ceil_div(spec.position + spec.length, kPageTokens); };
   Scene scene;
   for (const SegmentSpec& spec : specs) scene.pages += pages_of(spec);
   PerPool<std::vector<int>> pages;
@@ -62,12 +58,9 @@ Scene OnEachBackend::put_batch(const std::vector<SegmentSpec>& specs) {
   Batch batch;
   int taken = 0;
   for (const SegmentSpec& spec : specs) {
-    const auto list = [&](Pool pool) {
-      return PageList{0, std::span(pages[pool]).subspan(taken, pages_of(spec))};
-    };
+    const auto list = [&](Pool pool) { return PageList{0, std::span(pages[pool]).subspan(taken, pages_of(spec))}; };
     batch.add({.kind = spec.kind, .slot = spec.slot, .position = spec.position, .denoising = spec.denoising},
-              spec.tokens.empty() ? Tokens(spec.length) : spec.tokens,
-              {list(kSlidingPool), list(kGlobalPool)});
+              spec.tokens.empty() ? Tokens(spec.length) : spec.tokens, {list(kSlidingPool), list(kGlobalPool)});
     taken += pages_of(spec);
   }
   scene.packed = batch.pack(64);
@@ -89,10 +82,8 @@ std::vector<CanvasRow> OnEachBackend::get_rows(const CanvasSlots& slots, int slo
   return backend_->copy_out(slots.rows(slot), length);
 }
 
-testing::AssertionResult is_close(std::span<const float> actual, std::span<const float> expected,
-                                  double tolerance) {
-  if (actual.size() != expected.size() || expected.empty())
-    return testing::AssertionFailure() << "wrong size";
+testing::AssertionResult is_close(std::span<const float> actual, std::span<const float> expected, double tolerance) {
+  if (actual.size() != expected.size() || expected.empty()) return testing::AssertionFailure() << "wrong size";
   double largest = 0;
   for (const double value : expected) largest = std::max(largest, std::abs(value));
   for (std::size_t i = 0; i < actual.size(); ++i) {

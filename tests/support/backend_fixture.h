@@ -34,8 +34,7 @@ struct Scene {
   }
 };
 
-/// Runs a test on the CPU's best instruction set, on its baseline, and on CUDA, which is skipped without a
-/// card.
+/// Runs a test on the CPU's best instruction set, on its baseline, and on CUDA, which is skipped without a card.
 class OnEachBackend : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override;
@@ -84,8 +83,7 @@ class OnEachBackend : public testing::TestWithParam<std::string> {
                            [](const auto& test) { return test.param; })
 
 /// No element is further from its expected value than `tolerance` times the largest of those.
-testing::AssertionResult is_close(std::span<const float> actual, std::span<const float> expected,
-                                  double tolerance);
+testing::AssertionResult is_close(std::span<const float> actual, std::span<const float> expected, double tolerance);
 
 /// A little more than rounding to bf16 can cause.
 inline constexpr double kBf16Tolerance = 0.005;

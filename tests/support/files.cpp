@@ -50,8 +50,7 @@ std::filesystem::path WithTestData::data(const std::string& name) {
 const Tokenizer& WithTestData::real_tokenizer() {
   static const Tokenizer tokenizer = [] {
     const TempFolder folder;
-    std::filesystem::copy_file(data("formats/tokenizer/tokenizer.json.xz"),
-                               folder.path() / "tokenizer.json.xz");
+    std::filesystem::copy_file(data("formats/tokenizer/tokenizer.json.xz"), folder.path() / "tokenizer.json.xz");
     // NOLINTNEXTLINE(bugprone-command-processor): the path is one that this test made
     EXPECT_EQ(std::system(fmt::format("xz -d '{}/tokenizer.json.xz'", folder.path().string()).c_str()), 0);
     return Tokenizer(folder.path() / "tokenizer.json", read_config(data("formats/google")).vocabulary);

@@ -34,8 +34,7 @@ class TempFolder {
 
 const Tokenizer& demo_tokenizer();
 
-/// For tests of files that are not part of the project. They are skipped unless `FRESCO_TEST_DATA` names
-/// their folder.
+/// For tests of files that are not part of the project. They are skipped unless `FRESCO_TEST_DATA` names their folder.
 class WithTestData : public testing::Test {
  protected:
   void SetUp() override;
@@ -44,8 +43,7 @@ class WithTestData : public testing::Test {
   static const Tokenizer& real_tokenizer();
 };
 
-/// The message of the `Error` of this kind that `action` throws, or else words that say what happened
-/// instead.
+/// The message of the `Error` of this kind that `action` throws, or else words that say what happened instead.
 std::string error_of(ErrorKind kind, const std::function<void()>& action);
 
 }  // namespace fresco::test

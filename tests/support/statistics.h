@@ -9,8 +9,7 @@
 namespace fresco::test {
 
 /// Pearson's chi-square test at p = 0.001. Outcomes that are expected fewer than five times are pooled.
-inline testing::AssertionResult fits(const std::vector<int>& counts,
-                                     const std::vector<double>& probabilities) {
+inline testing::AssertionResult fits(const std::vector<int>& counts, const std::vector<double>& probabilities) {
   const double draws = std::reduce(counts.begin(), counts.end());
   double statistic = 0;
   double freedom = -1;
@@ -33,8 +32,7 @@ inline testing::AssertionResult fits(const std::vector<int>& counts,
   const double spread = 2 / (9 * freedom);
   const double limit = freedom * std::pow(1 - spread + 3.09 * std::sqrt(spread), 3);
   return testing::AssertionResult(freedom >= 10 && statistic < limit)
-         << "chi-square " << statistic << " with " << freedom << " degrees of freedom; the limit is "
-         << limit;
+         << "chi-square " << statistic << " with " << freedom << " degrees of freedom; the limit is " << limit;
 }
 
 }  // namespace fresco::test

@@ -55,9 +55,8 @@ TEST_F(WithTestData, TokenizerMatchesGgmlsVectors) {
 }
 
 RC_GTEST_PROP(TokenizerTest, TextComesBackAndNeverHoldsAMarker, ()) {
-  const auto piece =
-      rc::gen::element<std::string>(" ", "the", " sky", "\n", "é", "🦙", "中", "<", "|", "turn", ">", "<bos>",
-                                    "<turn|>", "<|channel>", "<0x41>", std::string(1, '\0'));
+  const auto piece = rc::gen::element<std::string>(" ", "the", " sky", "\n", "é", "🦙", "中", "<", "|", "turn", ">",
+                                                   "<bos>", "<turn|>", "<|channel>", "<0x41>", std::string(1, '\0'));
   std::string text;
   for (const std::string& part : *rc::gen::container<std::vector<std::string>>(piece)) text += part;
   const Tokenizer& tokenizer = demo_tokenizer();

@@ -1,6 +1,5 @@
-// Flash attention. A task takes up to 64 queries of one KV head, with that head's query heads packed
-// together, and walks the cache a page at a time: scores, a running softmax, then values. Memory does not
-// grow with the context.
+// Flash attention. A task takes up to 64 queries of one KV head, with that head's query heads packed together, and
+// walks the cache a page at a time: scores, a running softmax, then values. Memory does not grow with the context.
 #include <algorithm>
 #include <cmath>
 #include <limits>

@@ -30,9 +30,8 @@ std::size_t available_bytes() {
 
 DeviceTraits CpuBackend::traits() const {
   const int threads = shop_.pool.threads();
-  return {.name = fmt::format("CPU, {} thread{}", threads, threads == 1 ? "" : "s"),
-          .row_granule = 1,
-          .prompt_chunk = 512};
+  return {
+      .name = fmt::format("CPU, {} thread{}", threads, threads == 1 ? "" : "s"), .row_granule = 1, .prompt_chunk = 512};
 }
 
 MemoryUse CpuBackend::memory() const {
@@ -45,8 +44,7 @@ MemoryUse CpuBackend::memory() const {
 Buffer<void> CpuBackend::allocate_bytes(std::size_t bytes) {
   void* memory = std::calloc(std::max<std::size_t>(bytes, 1), 1);
   if (memory == nullptr) {
-    fail(ErrorKind::device, "cannot allocate {:.2f} GB of RAM; free some, or lower the context size",
-         gigabytes(bytes));
+    fail(ErrorKind::device, "cannot allocate {:.2f} GB of RAM; free some, or lower the context size", gigabytes(bytes));
   }
   return {memory, std::free};
 }
@@ -82,16 +80,14 @@ double CpuBackend::measure_read_bandwidth() {
   double best_seconds = std::numeric_limits<double>::max();
   for (int round = 0; round < 3; ++round) {
     const Stopwatch watch;
-    shop_.pool.for_each(kPieces,
-                        [&](int i) { sums[i] = cpu::sum_floats(&values[i * kPieceFloats], kPieceFloats); });
+    shop_.pool.for_each(kPieces, [&](int i) { sums[i] = cpu::sum_floats(&values[i * kPieceFloats], kPieceFloats); });
     best_seconds = std::min(best_seconds, watch.seconds());
   }
   return static_cast<double>(values.size() * sizeof(float)) / best_seconds;
 }
 
 template <class Operation>
-void CpuBackend::timed(const char* name, void (*kernel)(cpu::Workshop&, const Operation&),
-                       const Operation& op) {
+void CpuBackend::timed(const char* name, void (*kernel)(cpu::Workshop&, const Operation&), const Operation& op) {
   const Stopwatch watch;
   kernel(shop_, op);
   times_.push_back({name, watch.milliseconds()});

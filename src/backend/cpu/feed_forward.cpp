@@ -13,8 +13,7 @@
 namespace fresco::cpu {
 namespace {
 
-/// An expert with more rows is cut into several tasks, so that the busiest does not keep the other threads
-/// waiting.
+/// An expert with more rows is cut into several tasks, so that the busiest does not keep the other threads waiting.
 constexpr int kExpertTaskRows = 96;
 
 int tiles(int channels) { return ceil_div(channels, kTileChannels); }
@@ -47,8 +46,7 @@ template <class RowAt>
 void project_tile(const WeightView& weight, int tile, const Panels& in, int rows, RowAt row_at) {
   const Panels out = multiply_tile(weight, tile, in);
   const int channels = tile_of(weight, tile).outputs;
-  for (int row = 0; row < rows; ++row)
-    unpack_row(out, row, channels, row_at(row) + area(tile, kTileChannels));
+  for (int row = 0; row < rows; ++row) unpack_row(out, row, channels, row_at(row) + area(tile, kTileChannels));
 }
 
 void project(Workshop& shop, const WeightView& weight, const Panels& in, int rows, float* out) {
@@ -79,8 +77,7 @@ void run_expert(const Experts& op, const ExpertTask& task, float* results) {
   const int rows = static_cast<int>(task.choices.size());
   const Panels in = input.panels(rows, hidden);
   for (int panel = 0; panel < in.count; ++panel) {
-    pack_panel(in, panel, rows, hidden,
-               [&](int row) { return op.in + area(task.choices[row] / op.top_k, hidden); });
+    pack_panel(in, panel, rows, hidden, [&](int row) { return op.in + area(task.choices[row] / op.top_k, hidden); });
   }
   const Panels gated = middle.panels(rows, op.weights.width());
   for (int tile = 0; tile < tiles(op.weights.width()); ++tile) {
@@ -109,8 +106,7 @@ void linear(Workshop& shop, const Linear& op) {
 void gated_mlp(Workshop& shop, const GatedMlp& op) {
   const Panels in = shop.pack(op.in, op.rows, op.weights.hidden());
   const Panels gated = shop.middle.panels(op.rows, op.weights.width());
-  shop.pool.for_each(tiles(op.weights.width()),
-                     [&](int tile) { gate_tile(op.weights.gate_up, tile, in, gated); });
+  shop.pool.for_each(tiles(op.weights.width()), [&](int tile) { gate_tile(op.weights.gate_up, tile, in, gated); });
   project(shop, op.weights.down, gated, op.rows, op.out);
 }
 
@@ -124,8 +120,7 @@ void route(Workshop& shop, const Route& op) {
         scores, [](float score) { return std::isnan(score); }, std::numeric_limits<float>::lowest());
     std::vector<int> order(count);
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::partial_sort(order, order.begin() + op.top_k, {},
-                              [&](int e) { return std::pair(-scores[e], e); });
+    std::ranges::partial_sort(order, order.begin() + op.top_k, {}, [&](int e) { return std::pair(-scores[e], e); });
 
     const std::span choices(op.choices + area(row, op.top_k), op.top_k);
     float mass = 0;
@@ -142,15 +137,13 @@ void experts(Workshop& shop, const Experts& op) {
   const int hidden = op.weights.hidden();
   std::vector<std::vector<int>> chosen(op.experts);
   for (int choice = 0; choice < rows * op.top_k; ++choice) {
-    if (op.batch.rows[choice / op.top_k].segment != kPadding)
-      chosen[op.choices[choice].expert].push_back(choice);
+    if (op.batch.rows[choice / op.top_k].segment != kPadding) chosen[op.choices[choice].expert].push_back(choice);
   }
   std::vector<ExpertTask> tasks;
   for (int expert = 0; expert < op.experts; ++expert) {
     const int load = op.loads[expert] = static_cast<int>(chosen[expert].size());
     for (int first = 0; first < load; first += kExpertTaskRows) {
-      tasks.push_back(
-          {expert, std::span(chosen[expert]).subspan(first, std::min(kExpertTaskRows, load - first))});
+      tasks.push_back({expert, std::span(chosen[expert]).subspan(first, std::min(kExpertTaskRows, load - first))});
     }
   }
 

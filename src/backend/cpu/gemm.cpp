@@ -1,6 +1,6 @@
-// The one matrix product of the CPU backend. A tile of weights (96 x 256) is decoded to float32 once and
-// stays in L2; a panel's 256 channels stay in L1; the micro-kernel broadcasts weights over 12 accumulators,
-// and so is bound by fused multiply-adds. Another weight encoding needs only another `decode`.
+// The one matrix product of the CPU backend. A tile of weights (96 x 256) is decoded to float32 once and stays in L2; a
+// panel's 256 channels stay in L1; the micro-kernel broadcasts weights over 12 accumulators, and so is bound by fused
+// multiply-adds. Another weight encoding needs only another `decode`.
 #include "backend/cpu/gemm.h"
 
 #include <algorithm>
@@ -38,8 +38,7 @@ HWY_INLINE void decode(const Bf16* in, int count, float* out) {
 /// A tile keeps the orientation of its factor.
 template <bool Transposed>
 struct Tile {
-  static constexpr int kOutputStride =
-      Transposed ? 1 : kTileInputs + kPanelRows;  // padded against cache aliasing
+  static constexpr int kOutputStride = Transposed ? 1 : kTileInputs + kPanelRows;  // padded against cache aliasing
   static constexpr int kInputStride = Transposed ? kTileChannels : 1;
 };
 
@@ -70,16 +69,15 @@ HWY_INLINE void multiply_micro(const float* HWY_RESTRICT weights, const float* H
 
 /// Takes groups of `Channels` outputs while they last, and leaves the rest to narrower kernels.
 template <bool Transposed, int Channels>
-HWY_NOINLINE void multiply_panel(const float* weights, int outputs, const float* in, int inputs,
-                                 bool accumulate, float* out) {
+HWY_NOINLINE void multiply_panel(const float* weights, int outputs, const float* in, int inputs, bool accumulate,
+                                 float* out) {
   for (; outputs >= Channels; outputs -= Channels) {
     multiply_micro<Transposed, Channels>(weights, in, inputs, accumulate, out);
     weights += area(Channels, Tile<Transposed>::kOutputStride);
     out += area(Channels, kPanelRows);
   }
   if constexpr (Channels > 1) {
-    multiply_panel<Transposed, (Channels > 4 ? 4 : Channels / 2)>(weights, outputs, in, inputs, accumulate,
-                                                                  out);
+    multiply_panel<Transposed, (Channels > 4 ? 4 : Channels / 2)>(weights, outputs, in, inputs, accumulate, out);
   }
 }
 
@@ -101,8 +99,8 @@ void multiply_tiles(const Factor& factor, const Panels& in, const Panels& out) {
         }
       }
       for (int panel = 0; panel < in.count; ++panel) {
-        multiply_panel<Transposed, kMicroChannels>(tile.data(), outputs, in.from_channel(input).panel(panel),
-                                                   inputs, factor.accumulate || input > 0,
+        multiply_panel<Transposed, kMicroChannels>(tile.data(), outputs, in.from_channel(input).panel(panel), inputs,
+                                                   factor.accumulate || input > 0,
                                                    out.from_channel(output).panel(panel));
       }
     }

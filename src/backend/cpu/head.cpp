@@ -1,7 +1,9 @@
-// The head and acceptance. Logits are kept as panels, turned into probabilities in place, and multiplied by
-// the embedding once more for the next step's self-conditioning. The two products are nearly all of the time.
+// The head and acceptance. Logits are kept as panels, turned into probabilities in place, and multiplied by the
+// embedding once more for the next step's self-conditioning. The two products are nearly all of the time.
 #include <algorithm>
 #include <cmath>
+#include <limits>
+#include <span>
 #include <vector>
 
 #include "backend/cpu/gemm.h"
@@ -28,11 +30,23 @@ void compute_logits(Workshop& shop, const Head& op, const Panels& logits) {
     const int first = tile * kTileChannels;
     const int tokens = std::min(kTileChannels, op.table.rows - first);
     const Panels out = logits.from_channel(first);
-    multiply(
-        {.data = op.table.data + area(first, hidden), .outputs = tokens, .inputs = hidden, .stride = hidden},
-        in, out);
+    multiply({.data = op.table.data + area(first, hidden), .outputs = tokens, .inputs = hidden, .stride = hidden}, in,
+             out);
     for (int panel = 0; panel < out.count; ++panel) apply_softcap(out.panel(panel), tokens, op.softcap);
   });
+}
+
+/// Insertion into a short sorted list, which few logits get as far as.
+void rank_tokens(const Panels& logits, int row, int vocabulary, std::span<RankedToken> best) {
+  if (best.empty()) return;
+  std::ranges::fill(best, RankedToken{0, -std::numeric_limits<float>::infinity()});
+  for (Token token = 0; token < vocabulary; ++token) {
+    if (const float logit = logits.at(row, token); logit > best.back().logit) {
+      const auto place = std::ranges::upper_bound(best, logit, std::greater{}, &RankedToken::logit);
+      std::shift_right(place, best.end(), 1);
+      *place = {token, logit};
+    }
+  }
 }
 
 /// Records the statistics and draws of one panel's rows, and leaves its unnormalised probabilities.
@@ -63,14 +77,16 @@ void summarise_panel(const Head& op, const Panels& logits, int panel) {
     record_softmax(state, total);
     state.top_logit = peaks.value[lane];
     state.sample = state.argmax = static_cast<Token>(peaks.channel[lane]);
+    rank_tokens(logits, row, vocabulary,
+                {op.ranked + area(segment->slot * op.slots.length + index, kMaxAlternatives),
+                 static_cast<std::size_t>(segment->denoising.ranked_tokens)});
     if (!draws(segment->denoising)) continue;
     float target = draw_point(segment->denoising, index) * total.draw_mass;
-    const int first = kChunkTokens * pick(static_cast<int>(chunks.size()), target,
-                                          [&](int i) { return chunks[i][lane].draw_mass; });
-    state.sample =
-        first + pick(tokens_from(first), target, [&](int i) {
-          return std::exp((logits.at(row, first + i) - state.top_logit) * exponents.draw_sharpness[lane]);
-        });
+    const int first =
+        kChunkTokens * pick(static_cast<int>(chunks.size()), target, [&](int i) { return chunks[i][lane].draw_mass; });
+    state.sample = first + pick(tokens_from(first), target, [&](int i) {
+                     return std::exp((logits.at(row, first + i) - state.top_logit) * exponents.draw_sharpness[lane]);
+                   });
   }
   exponentiate(logits.panel(panel), vocabulary, exponents);
 }
@@ -92,8 +108,8 @@ void expect_embeddings(Workshop& shop, const Head& op, const Panels& probabiliti
   shop.pool.for_each(partials.count, [&](int panel) {
     float* total = partials.panel(panel);
     for (int slice = 1; slice < slices; ++slice) {
-      std::transform(total, total + area(hidden, kPanelRows),
-                     partials.from_channel(slice * hidden).panel(panel), total, std::plus{});
+      std::transform(total, total + area(hidden, kPanelRows), partials.from_channel(slice * hidden).panel(panel), total,
+                     std::plus{});
     }
     for (int row = panel * kPanelRows; row < (panel + 1) * kPanelRows; ++row) {
       const Segment* segment = canvas_of(op, row);

@@ -1,5 +1,4 @@
-// The CPU's operations. Work is cut by the problem's size alone, so results do not depend on the thread
-// count.
+// The CPU's operations. Work is cut by the problem's size alone, so results do not depend on the thread count.
 #pragma once
 
 #include <optional>

@@ -24,8 +24,8 @@ HWY_INLINE Vector all(float value) { return hn::Set(kFloats, value); }
 HWY_INLINE Vector load(const float* values) { return hn::LoadU(kFloats, values); }
 HWY_INLINE void store(Vector values, float* out) { hn::StoreU(values, kFloats, out); }
 
-/// `exp` of an exponent that is at most 0. What is too small to matter becomes 0: denormals would slow down
-/// the product that follows a hundredfold.
+/// `exp` of an exponent that is at most 0. What is too small to matter becomes 0: denormals would slow down the product
+/// that follows a hundredfold.
 HWY_INLINE Vector weight_of(Vector exponent) {
   const Vector least = all(-50);
   return hn::IfThenZeroElse(hn::Lt(exponent, least), hn::Exp(kFloats, hn::Max(exponent, least)));
@@ -152,9 +152,7 @@ void apply_softcap(float* logits, int channels, float cap) {
   HWY_DYNAMIC_DISPATCH(apply_softcap_here)(logits, channels, cap);
 }
 
-Peaks find_peaks(const float* values, int channels) {
-  return HWY_DYNAMIC_DISPATCH(find_peaks_here)(values, channels);
-}
+Peaks find_peaks(const float* values, int channels) { return HWY_DYNAMIC_DISPATCH(find_peaks_here)(values, channels); }
 
 PerLane<SoftmaxSums> sum_softmax(const float* logits, int channels, const Exponents& exponents) {
   return HWY_DYNAMIC_DISPATCH(sum_softmax_here)(logits, channels, exponents);

@@ -37,8 +37,8 @@ struct RunningSoftmax {
   PerLane<float> mass;
 };
 
-/// Replaces the next scores, which are minus infinity where masked, by their weights, and rescales `state`
-/// and the weighted `sums` so far to match.
+/// Replaces the next scores, which are minus infinity where masked, by their weights, and rescales `state` and the
+/// weighted `sums` so far to match.
 void continue_softmax(RunningSoftmax& state, float* scores, int keys, float* sums, int channels);
 
 /// Reads all of `count` floats, a multiple of 64, as fast as a core can.

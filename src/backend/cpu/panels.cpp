@@ -23,8 +23,7 @@ void pack_panel(const Panels& panels, int index, int rows, int channels,
   for (int lane = 0; lane < lanes; ++lane) sources[lane] = row_at(index * kPanelRows + lane);
   float* out = panels.panel(index);
   for (int channel = 0; channel < channels; ++channel) {
-    for (int lane = 0; lane < kPanelRows; ++lane)
-      *out++ = lane < lanes ? to_float(sources[lane][channel]) : 0;
+    for (int lane = 0; lane < kPanelRows; ++lane) *out++ = lane < lanes ? to_float(sources[lane][channel]) : 0;
   }
 }
 

@@ -1,6 +1,5 @@
-// The CPU's layout for activations. A panel holds 16 rows side by side, as [channel][row] floats, so each
-// SIMD lane is one row: a product's output is the next product's input, and a softmax needs no sum across
-// lanes.
+// The CPU's layout for activations. A panel holds 16 rows side by side, as [channel][row] floats, so each SIMD lane is
+// one row: a product's output is the next product's input, and a softmax needs no sum across lanes.
 #pragma once
 
 #include <array>
@@ -26,13 +25,10 @@ struct Panels {
   [[nodiscard]] float& at(int row, int channel) const {
     return panel(row / kPanelRows)[area(channel, kPanelRows) + row % kPanelRows];
   }
-  [[nodiscard]] Panels from_channel(int channel) const {
-    return {data + area(channel, kPanelRows), count, stride};
-  }
+  [[nodiscard]] Panels from_channel(int channel) const { return {data + area(channel, kPanelRows), count, stride}; }
 };
 
-/// Working memory that keeps its largest size, so that steady steps do not allocate. Its contents are
-/// undefined.
+/// Working memory that keeps its largest size, so that steady steps do not allocate. Its contents are undefined.
 class Scratch {
  public:
   float* floats(std::size_t count);

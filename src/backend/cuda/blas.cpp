@@ -9,8 +9,8 @@ constexpr std::size_t kWorkspaceBytes = 64U << 20U;
 
 void check_blas(cublasStatus_t status, const char* action) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
-  fail(ErrorKind::device, "cuBLASLt failed at {}: {}; check the card with nvidia-smi, or use the device cpu",
-       action, cublasLtGetStatusString(status));
+  fail(ErrorKind::device, "cuBLASLt failed at {}: {}; check the card with nvidia-smi, or use the device cpu", action,
+       cublasLtGetStatusString(status));
 }
 
 /// A row-major matrix, which cuBLASLt sees as its column-major transpose.
@@ -37,9 +37,9 @@ void Blas::multiply(Queue& queue, const Linear& op, cublasOperation_t weight_ope
 
   cublasLtMatmulDescOpaque_t product{};
   check_blas(cublasLtMatmulDescInit(&product, CUBLAS_COMPUTE_32F, CUDA_R_32F), op.name);
-  check_blas(cublasLtMatmulDescSetAttribute(&product, CUBLASLT_MATMUL_DESC_TRANSA, &weight_operation,
-                                            sizeof weight_operation),
-             op.name);
+  check_blas(
+      cublasLtMatmulDescSetAttribute(&product, CUBLASLT_MATMUL_DESC_TRANSA, &weight_operation, sizeof weight_operation),
+      op.name);
   cublasLtMatmulPreferenceOpaque_t preference{};
   check_blas(cublasLtMatmulPreferenceInit(&preference), op.name);
   check_blas(cublasLtMatmulPreferenceSetAttribute(&preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
@@ -48,17 +48,16 @@ void Blas::multiply(Queue& queue, const Linear& op, cublasOperation_t weight_ope
 
   cublasLtMatmulHeuristicResult_t choice{};
   int found = 0;
-  check_blas(cublasLtMatmulAlgoGetHeuristic(handle_.get(), &product, &weight, &in, &out, &out, &preference, 1,
-                                            &choice, &found),
+  check_blas(cublasLtMatmulAlgoGetHeuristic(handle_.get(), &product, &weight, &in, &out, &out, &preference, 1, &choice,
+                                            &found),
              op.name);
   if (found == 0) check_blas(CUBLAS_STATUS_NOT_SUPPORTED, op.name);
 
   const float one = 1;
   const float zero = 0;
-  check_blas(
-      cublasLtMatmul(handle_.get(), &product, &one, op.weight.data, &weight, op.in, &in, &zero, op.out, &out,
-                     op.out, &out, &choice.algo, workspace_.get(), kWorkspaceBytes, queue.stream()),
-      op.name);
+  check_blas(cublasLtMatmul(handle_.get(), &product, &one, op.weight.data, &weight, op.in, &in, &zero, op.out, &out,
+                            op.out, &out, &choice.algo, workspace_.get(), kWorkspaceBytes, queue.stream()),
+             op.name);
   queue.launched(op.name);
 }
 

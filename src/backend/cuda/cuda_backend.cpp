@@ -75,8 +75,7 @@ class CudaBackend final : public Backend {
 
   void read(const void* from, std::span<std::byte> to) override {
     make_current();
-    check(cudaMemcpyAsync(to.data(), from, to.size(), cudaMemcpyDeviceToHost, queue_.stream()),
-          "running a pass");
+    check(cudaMemcpyAsync(to.data(), from, to.size(), cudaMemcpyDeviceToHost, queue_.stream()), "running a pass");
     check(cudaStreamSynchronize(queue_.stream()), "running a pass");
   }
 
@@ -96,8 +95,7 @@ class CudaBackend final : public Backend {
     const std::vector<KernelTime> times = profile([&] {
       for (int round = 0; round < 5; ++round) sm80::read_all(queue_.begin_operation(), data.get(), bytes);
     });
-    return static_cast<double>(bytes) / std::ranges::min(times, {}, &KernelTime::milliseconds).milliseconds *
-           1e3;
+    return static_cast<double>(bytes) / std::ranges::min(times, {}, &KernelTime::milliseconds).milliseconds * 1e3;
   }
 
   void embed(const Embed& op) override { sm80::embed(queue_.begin_operation(), op); }

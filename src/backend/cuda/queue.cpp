@@ -36,8 +36,7 @@ void Queue::launched(const char* name) {
   check(cudaGetLastError(), name);
   if (!profiling_) return;
   timers_.push_back({name, make_event()});
-  check(cudaEventRecordWithFlags(timers_.back().end.get(), stream(), cudaEventRecordExternal),
-        "recording a timer");
+  check(cudaEventRecordWithFlags(timers_.back().end.get(), stream(), cudaEventRecordExternal), "recording a timer");
 }
 
 void* Queue::take_scratch(std::size_t bytes) {

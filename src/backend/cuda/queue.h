@@ -10,9 +10,8 @@ namespace fresco::cuda {
 
 /// The stream that kernels are launched on, the graphs recorded from it, and their working memory.
 ///
-/// Operations only ever run while a graph is being recorded. Recording also measures the scratch that they
-/// ask for; if that is more than there is, the scratch grows and the graph is recorded again before anything
-/// runs.
+/// Operations only ever run while a graph is being recorded. Recording also measures the scratch that they ask for; if
+/// that is more than there is, the scratch grows and the graph is recorded again before anything runs.
 class Queue {
  public:
   explicit Queue(int multiprocessors);

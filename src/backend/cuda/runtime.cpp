@@ -8,8 +8,8 @@ namespace fresco::cuda {
 void check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // or the next launch would report it again
-  fail(ErrorKind::device, "CUDA failed at {}: {}; check the card with nvidia-smi, or use the device cpu",
-       action, cudaGetErrorString(status));
+  fail(ErrorKind::device, "CUDA failed at {}: {}; check the card with nvidia-smi, or use the device cpu", action,
+       cudaGetErrorString(status));
 }
 
 StreamHandle make_stream() {
@@ -32,8 +32,7 @@ DeviceMemory allocate_device(std::size_t bytes) {
     std::size_t free = 0;
     std::size_t total = 0;
     cudaMemGetInfo(&free, &total);
-    fail(ErrorKind::device,
-         "{:.2f} GB more are needed on the card, and {:.2f} are free; lower the context size",
+    fail(ErrorKind::device, "{:.2f} GB more are needed on the card, and {:.2f} are free; lower the context size",
          gigabytes(bytes), gigabytes(free));
   }
   check(status, "allocating memory");

@@ -1,13 +1,12 @@
 // Flash attention on tensor cores, at head sizes 256 and 512, over a paged cache.
 //
-// The query heads that share a KV head are packed together: query `q` of a segment is row `q / group`, head
-// `q % group`. A warp keeps 16 queries and their sums in registers, for 256 channels, which is all that fits.
-// At head size 512 two warps share those queries, each with half of the channels, and add their partial
-// scores.
+// The query heads that share a KV head are packed together: query `q` of a segment is row `q / group`, head `q %
+// group`. A warp keeps 16 queries and their sums in registers, for 256 channels, which is all that fits. At head size
+// 512 two warps share those queries, each with half of the channels, and add their partial scores.
 //
-// Keys come 32 at a time. Values load during the scores' product, and the next keys during the values'. A
-// canvas has too few queries to fill the card, so its keys are split among blocks, and a second kernel joins
-// the parts. Speed is bound by shared memory: every warp reads each key and value.
+// Keys come 32 at a time. Values load during the scores' product, and the next keys during the values'. A canvas has
+// too few queries to fill the card, so its keys are split among blocks, and a second kernel joins the parts. Speed is
+// bound by shared memory: every warp reads each key and value.
 #include <cuda_fp16.h>
 
 #include <algorithm>
@@ -88,8 +87,7 @@ struct WarpState {
 using Scores = Accumulator[kTileKeys / 8];
 
 template <int HeadSize>
-__device__ void score_keys(const WarpState& warp, const Shared<HeadSize>& shared, int first_channel,
-                           Scores& scores) {
+__device__ void score_keys(const WarpState& warp, const Shared<HeadSize>& shared, int first_channel, Scores& scores) {
   const int2 lane = across_then_down(lane_index());
 #pragma unroll
   for (int step = 0; step < kWarpChannels / 16; ++step) {
@@ -133,8 +131,7 @@ __device__ void continue_softmax(WarpState& warp, Scores& scores, int first_key)
 }
 
 template <int HeadSize>
-__device__ void add_values(WarpState& warp, const Shared<HeadSize>& shared, int first_channel,
-                           const Scores& weights) {
+__device__ void add_values(WarpState& warp, const Shared<HeadSize>& shared, int first_channel, const Scores& weights) {
   const int2 lane = down_then_across(lane_index());
 #pragma unroll
   for (int key = 0; key < kTileKeys; key += 16) {
@@ -144,8 +141,7 @@ __device__ void add_values(WarpState& warp, const Shared<HeadSize>& shared, int 
                          pack_bf16(high[2], high[3])}};
 #pragma unroll
     for (int channel = 0; channel < kWarpChannels; channel += 16) {
-      const Fragment values =
-          load_matrices_transposed(&shared.values[key + lane.y][first_channel + channel + lane.x]);
+      const Fragment values = load_matrices_transposed(&shared.values[key + lane.y][first_channel + channel + lane.x]);
       multiply_add(&warp.sums[channel / 8], left, values);
     }
   }
@@ -153,8 +149,8 @@ __device__ void add_values(WarpState& warp, const Shared<HeadSize>& shared, int 
 
 /// Takes in the keys from `first_key` up to `end_key`. None from `valid_end` on has been written.
 template <int HeadSize>
-__device__ void walk_keys(const Attention& op, const Segment& segment, int first_key, int end_key,
-                          int valid_end, WarpState& warp) {
+__device__ void walk_keys(const Attention& op, const Segment& segment, int first_key, int end_key, int valid_end,
+                          WarpState& warp) {
   extern __shared__ uint4 memory[];
   auto& shared = *reinterpret_cast<Shared<HeadSize>*>(memory);
   constexpr int kSlices = Shared<HeadSize>::kSlices;
@@ -201,16 +197,11 @@ __global__ void __launch_bounds__(kThreads) attend_kernel(const Attention op, co
   if (tile.segment == nullptr) return;
   const Segment& segment = *tile.segment;
   const int channel = warp_index() % kSlices * kWarpChannels + lane_index() % 4 * 2;
-  const auto own_query = [&](int half) {
-    return warp_index() / kSlices * kWarpQueries + lane_index() / 4 + 8 * half;
-  };
-  const auto keys_of = [&](int query) {
-    return visible_keys(segment, (tile.first + query) / op.group(), op.window);
-  };
+  const auto own_query = [&](int half) { return warp_index() / kSlices * kWarpQueries + lane_index() / 4 + 8 * half; };
+  const auto keys_of = [&](int query) { return visible_keys(segment, (tile.first + query) / op.group(), op.window); };
   const auto head_of = [&](int query) {  // among the heads of all rows
     const int packed = tile.first + query;
-    return (segment.first_row + packed / op.group()) * op.heads + block_y() * op.group() +
-           packed % op.group();
+    return (segment.first_row + packed / op.group()) * op.heads + block_y() * op.group() + packed % op.group();
   };
 
   WarpState warp{.top = {kNoScore, kNoScore}};
@@ -221,16 +212,14 @@ __global__ void __launch_bounds__(kThreads) attend_kernel(const Attention op, co
     const auto* pairs =
         reinterpret_cast<const std::uint32_t*>(op.out + area(head_of(own_query(half)), HeadSize) + channel);
 #pragma unroll
-    for (int i = 0; i < kWarpChannels / 8; ++i)
-      warp.queries[i / 2].registers[i % 2 * 2 + half] = pairs[area(i, 4)];
+    for (int i = 0; i < kWarpChannels / 8; ++i) warp.queries[i / 2].registers[i % 2 * 2 + half] = pairs[area(i, 4)];
   }
 
   const int valid_end = keys_of(tile.count - 1).end;
   const int first_tile = keys_of(0).begin / kTileKeys;
   const int split_tiles = ceil_div(ceil_div(valid_end, kTileKeys) - first_tile, splits.count);
   const int first_key = (first_tile + block_z() * split_tiles) * kTileKeys;
-  walk_keys<HeadSize>(op, segment, first_key, min(valid_end, first_key + split_tiles * kTileKeys), valid_end,
-                      warp);
+  walk_keys<HeadSize>(op, segment, first_key, min(valid_end, first_key + split_tiles * kTileKeys), valid_end, warp);
 
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
@@ -290,8 +279,7 @@ void attend_at(Queue& queue, const Attention& op) {
   }
   // Each segment starts a tile of its own.
   launch(queue, op.window > 0 ? "attention.sliding" : "attention.global", attend_kernel<HeadSize>,
-         {dim3(tiles + shape.segments - 1, op.kv_heads, splits.count), kThreads, sizeof(Shared<HeadSize>)},
-         op, splits);
+         {dim3(tiles + shape.segments - 1, op.kv_heads, splits.count), kThreads, sizeof(Shared<HeadSize>)}, op, splits);
   if (splits.count > 1) {
     launch(queue, "attention.join", join_splits_kernel,
            {dim3(shape.rows, ceil_div(op.heads * HeadSize / 4, kThreads)), kThreads}, op, splits);

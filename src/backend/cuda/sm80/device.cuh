@@ -78,19 +78,11 @@ __device__ inline std::uint64_t rank_key(float value, int index) {
   return std::uint64_t{ordered} << 32U | ~static_cast<std::uint32_t>(index);
 }
 
-__device__ inline int ranked_index(std::uint64_t key) {
-  return static_cast<int>(~static_cast<std::uint32_t>(key));
-}
+__device__ inline int ranked_index(std::uint64_t key) { return static_cast<int>(~static_cast<std::uint32_t>(key)); }
 
-__device__ inline float4 operator+(float4 a, float4 b) {
-  return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
-}
-__device__ inline float4 operator-(float4 a, float4 b) {
-  return {a.x - b.x, a.y - b.y, a.z - b.z, a.w - b.w};
-}
-__device__ inline float4 operator*(float4 a, float4 b) {
-  return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w};
-}
+__device__ inline float4 operator+(float4 a, float4 b) { return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; }
+__device__ inline float4 operator-(float4 a, float4 b) { return {a.x - b.x, a.y - b.y, a.z - b.z, a.w - b.w}; }
+__device__ inline float4 operator*(float4 a, float4 b) { return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w}; }
 __device__ inline float4 operator*(float4 a, float b) { return {a.x * b, a.y * b, a.z * b, a.w * b}; }
 __device__ inline float squares(float4 a) { return a.x * a.x + a.y * a.y + a.z * a.z + a.w * a.w; }
 
@@ -105,8 +97,8 @@ __device__ inline void store4(float* to, float4 value) { *reinterpret_cast<float
 
 __device__ inline float4 load4(const Bf16* from) {
   const uint2 bits = *reinterpret_cast<const uint2*>(from);
-  return {__uint_as_float(bits.x << 16U), __uint_as_float(bits.x & 0xFFFF0000U),
-          __uint_as_float(bits.y << 16U), __uint_as_float(bits.y & 0xFFFF0000U)};
+  return {__uint_as_float(bits.x << 16U), __uint_as_float(bits.x & 0xFFFF0000U), __uint_as_float(bits.y << 16U),
+          __uint_as_float(bits.y & 0xFFFF0000U)};
 }
 
 __device__ inline void store4(Bf16* to, float4 value) {

@@ -1,9 +1,8 @@
 // The experts, as two grouped products whose group sizes never leave the device.
 //
-// A canvas gives an expert about 24 rows, so the job is to stream each touched weight once, and speed is
-// bound by memory. The weights are therefore the tensor cores' tall operand: a block takes 128 of their rows
-// and up to 64 of the expert's tokens, and skips tokens 16 at a time. A four-stage ring of asynchronous
-// copies keeps the bus busy.
+// A canvas gives an expert about 24 rows, so the job is to stream each touched weight once, and speed is bound by
+// memory. The weights are therefore the tensor cores' tall operand: a block takes 128 of their rows and up to 64 of the
+// expert's tokens, and skips tokens 16 at a time. A four-stage ring of asynchronous copies keeps the bus busy.
 //
 //   sort      groups the choices by expert, and cuts the groups into tiles
 //   gate_up   gathers its tokens; a thread holds a channel's gate and up, so the activation is its epilogue
@@ -66,8 +65,7 @@ __global__ void __launch_bounds__(kSortThreads) sort_kernel(const Experts op, co
     const int first = sum_before(expert, [&](int i) { return loads[i]; });
     const int first_tile = sum_before(expert, [&](int i) { return ceil_div(loads[i], kTileTokens); });
     for (int i = lane_index(); i * kTileTokens < load; i += kWarpSize) {
-      groups.tiles[first_tile + i] = {expert, first + i * kTileTokens,
-                                      min(kTileTokens, load - i * kTileTokens)};
+      groups.tiles[first_tile + i] = {expert, first + i * kTileTokens, min(kTileTokens, load - i * kTileTokens)};
     }
     if (lane_index() == 0) {
       cursors[expert] = first;
@@ -197,8 +195,7 @@ __device__ void store_sums(const Product<Gated>& product, const Tile& tile, cons
   constexpr int kRowChunks = kOutputs / kChunk;
   const int output = thread_index() % kRowChunks * kChunk;
   for (int token = thread_index() / kRowChunks; token < tile.tokens; token += kThreads / kRowChunks) {
-    Bf16* out =
-        product.out + area(product.out_row(tile.first + token), product.outputs) + area(block_x(), kOutputs);
+    Bf16* out = product.out + area(product.out_row(tile.first + token), product.outputs) + area(block_x(), kOutputs);
     *reinterpret_cast<uint4*>(out + output) = *reinterpret_cast<const uint4*>(&turned[token][output]);
   }
 }
@@ -259,10 +256,8 @@ void experts(Queue& queue, const Experts& op) {
   auto* results = queue.scratch<Bf16>(area(choices, hidden));
 
   launch(queue, "experts.sort", sort_kernel, {dim3(1), kSortThreads}, op, groups);
-  multiply<true>(queue, "experts.gate_up",
-                 {op.weights.gate_up.data, width, hidden, op.in, middle, groups, op.top_k});
-  multiply<false>(queue, "experts.down",
-                  {op.weights.down.data, hidden, width, middle, results, groups, op.top_k});
+  multiply<true>(queue, "experts.gate_up", {op.weights.gate_up.data, width, hidden, op.in, middle, groups, op.top_k});
+  multiply<false>(queue, "experts.down", {op.weights.down.data, hidden, width, middle, results, groups, op.top_k});
   launch(queue, "experts.combine", combine_kernel, {dim3(op.batch.shape.rows), hidden / 4}, op, results);
 }
 

@@ -2,8 +2,8 @@
 //
 //   peaks     each chunk's top logit
 //   weigh     the softcap, the softmax weights as bf16 for self-conditioning, and each chunk's sums
-//   sample    a row's statistics, and its draw, which picks a chunk, then a thread's share of it, then a
-//   token
+//   sample    a row's statistics, and its draw, which picks a chunk, then a thread's share of it, then a token
+//   rank      a row's most likely tokens, if the canvas asks for them
 //
 // The first two are bound by memory. The softcap keeps the logits' order, so the top is found before it.
 #include "backend/cuda/sm80/device.cuh"
@@ -31,15 +31,15 @@ __device__ float softcap(float logit, float cap) {
   return isfinite(logit) ? __fmul_rn(cap, tanh) : NAN;
 }
 
-/// Calls `visit(token, four logits)` for this thread's part of the block's chunk.
+/// Calls `visit(token, four logits)` for this thread's part of a chunk.
 template <class Visit>
-__device__ void for_own_logits(const Head& op, const Logits& logits, Visit visit) {
-  const auto token_at = [](int i) { return block_x() * kChunkTokens + 4 * (i * kThreads + thread_index()); };
-  const float* row = logits.values + area(block_y(), op.table.rows);
+__device__ void for_own_logits(const Head& op, const Logits& logits, int row, int chunk, Visit visit) {
+  const auto token_at = [&](int i) { return chunk * kChunkTokens + 4 * (i * kThreads + thread_index()); };
+  const float* start = logits.values + area(row, op.table.rows);
   float4 values[kThreadTokens / 4];
 #pragma unroll
   for (int i = 0; i < kThreadTokens / 4; ++i)
-    values[i] = token_at(i) < op.table.rows ? load4(row + token_at(i)) : float4{};
+    values[i] = token_at(i) < op.table.rows ? load4(start + token_at(i)) : float4{};
 #pragma unroll
   for (int i = 0; i < kThreadTokens / 4; ++i) {
     if (token_at(i) < op.table.rows) visit(token_at(i), values[i]);
@@ -59,15 +59,25 @@ __device__ SoftmaxSums sum_across_block(const SoftmaxSums& own) {
   return {across_block(own.mass, Sum{}), across_block(own.moment, Sum{}), across_block(own.draw_mass, Sum{})};
 }
 
+/// The highest of a chunk's rank keys that is at most `limit`.
+__device__ std::uint64_t best_up_to(std::uint64_t limit, const Head& op, const Logits& logits, int row, int chunk) {
+  std::uint64_t best = 0;
+  const auto consider = [&](float logit, int token) {
+    if (const std::uint64_t key = rank_key(logit, token); key <= limit) best = max(best, key);
+  };
+  for_own_logits(op, logits, row, chunk, [&](int token, float4 four) {
+    consider(four.x, token);
+    consider(four.y, token + 1);
+    consider(four.z, token + 2);
+    consider(four.w, token + 3);
+  });
+  return across_block(best, Max{});
+}
+
 /// Blocks: chunks, rows.
 __global__ void __launch_bounds__(kThreads) peaks_kernel(const Head op, const Logits logits) {
   if (op.batch.rows[block_y()].segment == kPadding) return;
-  std::uint64_t best = 0;
-  for_own_logits(op, logits, [&](int token, float4 four) {
-    best = max(max(best, max(rank_key(four.x, token), rank_key(four.y, token + 1))),
-               max(rank_key(four.z, token + 2), rank_key(four.w, token + 3)));
-  });
-  best = across_block(best, Max{});
+  const std::uint64_t best = best_up_to(UINT64_MAX, op, logits, block_y(), block_x());
   if (thread_index() == 0) logits.peaks[area(block_y(), logits.chunks) + block_x()] = best;
 }
 
@@ -87,9 +97,8 @@ __global__ void __launch_bounds__(kThreads) weigh_kernel(const Head op, const Lo
     sums = sums + SoftmaxSums{weight, weight * gap * sharpness, __expf(gap * sharpness_of_draw)};
     return weight;
   };
-  for_own_logits(op, logits, [&](int token, float4 four) {
-    store4(weights + area(row, op.table.rows) + token,
-           {weigh(four.x), weigh(four.y), weigh(four.z), weigh(four.w)});
+  for_own_logits(op, logits, row, block_x(), [&](int token, float4 four) {
+    store4(weights + area(row, op.table.rows) + token, {weigh(four.x), weigh(four.y), weigh(four.z), weigh(four.w)});
   });
   sums = sum_across_block(sums);
   if (thread_index() == 0) logits.sums[area(row, logits.chunks) + block_x()] = sums;
@@ -140,6 +149,25 @@ __global__ void __launch_bounds__(kThreads) sample_kernel(const Head op, const L
   state.top_logit = top;
 }
 
+/// Blocks: rows. Takes the best of the chunks' peaks, and finds that chunk's next best, as often as is asked.
+__global__ void __launch_bounds__(kThreads) rank_kernel(const Head op, const Logits logits) {
+  const int row = block_x();
+  if (op.batch.rows[row].segment == kPadding) return;
+  const Segment& segment = op.batch.segments[op.batch.rows[row].segment];
+  RankedToken* ranked = op.ranked + area(segment.slot * op.slots.length + row - segment.first_row, kMaxAlternatives);
+  for (int rank = 0; rank < segment.denoising.ranked_tokens; ++rank) {
+    const Token token = top_token(logits, row);
+    const float logit = logits.values[area(row, op.table.rows) + token];
+    const int chunk = token / kChunkTokens;
+    const std::uint64_t next = best_up_to(rank_key(logit, token) - 1, op, logits, row, chunk);
+    if (thread_index() == 0) {
+      ranked[rank] = {token, softcap(logit, op.softcap)};
+      logits.peaks[area(row, logits.chunks) + chunk] = next;
+    }
+    __syncthreads();
+  }
+}
+
 __global__ void keep_soft_state_kernel(const Head op, const float* mixture) {
   const int row = block_x();
   if (op.batch.rows[row].segment == kPadding) return;
@@ -180,11 +208,12 @@ void summarise_logits(Queue& queue, const Head& op, const float* logits, Bf16* w
   launch(queue, "head.peaks", peaks_kernel, {dim3(chunks, rows), kThreads}, op, chunked);
   launch(queue, "head.weigh", weigh_kernel, {dim3(chunks, rows), kThreads}, op, chunked, weights);
   launch(queue, "head.sample", sample_kernel, {dim3(rows), kThreads}, op, chunked);
+  launch(queue, "head.rank", rank_kernel, {dim3(rows), kThreads}, op, chunked);
 }
 
 void keep_soft_state(Queue& queue, const Head& op, const float* mixture) {
-  launch(queue, "head.keep", keep_soft_state_kernel, {dim3(op.batch.shape.canvas_rows), op.table.columns / 4},
-         op, mixture);
+  launch(queue, "head.keep", keep_soft_state_kernel, {dim3(op.batch.shape.canvas_rows), op.table.columns / 4}, op,
+         mixture);
 }
 
 void accept(Queue& queue, const Accept& op) {

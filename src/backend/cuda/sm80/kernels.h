@@ -1,5 +1,4 @@
-// Launchers of the kernels that every card from sm_80 on can run. None needs more than 99 KiB of shared
-// memory.
+// Launchers of the kernels that every card from sm_80 on can run. None needs more than 99 KiB of shared memory.
 #pragma once
 
 #include "backend/cuda/queue.h"
@@ -20,8 +19,7 @@ void attend(Queue& queue, const Attention& op);
 void choose_experts(Queue& queue, const Route& op, const float* scores);
 void experts(Queue& queue, const Experts& op);
 
-/// From logits before the softcap: each row's statistics and draw, and its softmax `weights`, the top one
-/// being 1.
+/// From logits before the softcap: each row's statistics and draw, and its softmax `weights`, the top one being 1.
 void summarise_logits(Queue& queue, const Head& op, const float* logits, Bf16* weights);
 /// Normalises `weights` times the table, and stores it in each canvas's slot.
 void keep_soft_state(Queue& queue, const Head& op, const float* mixture);

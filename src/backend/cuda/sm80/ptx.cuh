@@ -1,7 +1,6 @@
 // Ampere's asynchronous copies and tensor cores.
 //
-// In a 16 x 8 accumulator, lane `4 g + t` holds columns `2 t` and `2 t + 1` of row `g`, then those of row `g
-// + 8`.
+// In a 16 x 8 accumulator, lane `4 g + t` holds columns `2 t` and `2 t + 1` of row `g`, then those of row `g + 8`.
 #pragma once
 
 #include <cstdint>
@@ -25,8 +24,8 @@ __device__ inline std::uint32_t shared_address(const void* pointer) {
 
 /// Starts a copy of 16 bytes. If not `valid`, it writes zeros and reads nothing.
 __device__ inline void copy_async(void* shared, const void* global, bool valid = true) {
-  asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
-               "l"(global), "r"(valid ? 16 : 0)
+  asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(shared_address(shared)), "l"(global),
+               "r"(valid ? 16 : 0)
                : "memory");
 }
 
@@ -58,8 +57,8 @@ __device__ inline Fragment load_matrices_transposed(const void* row) {
   return f;
 }
 
-/// Where this lane points within a 16 x 16 tile, so that the four matrices come down and then across: the
-/// order of a left operand, and of a right one that is loaded transposed.
+/// Where this lane points within a 16 x 16 tile, so that the four matrices come down and then across: the order of a
+/// left operand, and of a right one that is loaded transposed.
 __device__ inline int2 down_then_across(int lane) { return {.x = lane / 16 * kChunk, .y = lane % 16}; }
 
 /// The order of a right operand that is stored one output column to a row.

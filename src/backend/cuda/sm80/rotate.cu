@@ -1,5 +1,5 @@
-// What comes before attention: the norm of each head, the rotation, and the cache write. One block takes a
-// row, so that its sines are computed once; one warp takes a head.
+// What comes before attention: the norm of each head, the rotation, and the cache write. One block takes a row, so that
+// its sines are computed once; one warp takes a head.
 #include "backend/cuda/sm80/device.cuh"
 #include "backend/cuda/sm80/kernels.h"
 

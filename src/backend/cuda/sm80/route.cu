@@ -38,15 +38,14 @@ __global__ void choose_experts_kernel(const Route op, const float* all_scores) {
   const float top = __shfl_sync(kAllLanes, score, 0);
   const float weight = chosen ? expf(score - top) : 0;
   const float mass = across_lanes(weight, Sum{});
-  if (chosen)
-    op.choices[area(row, op.top_k) + lane_index()] = {expert, weight / mass * op.expert_scales[expert]};
+  if (chosen) op.choices[area(row, op.top_k) + lane_index()] = {expert, weight / mass * op.expert_scales[expert]};
 }
 
 }  // namespace
 
 void choose_experts(Queue& queue, const Route& op, const float* scores) {
-  launch(queue, "route.choose", choose_experts_kernel, {dim3(ceil_div(op.rows, kWarps)), kWarps * kWarpSize},
-         op, scores);
+  launch(queue, "route.choose", choose_experts_kernel, {dim3(ceil_div(op.rows, kWarps)), kWarps * kWarpSize}, op,
+         scores);
 }
 
 }  // namespace fresco::cuda::sm80

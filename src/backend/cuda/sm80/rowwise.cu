@@ -1,5 +1,5 @@
-// Kernels with one block for each row and four channels for each thread. Their data lies in L2, so they are
-// bound by latency: a row is read once, and stays in registers through all its norms.
+// Kernels with one block for each row and four channels for each thread. Their data lies in L2, so they are bound by
+// latency: a row is read once, and stays in registers through all its norms.
 #include "backend/cuda/sm80/device.cuh"
 #include "backend/cuda/sm80/kernels.h"
 #include "backend/rules.h"
@@ -15,8 +15,7 @@ __global__ void embed_kernel(const Embed op) {
   const Segment& segment = op.batch.segments[op.batch.rows[row].segment];
   const int index = row - segment.first_row;
   const Token token = input_token(op.batch, op.slots, segment, index);
-  store4(op.out + area(row, hidden) + channel,
-         load4(op.table.data + area(token, hidden) + channel) * op.scale);
+  store4(op.out + area(row, hidden) + channel, load4(op.table.data + area(token, hidden) + channel) * op.scale);
   if (segment.kind != SegmentKind::canvas) return;
   const float* kept = op.soft_state + area(segment.slot * op.slots.length + index, hidden) + channel;
   store4(op.soft_out + area(row, hidden) + channel, segment.denoising.step == 0 ? float4{} : load4(kept));
@@ -28,15 +27,12 @@ __global__ void __launch_bounds__(1024) add_norm_kernel(const AddNorm op) {
   const auto load_if = [](const float* values, std::size_t offset) {
     return values != nullptr ? load4(values + offset) : float4{};
   };
-  const auto norm = [&](float4 x) {
-    return x * norm_factor(across_block(squares(x), Sum{}), op.width, op.epsilon);
-  };
+  const auto norm = [&](float4 x) { return x * norm_factor(across_block(squares(x), Sum{}), op.width, op.epsilon); };
 
   // All loads are issued before the first barrier.
   float4 residual = load4(op.residual + at);
   const float4 branches[] = {load_if(op.branches[0].values, at), load_if(op.branches[1].values, at)};
-  const float4 branch_gains[] = {load_if(op.branches[0].gain, channel),
-                                 load_if(op.branches[1].gain, channel)};
+  const float4 branch_gains[] = {load_if(op.branches[0].gain, channel), load_if(op.branches[1].gain, channel)};
   const float4 update_gain = load_if(op.update_gain, channel);
   const float4 output_gains[] = {load_if(op.outputs[0].gain, channel), load_if(op.outputs[1].gain, channel),
                                  load_if(op.outputs[2].gain, channel)};
@@ -79,8 +75,8 @@ void add_norm(Queue& queue, const AddNorm& op) {
 
 void apply_gate(Queue& queue, const float* gate_up, int rows, int width, Bf16* out) {
   constexpr int kThreads = 192;
-  launch(queue, "mlp.gate", apply_gate_kernel, {dim3(rows, ceil_div(width / 4, kThreads)), kThreads}, gate_up,
-         width, out);
+  launch(queue, "mlp.gate", apply_gate_kernel, {dim3(rows, ceil_div(width / 4, kThreads)), kThreads}, gate_up, width,
+         out);
 }
 
 }  // namespace fresco::cuda::sm80

@@ -1,5 +1,7 @@
+import json
 import os
 import shutil
+import struct
 import subprocess
 from pathlib import Path
 
@@ -28,7 +30,7 @@ class Fresco:
         return lines[0]
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def fresco():
     return Fresco()
 
@@ -37,3 +39,18 @@ def fresco():
 def model(tmp_path):
     """A copy of the demo model, to be changed."""
     return Path(shutil.copytree("models/demo", tmp_path / "model"))
+
+
+@pytest.fixture
+def doctored(model):
+    """Gives the demo model with these bits as one of its weights."""
+
+    def doctor(bits):
+        with open(model / "model.safetensors", "r+b") as file:
+            (length,) = struct.unpack("<Q", file.read(8))
+            start = json.loads(file.read(length))["model.decoder.layers.1.mlp.down_proj.weight"]["data_offsets"][0]
+            file.seek(8 + length + start)
+            file.write(struct.pack("<H", bits))
+        return model
+
+    return doctor

@@ -1,0 +1,5 @@
+foreach(name prompt serving)
+  add_executable(bench_${name} ${name}.cpp)
+  target_link_libraries(bench_${name} PRIVATE fresco_server)
+endforeach()
+target_link_libraries(bench_serving PRIVATE httplib::httplib)

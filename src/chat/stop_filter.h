@@ -1,0 +1,33 @@
+#pragma once
+
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "fresco/events.h"
+
+namespace fresco {
+
+/// Passes the answer on up to the first stop string, holding back whatever may yet become one.
+class StopFilter {
+ public:
+  explicit StopFilter(std::vector<std::string> stops) : stops_(std::move(stops)) {}
+
+  /// Takes more text with the odds of its tokens, and returns what is now safe.
+  Text push(Text more);
+  /// Returns what was held.
+  Text flush() { return release(held_.size()); }
+
+  [[nodiscard]] bool stopped() const { return stopped_; }
+
+ private:
+  Text release(std::size_t bytes);
+
+  std::vector<std::string> stops_;
+  std::string held_;
+  std::size_t released_bytes_ = 0;
+  std::deque<std::pair<std::size_t, TokenOdds>> held_odds_;  // each with where its token starts in the answer
+  bool stopped_ = false;
+};
+
+}  // namespace fresco

@@ -1,0 +1,213 @@
+// The model was trained on what Google's Jinja template makes of a schema, so this keeps that template's habits:
+// Python's spelling of odd values, the keywords that it drops, and the braces that it leaves open.
+#include "chat/tool_format.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "base/text.h"
+
+namespace fresco {
+namespace {
+
+using nlohmann::json;
+
+const json& member(const json& value, std::string_view key) {
+  static const json absent;
+  const auto found = value.find(key);
+  return found == value.end() ? absent : *found;
+}
+
+bool is_truthy(const json& value) {
+  if (value.is_string()) return !value.get_ref<const std::string&>().empty();
+  return !value.empty() && value != false && value != 0;
+}
+
+/// Python's `str`.
+std::string python_text(const json& value) {
+  if (value.is_string()) return value.get<std::string>();
+  if (value.is_null()) return "None";
+  if (value.is_boolean()) return value.get<bool>() ? "True" : "False";
+  if (value.is_number_float()) {
+    const std::string digits = fmt::format("{}", value.get<double>());
+    return digits.find_first_of(".e") == std::string::npos ? digits + ".0" : digits;
+  }
+  if (!value.is_array()) return to_json_text(value);
+  std::vector<std::string> items;
+  for (const json& item : value) items.push_back(item.is_string() ? "'" + python_text(item) + "'" : python_text(item));
+  return fmt::format("[{}]", fmt::join(items, ", "));
+}
+
+std::string type_of(const json& schema) {
+  return schema.contains("type") ? upper_case(python_text(schema["type"])) : "";
+}
+
+/// Writes the commas between the items of one list or object.
+class Items {
+ public:
+  explicit Items(PromptWriter& out) : out_(out) {}
+
+  PromptWriter& next() { return std::exchange(empty_, false) ? out_ : out_ << ","; }
+
+ private:
+  PromptWriter& out_;
+  bool empty_ = true;
+};
+
+using Member = const json::object_t::value_type*;
+
+/// Sorted ignoring case. What is no object has none.
+std::vector<Member> members_of(const json& value) {
+  if (!value.is_object()) return {};
+  std::vector<std::pair<std::string, Member>> keyed;
+  for (const auto& entry : value.get_ref<const json::object_t&>()) keyed.emplace_back(lower_case(entry.first), &entry);
+  std::ranges::stable_sort(keyed, {}, [](const auto& entry) -> const std::string& { return entry.first; });
+  std::vector<Member> members(keyed.size());
+  std::ranges::transform(keyed, members.begin(), [](const auto& entry) { return entry.second; });
+  return members;
+}
+
+enum class Keys : std::uint8_t { bare, quoted };
+
+void write_value(PromptWriter& out, const json& value, Keys keys) {
+  Items items(out);
+  if (value.is_object()) {
+    out << "{";
+    for (const Member entry : members_of(value)) {
+      (keys == Keys::quoted ? items.next().quoted(entry->first) : items.next() << entry->first) << ":";
+      write_value(out, entry->second, keys);
+    }
+    out << "}";
+  } else if (value.is_array()) {
+    out << "[";
+    for (const json& item : value) write_value(items.next(), item, keys);
+    out << "]";
+  } else if (value.is_string()) {
+    out.quoted(value.get_ref<const std::string&>());
+  } else {
+    out << (value.is_number() ? python_text(value) : value.dump());
+  }
+}
+
+void write_required(PromptWriter& out, const json& names) {
+  out << "required:[";
+  Items items(out);
+  for (const json& name : names) items.next().quoted(python_text(name));
+  out << "]";
+}
+
+void write_property(PromptWriter& out, const json& schema);
+
+/// With `skip_keywords`, `properties` is an object's own schema, whose other keywords pass for properties.
+void write_properties(PromptWriter& out, const json& properties, bool skip_keywords = false) {
+  constexpr auto kKeywords =
+      std::to_array<std::string_view>({"description", "nullable", "properties", "required", "type"});
+  out << "properties:{";
+  Items items(out);
+  for (const Member entry : members_of(properties)) {
+    if (skip_keywords && std::ranges::binary_search(kKeywords, entry->first)) continue;
+    write_property(items.next() << entry->first << ":", entry->second);
+  }
+  out << "}";
+}
+
+/// Only here does every keyword reach the model.
+void write_array_items(PromptWriter& out, const json& schema) {
+  out << "items:{";
+  Items items(out);
+  for (const Member entry : members_of(schema)) {
+    const auto& [key, value] = *entry;
+    if (value.is_null()) continue;
+    if (key == "properties") {
+      write_properties(items.next(), value);
+    } else if (key == "required") {
+      write_required(items.next(), value);
+    } else if (key == "type") {
+      json names = value;
+      for (json& name : names) name = upper_case(python_text(name));  // a lone string is a range of itself
+      write_value(items.next() << "type:", names, Keys::quoted);
+    } else {
+      write_value(items.next() << key << ":", value, Keys::quoted);
+    }
+  }
+  out << "}";
+}
+
+void write_property(PromptWriter& out, const json& schema) {
+  const std::string type = type_of(schema);
+  const auto has = [&](std::string_view key) { return is_truthy(member(schema, key)); };
+  out << "{";
+  Items items(out);
+  if (has("description")) (items.next() << "description:").quoted(python_text(schema["description"]));
+  if (type == "STRING" && has("enum")) write_value(items.next() << "enum:", schema["enum"], Keys::quoted);
+  if (type == "ARRAY" && has("items") && schema["items"].is_object()) write_array_items(items.next(), schema["items"]);
+  if (has("nullable")) items.next() << "nullable:true";
+  if (type == "OBJECT") {
+    const bool listed = member(schema, "properties").is_object();
+    write_properties(items.next(), listed ? schema["properties"] : schema, !listed);
+    if (has("required")) write_required(items.next(), schema["required"]);
+  }
+  (items.next() << "type:").quoted(type) << "}";
+}
+
+void write_parameters(PromptWriter& out, const json& schema) {
+  out << ",parameters:{";
+  if (is_truthy(member(schema, "properties"))) {
+    write_properties(out, schema["properties"]);
+    out << ",";
+  }
+  if (is_truthy(member(schema, "required"))) {
+    write_required(out, schema["required"]);
+    out << ",";
+  }
+  if (is_truthy(member(schema, "type"))) (out << "type:").quoted(type_of(schema)) << "}";
+}
+
+void write_response_schema(PromptWriter& out, const json& schema) {
+  out << ",response:{";
+  if (is_truthy(member(schema, "description")))
+    (out << "description:").quoted(python_text(schema["description"])) << ",";
+  if (type_of(schema) == "OBJECT") (out << "type:").quoted("OBJECT") << "}";
+}
+
+json parse_or_null(const std::string& text) {
+  try {
+    return parse_json(text, "the arguments");
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+}  // namespace
+
+void write_declaration(PromptWriter& out, const Tool& tool) {
+  const auto schema = [&](const std::string& text) {
+    return text.empty() ? json() : parse_json(text, fmt::format("a schema of the tool {:.64}", tool.name));
+  };
+  (out << out.markers.open_tool << "declaration:" << tool.name << "{description:").quoted(tool.description);
+  if (const json parameters = schema(tool.parameters); is_truthy(parameters)) write_parameters(out, parameters);
+  if (!tool.response.empty()) write_response_schema(out, schema(tool.response));
+  out << "}" << out.markers.close_tool;
+}
+
+void write_call(PromptWriter& out, const ToolCall& call) {
+  out << out.markers.open_call << "call:" << call.name;
+  if (const json arguments = parse_or_null(call.arguments); arguments.is_object()) {
+    write_value(out, arguments, Keys::bare);
+  } else {
+    out << "{" << call.arguments << "}";
+  }
+  out << out.markers.close_call;
+}
+
+void write_result(PromptWriter& out, std::string_view tool, const json& value) {
+  out << out.markers.open_result << "response:" << tool << (value.is_object() ? "" : "{value:");
+  write_value(out, value, Keys::bare);
+  out << (value.is_object() ? "" : "}") << out.markers.close_result;
+}
+
+}  // namespace fresco

@@ -1,0 +1,33 @@
+#include <csignal>
+#include <exception>
+
+#include "base/overloaded.h"
+#include "cli/commands.h"
+#include "cli/terminal.h"
+
+namespace fresco::cli {
+
+ExitCode run_program(const std::vector<std::string>& arguments) {
+  std::signal(SIGPIPE, SIG_IGN);  // a closed pipe then shows as a failed write
+  try {
+    const auto print = [](const PrintCommand& command) {
+      write_output(command.text);
+      return kSuccess;
+    };
+    return std::visit(Overloaded{print, [](const auto& command) { return run(command); }},
+                      parse_command_line(arguments));
+  } catch (const OutputClosed&) {
+    return kSuccess;
+  } catch (const UsageError& error) {
+    report_error(error.what());
+    return kUsage;
+  } catch (const Error& error) {
+    report_error(error.what());
+    return error.kind() == ErrorKind::invalid ? kUsage : kFailure;
+  } catch (const std::exception& error) {
+    report_error(error.what());
+    return kFailure;
+  }
+}
+
+}  // namespace fresco::cli

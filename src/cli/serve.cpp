@@ -1,0 +1,89 @@
+#include <fmt/format.h>
+#include <sys/resource.h>
+
+#include <ranges>
+#include <thread>
+
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/inputs.h"
+#include "cli/signals.h"
+#include "cli/terminal.h"
+
+namespace fresco::cli {
+namespace {
+
+constexpr std::chrono::milliseconds kSignalPoll{20};
+
+class LoadingStopped : public std::exception {};
+
+/// A source that holds no key is an error, as it would leave the server open.
+void add_keys(std::string_view text, char separator, const std::string& source, std::vector<std::string>& keys) {
+  const std::size_t before = keys.size();
+  for (const auto piece : std::views::split(text, separator)) {
+    const std::string_view key = trim({piece.begin(), piece.end()});
+    if (!key.empty() && (separator != '\n' || !key.starts_with('#'))) keys.emplace_back(key);
+  }
+  if (keys.size() == before) throw UsageError(fmt::format("{} holds no key; give one, or leave the flag out", source));
+}
+
+std::string folder_name(const std::filesystem::path& folder) {
+  return (std::filesystem::absolute(folder) / "").lexically_normal().parent_path().filename();
+}
+
+server::ServerOptions server_options(const ServeCommand& command, const std::filesystem::path& model) {
+  server::ServerOptions options = command.server;
+  options.defaults.model = command.alias.value_or(folder_name(model));
+  if (command.template_kwargs) protocol::apply_template_kwargs(*command.template_kwargs, options.defaults);
+  options.defaults.thinking = command.thinking.value_or(options.defaults.thinking);
+  if (command.api_keys) add_keys(*command.api_keys, ',', "--api-key", options.access.keys);
+  if (command.api_key_file) {
+    add_keys(read_text_file(*command.api_key_file), '\n', command.api_key_file->string(), options.access.keys);
+  }
+  return options;
+}
+
+/// Each connection takes one, and the usual soft limit is 1,024.
+void allow_all_descriptors() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+void log_line(std::string_view line) { write_note(printable(line) + "\n"); }
+
+}  // namespace
+
+ExitCode run(const ServeCommand& command) {
+  const std::filesystem::path model = choose_model(command.model);
+  const server::ServerOptions options = server_options(command, model);
+  allow_all_descriptors();
+  catch_stop_signals();
+
+  std::optional<Engine> engine;  // outlives the server
+  server::Server server(options, log_line);
+  const std::string& host = options.http.host;
+  write_output(fmt::format("Listening on http://{}:{}\n", host.find(':') == std::string::npos ? host : "[" + host + "]",
+                           server.port()));
+
+  EngineOptions engine_options = command.engine;
+  engine_options.on_load = [bar = loading_bar()](std::size_t loaded, std::size_t total) {
+    if (stop_requested()) throw LoadingStopped();
+    if (bar) bar(loaded, total);
+  };
+  try {
+    server.serve(engine.emplace(model, engine_options));
+  } catch (const LoadingStopped&) {
+    show_status("");
+    return kSuccess;
+  }
+  log_line(fmt::format("Serving {} on {}, with a context of {} tokens", options.defaults.model, engine->device_name(),
+                       engine->context_tokens()));
+
+  while (!stop_requested()) std::this_thread::sleep_for(kSignalPoll);
+  log_line(fmt::format("Stopping, in at most {}s; a second signal stops at once", options.drain_timeout.count()));
+  return kSuccess;
+}
+
+}  // namespace fresco::cli

@@ -1,0 +1,111 @@
+// POST /v1/chat/completions
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "base/overloaded.h"
+#include "protocol/common_fields.h"
+#include "protocol/completion_writer.h"
+#include "protocol/conversation.h"
+
+namespace fresco::protocol {
+namespace {
+
+using nlohmann::json;
+
+json candidate_json(const Candidate& candidate) {
+  return {{"token", candidate.bytes},
+          {"logprob", candidate.logprob},
+          {"bytes", std::vector<unsigned char>(candidate.bytes.begin(), candidate.bytes.end())}};
+}
+
+class ChatWriter final : public CompletionWriter {
+ public:
+  ChatWriter(const Defaults& defaults, bool usage_frame, bool logprobs)
+      : CompletionWriter({"chatcmpl-", "chat.completion", "chat.completion.chunk"}, defaults.model, usage_frame),
+        reasoning_alias_(defaults.reasoning_alias),
+        logprobs_(logprobs) {}
+
+ protected:
+  json partial_choice(int choice, const Event& event) override {
+    const auto with_delta = [](json delta, json logprobs = nullptr) {
+      return json{{"delta", std::move(delta)}, {"logprobs", std::move(logprobs)}};
+    };
+    return std::visit(
+        Overloaded{[&](const Started& /*started*/) {
+                     streamed_calls_ = 0;
+                     return with_delta({{"role", "assistant"}, {"content", ""}});
+                   },
+                   [&](const Reasoning& more) { return with_delta(reasoning_json(more.text)); },
+                   [&](const Text& more) { return with_delta({{"content", more.text}}, logprobs_json(more.odds)); },
+                   [&](const ToolCall& call) {
+                     json piece = call_json(choice, streamed_calls_, call);
+                     piece["index"] = streamed_calls_++;
+                     return with_delta({{"tool_calls", json::array({piece})}});
+                   },
+                   [&](const Finished& /*finished*/) { return with_delta(json::object()); },
+                   [](const auto& /*progress*/) { return json(); }},
+        event);
+  }
+
+  [[nodiscard]] json whole_choice(int choice, const Reply& reply) const override {
+    json message = reasoning_json(reply.reasoning);
+    message["role"] = "assistant";
+    message["content"] = reply.text.empty() && !reply.calls.empty() ? json() : json(reply.text);
+    message["refusal"] = nullptr;
+    for (int i = 0; i < std::ssize(reply.calls); ++i)
+      message["tool_calls"].push_back(call_json(choice, i, reply.calls[i]));
+    return {{"message", std::move(message)}, {"logprobs", logprobs_json(reply.odds)}};
+  }
+
+ private:
+  [[nodiscard]] json reasoning_json(const std::string& text) const {
+    json members = json::object();
+    if (!text.empty()) members["reasoning_content"] = text;
+    if (!text.empty() && reasoning_alias_) members["reasoning"] = text;
+    return members;
+  }
+
+  [[nodiscard]] json call_json(int choice, int index, const ToolCall& call) const {
+    return {{"id", fmt::format("call_{}_{}_{}", tag(), choice, index)},
+            {"type", "function"},
+            {"function", {{"name", call.name}, {"arguments", call.arguments}}}};
+  }
+
+  [[nodiscard]] json logprobs_json(const std::vector<TokenOdds>& tokens) const {
+    if (!logprobs_) return nullptr;
+    json content = json::array();
+    for (const TokenOdds& odds : tokens) {
+      json& top = content.emplace_back(candidate_json(odds.chosen))["top_logprobs"] = json::array();
+      for (const Candidate& candidate : odds.top) top.push_back(candidate_json(candidate));
+    }
+    return {{"content", std::move(content)}, {"refusal", nullptr}};
+  }
+
+  bool reasoning_alias_;
+  bool logprobs_;
+  int streamed_calls_ = 0;  // of the current choice
+};
+
+}  // namespace
+
+Call parse_chat(std::string body, const Defaults& defaults) {
+  const Field fields = parse_body(std::move(body));
+  refuse_if_set(fields, {"audio"}, "the model writes only text");
+  if (fields["web_search_options"].present())
+    fields["web_search_options"].reject("is not supported; offer a search tool");
+  if (fields["modalities"].present()) {
+    for (const Field& modality : fields["modalities"].items()) modality.expect("text");
+  }
+  Call call = read_common_fields(fields, defaults);
+  read_conversation(fields, defaults, call.request);
+
+  const bool logprobs = fields["logprobs"].boolean(false);
+  const int alternatives = fields["top_logprobs"].integer(0, kMaxAlternatives, 0);
+  if (alternatives > 0 && !logprobs) fields["top_logprobs"].reject("needs logprobs; set that to true");
+  if (logprobs) call.request.sampling.logprobs = alternatives;
+  call.writer = std::make_unique<ChatWriter>(defaults, wants_usage_frame(fields), logprobs);
+  return call;
+}
+
+}  // namespace fresco::protocol

@@ -1,0 +1,105 @@
+#include "protocol/common_fields.h"
+
+#include <fmt/format.h>
+
+#include <limits>
+#include <nlohmann/json.hpp>
+
+namespace fresco::protocol {
+namespace {
+
+constexpr int kMaxInt = std::numeric_limits<int>::max();
+constexpr std::int64_t kMaxInt64 = std::numeric_limits<std::int64_t>::max();
+constexpr int kMaxChoices = 128;
+/// One client must not hold the engine for ever with a single block.
+constexpr int kMaxSteps = 1024;
+
+/// -1, as in llama.cpp, asks for no limit of the request's own.
+std::optional<int> read_budget(const Field& body, std::optional<int> cap) {
+  const Field field = body["max_completion_tokens"].present() ? body["max_completion_tokens"] : body["max_tokens"];
+  if (!field.present() || field.json() == -1) return cap;
+  return static_cast<int>(std::min<std::int64_t>(field.integer64(1, kMaxInt64), cap.value_or(kMaxInt)));
+}
+
+std::optional<std::uint64_t> read_seed(const Field& field, std::optional<std::uint64_t> fallback) {
+  if (!field.present()) return fallback;
+  if (field.json().is_number_unsigned()) return field.json().get<std::uint64_t>();
+  const std::int64_t seed = field.integer64(-kMaxInt64 - 1, kMaxInt64);
+  return seed == -1 ? std::nullopt : std::optional(static_cast<std::uint64_t>(seed));
+}
+
+std::vector<std::string> read_stops(const Field& field) {
+  if (!field.present()) return {};
+  if (field.is_list() && field.json().size() > kMaxStopStrings)
+    field.refuse(fmt::format("at most {}", kMaxStopStrings));
+  std::vector<std::string> stops;
+  for (const Field& item : field.is_list() ? field.items() : std::vector{field}) {
+    std::string stop = item.text();
+    if (stop.size() > kMaxStopBytes) item.refuse(fmt::format("at most {} bytes", kMaxStopBytes));
+    if (!stop.empty()) stops.push_back(std::move(stop));  // forms send an empty one for none
+  }
+  return stops;
+}
+
+void read_diffusion_fields(const Field& body, Sampling& sampling) {
+  if (const Field steps = body["max_denoising_steps"]; steps.present()) {
+    sampling.max_denoising_steps = steps.integer(1, kMaxSteps);
+  }
+  if (const Field sampler = body["diffusion_sampler"]; sampler.present()) {
+    const bool by_confidence = sampler.text() == "confidence-threshold";
+    if (!by_confidence && sampler.text() != "entropy-bound")
+      sampler.refuse(R"("entropy-bound" or "confidence-threshold")");
+    sampling.sampler = by_confidence ? Sampler::confidence_threshold : Sampler::entropy_bound;
+  }
+  sampling.threshold = body["diffusion_threshold"].number(0, 1, body["threshold"].number(0, 1, sampling.threshold));
+  sampling.min_canvas_length = body["diffusion_min_canvas_length"].integer(1, kMaxInt, sampling.min_canvas_length);
+  if (const Field length = body["diffusion_max_canvas_length"]; length.present()) {
+    sampling.max_canvas_length = length.integer(1, kMaxInt);
+  }
+  sampling.full_canvas = body["diffusion_full_canvas"].boolean(sampling.full_canvas);
+}
+
+}  // namespace
+
+Field parse_body(std::string body) {
+  Field root = Field::from_user(std::move(body), "the request body");
+  if (!root.json().is_object()) root.refuse("a JSON object");
+  return root;
+}
+
+Call read_common_fields(const Field& body, const Defaults& defaults) {
+  body["response_format"]["type"].expect("text");
+  refuse_if_set(body,
+                {"json_schema", "grammar", "regex", "guided_json", "guided_regex", "guided_choice", "guided_grammar",
+                 "structured_outputs"},
+                "ask for the format in the prompt");
+  refuse_if_set(body, {"logit_bias", "ignore_eos"}, "leave it out");
+
+  Call call{.choices = body["n"].integer(1, kMaxChoices, 1), .stream = body["stream"].boolean(false)};
+  Sampling& sampling = call.request.sampling = defaults.sampling;
+  sampling.max_tokens = read_budget(body, sampling.max_tokens);
+  sampling.temperature = body["temperature"].number(0, 100, sampling.temperature);
+  sampling.seed = read_seed(body["seed"], sampling.seed);
+  sampling.stop = read_stops(body["stop"]);
+  read_diffusion_fields(body, sampling);
+  return call;
+}
+
+bool wants_usage_frame(const Field& body) { return body["stream_options"]["include_usage"].boolean(false); }
+
+Tokens read_token_ids(const Field& list) {
+  Tokens tokens;
+  for (const Field& id : list.items()) tokens.push_back(id.integer(0, kMaxInt));
+  return tokens;
+}
+
+void refuse_if_set(const Field& body, std::initializer_list<const char*> keys, std::string_view remedy) {
+  for (const char* key : keys) {
+    const Field field = body[key];
+    const nlohmann::json& value = field.json();
+    const bool empty = value.is_string() ? value.get_ref<const std::string&>().empty() : value.empty();
+    if (!empty && value != false) field.reject(fmt::format("is not supported; {}", remedy));
+  }
+}
+
+}  // namespace fresco::protocol

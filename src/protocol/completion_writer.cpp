@@ -1,0 +1,112 @@
+#include "protocol/completion_writer.h"
+
+#include <fmt/format.h>
+
+#include <ctime>
+#include <nlohmann/json.hpp>
+#include <random>
+
+#include "base/json.h"
+
+namespace fresco::protocol {
+namespace {
+
+using nlohmann::json;
+
+std::string random_tag() {
+  thread_local std::random_device device;
+  return fmt::format("{:08x}{:08x}{:08x}", device(), device(), device());
+}
+
+std::string frame(const json& data) { return "data: " + to_json_text(data) + "\n\n"; }
+
+const char* name_of(FinishReason reason) {
+  if (reason == FinishReason::tool_calls) return "tool_calls";
+  return reason == FinishReason::stop ? "stop" : "length";
+}
+
+/// The prompt counts once, however many choices there are.
+Usage total_usage(std::span<const Reply> replies) {
+  Usage total{.prompt_tokens = replies.front().finished.usage.prompt_tokens};
+  for (const Reply& reply : replies) {
+    const Usage& usage = reply.finished.usage;
+    total.completion_tokens += usage.completion_tokens;
+    total.reasoning_tokens += usage.reasoning_tokens;
+    total.blocks += usage.blocks;
+    total.steps += usage.steps;
+    total.prefill_seconds += usage.prefill_seconds;
+    total.generation_seconds += usage.generation_seconds;
+    total.step_seconds += usage.step_seconds;
+  }
+  return total;
+}
+
+json usage_json(const Usage& usage) {
+  return {{"prompt_tokens", usage.prompt_tokens},
+          {"completion_tokens", usage.completion_tokens},
+          {"total_tokens", usage.prompt_tokens + usage.completion_tokens},
+          {"completion_tokens_details", {{"reasoning_tokens", usage.reasoning_tokens}}}};
+}
+
+/// llama.cpp's names where it has them, as clients show those.
+json timings_json(const Usage& usage) {
+  const auto ratio = [](double amount, double base) { return base > 0 ? amount / base : 0; };
+  return {{"prompt_n", usage.prompt_tokens},
+          {"prompt_ms", usage.prefill_seconds * 1e3},
+          {"predicted_n", usage.completion_tokens},
+          {"predicted_ms", usage.generation_seconds * 1e3},
+          {"predicted_per_second", ratio(usage.completion_tokens, usage.generation_seconds)},
+          {"blocks", usage.blocks},
+          {"steps", usage.steps},
+          {"ms_per_step", ratio(usage.step_seconds * 1e3, usage.steps)}};
+}
+
+}  // namespace
+
+CompletionWriter::CompletionWriter(const Names& names, std::string model, bool usage_frame)
+    : names_(names),
+      model_(std::move(model)),
+      usage_frame_(usage_frame),
+      tag_(random_tag()),
+      created_(std::time(nullptr)) {}
+
+std::string CompletionWriter::frames(int choice, const Event& event) {
+  json part = partial_choice(choice, event);
+  if (part.is_null()) return {};
+  const auto* finished = std::get_if<Finished>(&event);
+  part["index"] = choice;
+  part["finish_reason"] = finished != nullptr ? json(name_of(finished->reason)) : json();
+  json chunk = envelope(names_.chunk, json::array({std::move(part)}));
+  if (finished != nullptr) chunk["timings"] = timings_json(finished->usage);
+  return frame(chunk);
+}
+
+std::string CompletionWriter::last_frames(std::span<const Reply> replies) const {
+  json chunk = envelope(names_.chunk, json::array());
+  chunk["usage"] = usage_json(total_usage(replies));
+  return (usage_frame_ ? frame(chunk) : "") + "data: [DONE]\n\n";
+}
+
+std::string CompletionWriter::body(std::span<const Reply> replies) const {
+  json choices = json::array();
+  for (int index = 0; index < std::ssize(replies); ++index) {
+    json& choice = choices.emplace_back(whole_choice(index, replies[index]));
+    choice["index"] = index;
+    choice["finish_reason"] = name_of(replies[index].finished.reason);
+  }
+  json whole = envelope(names_.whole, std::move(choices));
+  const Usage usage = total_usage(replies);
+  whole["usage"] = usage_json(usage);
+  whole["timings"] = timings_json(usage);
+  return to_json_text(whole);
+}
+
+json CompletionWriter::envelope(const char* object, json choices) const {
+  return {{"id", names_.id_prefix + tag_},
+          {"object", object},
+          {"created", created_},
+          {"model", model_},
+          {"choices", std::move(choices)}};
+}
+
+}  // namespace fresco::protocol

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <nlohmann/json_fwd.hpp>
+
+#include "protocol/protocol.h"
+
+namespace fresco::protocol {
+
+/// The envelope that OpenAI's chat and text completions share: id, choices, usage and timings.
+class CompletionWriter : public Writer {
+ public:
+  struct Names {
+    const char* id_prefix;
+    const char* whole;
+    const char* chunk;
+  };
+
+  CompletionWriter(const Names& names, std::string model, bool usage_frame);
+
+  std::string frames(int choice, const Event& event) final;
+  [[nodiscard]] std::string last_frames(std::span<const Reply> replies) const final;
+  [[nodiscard]] std::string body(std::span<const Reply> replies) const final;
+
+ protected:
+  /// A choice's members but for its index and finish reason; null if the event is not one that is sent.
+  virtual nlohmann::json partial_choice(int choice, const Event& event) = 0;
+  [[nodiscard]] virtual nlohmann::json whole_choice(int choice, const Reply& reply) const = 0;
+
+  /// Random, and the same throughout this answer.
+  [[nodiscard]] const std::string& tag() const { return tag_; }
+
+ private:
+  [[nodiscard]] nlohmann::json envelope(const char* object, nlohmann::json choices) const;
+
+  Names names_;
+  std::string model_;
+  bool usage_frame_;
+  std::string tag_;
+  std::int64_t created_;
+};
+
+}  // namespace fresco::protocol

@@ -1,0 +1,34 @@
+#include "protocol/failure.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/json.h"
+#include "fresco/error.h"
+
+namespace fresco::protocol {
+
+Failure::Failure(int status, std::string code, const std::string& message, std::string field)
+    : std::runtime_error(message), status_(status), code_(std::move(code)), field_(std::move(field)) {}
+
+Failure Failure::from(const std::exception& error) {
+  if (const auto* failure = dynamic_cast<const Failure*>(&error)) return *failure;
+  if (const auto* ours = dynamic_cast<const Error*>(&error)) {
+    if (ours->kind() == ErrorKind::invalid) return {400, "", ours->what(), ours->field()};
+    if (ours->kind() == ErrorKind::too_long) return {400, "context_length_exceeded", ours->what(), ours->field()};
+    if (ours->kind() == ErrorKind::busy) return {503, "server_busy", ours->what()};
+  }
+  return {500, "", error.what()};
+}
+
+std::string Failure::body() const {
+  const auto or_null = [](const std::string& text) { return text.empty() ? nlohmann::json() : nlohmann::json(text); };
+  // mlxcel's clients look for `server_busy` in the type.
+  const char* server_type = code_ == "server_busy" ? "server_busy" : "server_error";
+  return to_json_text({{"error",
+                        {{"message", what()},
+                         {"type", status_ < 500 ? "invalid_request_error" : server_type},
+                         {"param", or_null(field_)},
+                         {"code", or_null(code_)}}}});
+}
+
+}  // namespace fresco::protocol

@@ -1,0 +1,50 @@
+// Wire formats of the generating routes: JSON to a `Request`, and its events to JSON. Nothing here knows a socket.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "fresco/events.h"
+#include "fresco/request.h"
+
+namespace fresco::protocol {
+
+/// What the server's flags say, for whatever a request leaves out.
+struct Defaults {
+  std::string model;  ///< The name in replies.
+  Sampling sampling;  ///< Its `max_tokens` also caps a request's.
+  bool thinking = true;
+  bool preserve_thinking = false;
+  bool inline_thought = false;
+  bool reasoning_alias = true;  ///< Whether `reasoning` repeats `reasoning_content`.
+};
+
+/// Writes the answer to one request, either as a stream or whole. It owns the ids in it.
+class Writer {
+ public:
+  virtual ~Writer() = default;
+
+  /// The server-sent events, often none, for one event of a choice.
+  virtual std::string frames(int choice, const Event& event) = 0;
+  /// What ends the stream, once every choice has finished.
+  [[nodiscard]] virtual std::string last_frames(std::span<const Reply> replies) const = 0;
+  [[nodiscard]] virtual std::string body(std::span<const Reply> replies) const = 0;
+};
+
+struct Call {
+  Request request;
+  int choices = 1;
+  bool stream = false;
+  std::unique_ptr<Writer> writer;
+};
+
+/// Each throws an `Error` of the kind invalid that names the field.
+Call parse_chat(std::string body, const Defaults& defaults);
+Call parse_completion(std::string body, const Defaults& defaults);
+
+/// Applies a JSON object as a request's `chat_template_kwargs` would be.
+void apply_template_kwargs(const std::string& json, Defaults& defaults);
+
+}  // namespace fresco::protocol

@@ -1,0 +1,18 @@
+// The routes that ask about the model without running it, from a body to a body. The token routes have llama-server's
+// shapes.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "fresco/engine.h"
+#include "protocol/protocol.h"
+
+namespace fresco::protocol {
+
+std::string list_models(const Engine& engine, const Defaults& defaults, std::int64_t created);
+std::string tokenize(const Engine& engine, const Defaults& defaults, std::string body);
+std::string detokenize(const Engine& engine, const Defaults& defaults, std::string body);
+std::string apply_template(const Engine& engine, const Defaults& defaults, std::string body);
+
+}  // namespace fresco::protocol

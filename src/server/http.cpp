@@ -1,0 +1,247 @@
+#include "server/http.h"
+
+#include <fmt/format.h>
+#include <httplib.h>
+#include <sys/eventfd.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+
+#include "base/text.h"
+#include "protocol/failure.h"
+#include "server/connection.h"
+
+namespace fresco::server {
+namespace {
+
+using protocol::Failure;
+
+constexpr int kMaxConnections = 2048;
+constexpr const char* kJson = "application/json";
+
+/// The library's pool can leave a new connection waiting behind idle ones, so each gets a thread.
+class ThreadPerConnection final : public httplib::TaskQueue {
+ public:
+  bool enqueue(std::function<void()> serve) override {
+    const std::scoped_lock lock(mutex_);
+    if (threads_ == kMaxConnections) return false;
+    try {
+      std::thread([this, serve = std::move(serve)] {
+        serve();
+        const std::scoped_lock ending(mutex_);
+        threads_ -= 1;
+        ended_.notify_all();
+      }).detach();
+    } catch (const std::system_error&) {
+      return false;
+    }
+    threads_ += 1;
+    return true;
+  }
+
+  void shutdown() override {
+    std::unique_lock lock(mutex_);
+    ended_.wait(lock, [&] { return threads_ == 0; });
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable ended_;
+  int threads_ = 0;
+};
+
+class ConnectionStream final : public httplib::Stream {
+ public:
+  explicit ConnectionStream(Connection& connection) : connection_(connection) {}
+
+  [[nodiscard]] bool is_readable() const override { return connection_.has_buffered_bytes(); }
+  [[nodiscard]] bool wait_readable() const override { return connection_.wait_readable(); }
+  [[nodiscard]] bool wait_writable() const override { return connection_.wait_writable(); }
+  ssize_t read(char* bytes, std::size_t count) override { return connection_.read(bytes, count); }
+  ssize_t write(const char* bytes, std::size_t count) override { return connection_.write(bytes, count); }
+  [[nodiscard]] socket_t socket() const override { return connection_.socket(); }
+  // Only the library's client asks for these.
+  void get_remote_ip_and_port(std::string& /*ip*/, int& /*port*/) const override {}
+  void get_local_ip_and_port(std::string& /*ip*/, int& /*port*/) const override {}
+  [[nodiscard]] time_t duration() const override { return 0; }
+
+ private:
+  Connection& connection_;
+};
+
+Failure body_too_large() {
+  return {413, "request_too_large", fmt::format("the request body is over {} MiB; send less", kMaxBodyBytes >> 20U)};
+}
+
+class LibraryExchange final : public Exchange {
+ public:
+  LibraryExchange(const httplib::Request& request, httplib::Response& response, const httplib::ContentReader* reader)
+      : request_(request), response_(response), reader_(reader) {}
+
+  [[nodiscard]] const std::string& method() const override { return request_.method; }
+  [[nodiscard]] const std::string& path() const override { return request_.path; }
+  [[nodiscard]] std::optional<std::string> header(const std::string& name) const override {
+    return request_.has_header(name) ? std::optional(request_.get_header_value(name)) : std::nullopt;
+  }
+  [[nodiscard]] std::function<bool()> hang_up_test() const override { return request_.is_connection_closed; }
+
+  std::string read_body(const std::function<void(std::size_t)>& reserve) override {
+    const std::size_t announced = request_.get_header_value_u64("Content-Length");
+    if (announced > kMaxBodyBytes) throw body_too_large();
+    reserve(announced);
+    std::string body;
+    body.reserve(announced);
+    const auto keep = [&](const char* bytes, std::size_t count) {
+      if (body.size() + count > kMaxBodyBytes) throw body_too_large();
+      reserve(body.size() + count);
+      body.append(bytes, count);
+      return true;
+    };
+    if (reader_ == nullptr || (*reader_)(keep)) return body;
+    if (response_.status == 413) throw body_too_large();
+    throw Failure(400, "", "the request body stalled, was cut short, or has an unknown encoding; send it again, plain");
+  }
+
+  void set_header(const std::string& name, const std::string& value) override { response_.set_header(name, value); }
+
+  void respond(int status, const char* content_type, std::string body) override {
+    response_.status = status;
+    response_.set_content(std::move(body), content_type);
+  }
+
+  void respond_with_events(std::function<void(const Send&)> produce) override {
+    set_header("Cache-Control", "no-cache");
+    set_header("X-Accel-Buffering", "no");  // or nginx holds the events back
+    response_.set_chunked_content_provider(
+        "text/event-stream", [produce = std::move(produce)](std::size_t /*offset*/, httplib::DataSink& sink) {
+          produce([&](std::string_view bytes) { return bytes.empty() || sink.write(bytes.data(), bytes.size()); });
+          sink.done();
+          return true;
+        });
+  }
+
+ private:
+  const httplib::Request& request_;
+  httplib::Response& response_;
+  const httplib::ContentReader* reader_;
+};
+
+void require_text(const httplib::Request& request) {
+  require_utf8(request.path, "the path");
+  for (const auto& [name, value] : request.headers) require_utf8(value, fmt::format("the header {:.64}", name));
+}
+
+}  // namespace
+
+class HttpServer::Impl final : private httplib::Server {
+ public:
+  Impl(const HttpOptions& options, HttpServer::Handler handler)
+      : timeout_(options.timeout), handler_(std::move(handler)) {
+    new_task_queue = [] { return new ThreadPerConnection; };
+    set_tcp_nodelay(true);
+    set_keep_alive_timeout(timeout_);
+    set_payload_max_length(kMaxBodyBytes);
+    // The library's default is SO_REUSEPORT, with which a second server would share a port that is taken.
+    set_socket_options([](socket_t socket) {
+      const int on = 1;
+      setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+    });
+    route_everything();
+
+    errno = 0;
+    port_ = options.port == 0                          ? bind_to_any_port(options.host)
+            : bind_to_port(options.host, options.port) ? options.port
+                                                       : -1;
+    if (port_ < 0) {
+      const bool known = errno == EADDRINUSE || errno == EACCES || errno == EADDRNOTAVAIL;
+      throw std::runtime_error(fmt::format("cannot listen on {} port {}: {}; choose another --host or --port",
+                                           options.host, options.port,
+                                           known ? std::system_category().message(errno) : "Unknown host"));
+    }
+    stopping_ = eventfd(0, EFD_CLOEXEC);
+    acceptor_ = std::thread([this] { listen_after_bind(); });
+    wait_until_ready();
+  }
+
+  ~Impl() override {
+    eventfd_write(stopping_, 1);
+    stop();
+    acceptor_.join();
+    close(stopping_);
+  }
+
+  [[nodiscard]] int port() const { return port_; }
+
+ private:
+  /// Only a POST's body is ever read, and the library offers a reader to routed handlers alone.
+  void route_everything() {
+    set_pre_routing_handler([this](const httplib::Request& request, httplib::Response& response) {
+      if (request.method == "POST") return HandlerResponse::Unhandled;
+      handle(request, response, nullptr);
+      return HandlerResponse::Handled;
+    });
+    Post(R"([\s\S]*)", [this](const httplib::Request& request, httplib::Response& response,
+                              const httplib::ContentReader& reader) { handle(request, response, &reader); });
+    set_error_handler([](const httplib::Request& /*request*/, httplib::Response& response) {
+      if (!response.body.empty()) return;
+      const Failure malformed(response.status, "",
+                              "the request is not valid HTTP, or its headers are too long or too slow");
+      response.set_content((response.status == 413 ? body_too_large() : malformed).body(), kJson);
+    });
+    // The library calls every error the connection's end. That is only needed if part of the request may be unread,
+    // and could pass for the next one.
+    set_post_routing_handler([](const httplib::Request& request, httplib::Response& response) {
+      if (response.status < 400) return;
+      must_close = !request.body_consumed_ || request.get_header_value("Connection") == "close";
+      if (!must_close) response.headers.erase("Connection");
+    });
+  }
+
+  void handle(const httplib::Request& request, httplib::Response& response, const httplib::ContentReader* reader) {
+    LibraryExchange exchange(request, response, reader);
+    try {
+      require_text(request);
+      handler_(exchange);
+    } catch (const std::exception& error) {
+      const Failure failure = Failure::from(error);
+      if (failure.status() == 503) exchange.set_header("Retry-After", "1");
+      exchange.respond(failure.status(), kJson, failure.body());
+    }
+  }
+
+  bool process_and_close_socket(socket_t socket) override {
+    Connection connection(socket, stopping_, timeout_);
+    ConnectionStream stream(connection);
+    const auto after_headers = [&](httplib::Request& request) {
+      connection.set_deadline({});
+      // Bodies are JSON whatever they are called, and replies are whole and plain.
+      request.headers.erase("Content-Type");
+      request.headers.erase("Accept-Encoding");
+      request.ranges.clear();
+    };
+    for (bool closed = false; !closed && !must_close && connection.wait_readable();) {
+      connection.set_deadline(Connection::Clock::now() + timeout_);
+      if (!process_request(stream, "", 0, "", 0, false, closed, after_headers)) break;
+    }
+    return true;
+  }
+
+  static inline thread_local bool must_close = false;  // each connection has its own thread
+
+  std::chrono::seconds timeout_;
+  HttpServer::Handler handler_;
+  int port_ = -1;
+  int stopping_ = -1;
+  std::thread acceptor_;
+};
+
+HttpServer::HttpServer(const HttpOptions& options, Handler handler)
+    : impl_(std::make_unique<Impl>(options, std::move(handler))) {}
+
+HttpServer::~HttpServer() = default;
+
+int HttpServer::port() const { return impl_->port(); }
+
+}  // namespace fresco::server

@@ -1,0 +1,64 @@
+// All that the server needs of HTTP. Only its source file knows the library.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace fresco::server {
+
+inline constexpr std::size_t kMaxBodyBytes = 128U << 20U;
+
+/// One request and its response.
+class Exchange {
+ public:
+  /// Returns whether the client took the bytes.
+  using Send = std::function<bool(std::string_view)>;
+
+  virtual ~Exchange() = default;
+
+  [[nodiscard]] virtual const std::string& method() const = 0;
+  [[nodiscard]] virtual const std::string& path() const = 0;
+  [[nodiscard]] virtual std::optional<std::string> header(const std::string& name) const = 0;
+  /// Tells whether the client has hung up, for as long as the response lasts.
+  [[nodiscard]] virtual std::function<bool()> hang_up_test() const = 0;
+
+  /// `reserve` is told the body's size before that much is kept, and may throw. Throws `protocol::Failure` if the body
+  /// is too large, stalls or is malformed.
+  virtual std::string read_body(const std::function<void(std::size_t)>& reserve) = 0;
+
+  virtual void set_header(const std::string& name, const std::string& value) = 0;
+  virtual void respond(int status, const char* content_type, std::string body) = 0;
+  /// Server-sent events. `produce` runs once the handler has returned, unless the client has gone by then.
+  virtual void respond_with_events(std::function<void(const Send&)> produce) = 0;
+};
+
+struct HttpOptions {
+  std::string host = "127.0.0.1";
+  int port = 8080;  ///< 0 picks a free one.
+  /// How long a client may take over its headers, stall in its body, leave the response unread, or idle.
+  std::chrono::seconds timeout{10};
+};
+
+/// Serves from construction to destruction, each connection on a thread of its own.
+class HttpServer {
+ public:
+  /// It gets every request, with the body unread. What it throws becomes an error in OpenAI's shape.
+  using Handler = std::function<void(Exchange&)>;
+
+  /// Throws if the address cannot be bound.
+  HttpServer(const HttpOptions& options, Handler handler);
+  /// Closes every connection, and waits for the handlers that are running.
+  ~HttpServer();
+
+  [[nodiscard]] int port() const;
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace fresco::server

@@ -1,0 +1,76 @@
+#include "server/relay.h"
+
+#include <fmt/format.h>
+
+#include "protocol/failure.h"
+
+namespace fresco::server {
+namespace {
+
+/// How soon a hang-up is noticed: well within a step.
+constexpr std::chrono::milliseconds kPoll{5};
+/// Proxies and clients give up on a stream that stays silent.
+constexpr double kPingSeconds = 10;
+
+}  // namespace
+
+Relay::Relay(Services& services, std::shared_ptr<Engine> engine, protocol::Call call, const Exchange& exchange)
+    : services_(services),
+      engine_(std::move(engine)),
+      path_(exchange.path()),
+      client_gone_(exchange.hang_up_test()),
+      writer_(std::move(call.writer)),
+      streams_(engine_->submit(call.request, call.choices)),
+      replies_(call.choices) {}
+
+// The log has counts and fresco's own messages, and nothing that a client wrote.
+Relay::~Relay() {
+  streams_.clear();
+  int written = 0;
+  for (const Reply& reply : replies_) written += reply.finished.usage.completion_tokens;
+  services_.metrics.count_request(outcome_);
+  const std::string counts =
+      fmt::format(": {} tokens after a prompt of {}", written, replies_[0].finished.usage.prompt_tokens);
+  services_.log(fmt::format("{} {} in {:.2f}s{}", path_, outcome_, queued_.seconds(), written > 0 ? counts : error_));
+}
+
+std::string Relay::collect() {
+  return follow([](int /*choice*/, const Event* /*event*/) { return true; }) ? writer_->body(replies_) : "";
+}
+
+void Relay::stream(const Exchange::Send& send) {
+  Stopwatch silence;
+  const auto forward = [&](int choice, const Event* event) {
+    std::string frames = event != nullptr ? writer_->frames(choice, *event) : "";
+    if (frames.empty() && silence.seconds() >= kPingSeconds) frames = ": ping\n\n";
+    if (!frames.empty()) silence = {};
+    return send(frames);
+  };
+  try {
+    if (follow(forward)) send(writer_->last_frames(replies_));
+  } catch (const std::exception& error) {
+    send(protocol::Failure::from(error).frame());
+  }
+}
+
+bool Relay::follow(const std::function<bool(int choice, const Event* event)>& visit) {
+  try {
+    for (int choice = 0; choice < std::ssize(streams_);) {
+      services_.lifecycle.check_not_aborted();
+      const std::optional<Event> event = streams_[choice].next(kPoll);
+      if (client_gone_() || !visit(choice, event ? &*event : nullptr)) return false;
+      if (!event) continue;
+      services_.metrics.observe(*event, queued_.seconds());
+      replies_[choice].add(*event);
+      if (std::holds_alternative<Finished>(*event)) ++choice;
+    }
+  } catch (const std::exception& error) {
+    outcome_ = "failed";
+    error_ = fmt::format(": {}", error.what());
+    throw;
+  }
+  outcome_ = "completed";
+  return true;
+}
+
+}  // namespace fresco::server

@@ -1,0 +1,116 @@
+#include "server/server.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "protocol/failure.h"
+#include "protocol/queries.h"
+
+namespace fresco::server {
+namespace {
+
+using protocol::Failure;
+
+constexpr const char* kJson = "application/json";
+
+ServerOptions with_own_host_allowed(ServerOptions options) {
+  options.access.hosts.push_back(options.http.host);
+  return options;
+}
+
+std::string read_body(Exchange& exchange, BodyBudget::Share& share) {
+  return exchange.read_body([&](std::size_t bytes) { share.grow_to(bytes); });
+}
+
+}  // namespace
+
+Server::Server(ServerOptions options, Log log)
+    : options_(with_own_host_allowed(std::move(options))),
+      services_{.log = std::move(log)},
+      http_(options_.http, [this](Exchange& exchange) { handle(exchange); }) {}
+
+Server::~Server() { services_.lifecycle.drain(options_.drain_timeout); }
+
+void Server::handle(Exchange& exchange) {
+  struct Route {
+    std::string_view method;
+    std::string_view path;
+    void (Server::*serve)(Exchange&);
+  };
+  static constexpr auto kRoutes = std::to_array<Route>({
+      {"GET", "/health", &Server::health},
+      {"GET", "/models", &Server::models},
+      {"GET", "/metrics", &Server::metrics},
+      {"POST", "/chat/completions", &Server::generate<protocol::parse_chat>},
+      {"POST", "/completions", &Server::generate<protocol::parse_completion>},
+      {"POST", "/tokenize", &Server::query<protocol::tokenize>},
+      {"POST", "/detokenize", &Server::query<protocol::detokenize>},
+      {"POST", "/apply-template", &Server::query<protocol::apply_template>},
+  });
+
+  check_host(options_.access, exchange);
+  check_origin(options_.access, exchange);
+  // Clients differ on whether a base URL ends in /v1, so each route answers both ways.
+  std::string_view path = exchange.path();
+  if (path.starts_with("/v1/")) path.remove_prefix(3);
+  const auto* route = std::ranges::find(kRoutes, path, &Route::path);
+  if (route == kRoutes.end()) {
+    throw Failure(404, "unknown_url",
+                  fmt::format("there is no route {:.100}; chat is at /v1/chat/completions", exchange.path()));
+  }
+  if (exchange.method() == "OPTIONS") {
+    exchange.respond(200, kJson, "{}");
+    return;
+  }
+  if (exchange.method() != route->method && (exchange.method() != "HEAD" || route->method != "GET")) {
+    exchange.set_header("Allow", std::string(route->method));
+    throw Failure(405, "method_not_allowed", fmt::format("{} takes {} requests only", exchange.path(), route->method));
+  }
+  if (route->serve != &Server::health) check_key(options_.access, exchange);
+  (this->*route->serve)(exchange);
+}
+
+void Server::health(Exchange& exchange) {
+  services_.lifecycle.begin_work();
+  exchange.respond(200, kJson, R"({"status":"ok"})");
+}
+
+void Server::models(Exchange& exchange) {
+  exchange.respond(200, kJson, protocol::list_models(*services_.lifecycle.begin_work(), options_.defaults, started_));
+}
+
+void Server::metrics(Exchange& exchange) {
+  exchange.respond(200, "text/plain; version=0.0.4", services_.metrics.text(services_.lifecycle.load()));
+}
+
+template <Server::Parser Parse>
+void Server::generate(Exchange& exchange) {
+  std::shared_ptr<Relay> relay;
+  bool streamed = false;
+  try {
+    std::shared_ptr<Engine> engine = services_.lifecycle.begin_work();
+    BodyBudget::Share share(body_budget_);
+    protocol::Call call = Parse(read_body(exchange, share), options_.defaults);
+    streamed = call.stream;
+    relay = std::make_shared<Relay>(services_, std::move(engine), std::move(call), exchange);
+  } catch (const std::exception& error) {
+    services_.metrics.count_request(Failure::from(error).status() == 503 ? "busy" : "invalid");
+    throw;
+  }
+  if (streamed) {
+    exchange.respond_with_events([relay](const Exchange::Send& send) { relay->stream(send); });
+  } else {
+    exchange.respond(200, kJson, relay->collect());
+  }
+}
+
+template <Server::Query Answer>
+void Server::query(Exchange& exchange) {
+  const std::shared_ptr<Engine> engine = services_.lifecycle.begin_work();
+  BodyBudget::Share share(body_budget_);
+  exchange.respond(200, kJson, Answer(*engine, options_.defaults, read_body(exchange, share)));
+}
+
+}  // namespace fresco::server

@@ -1,0 +1,102 @@
+#include <gtest/gtest.h>
+#include <rapidcheck/gtest.h>
+
+#include <nlohmann/json.hpp>
+
+#include "chat/prompt.h"
+#include "protocol/protocol.h"
+#include "support/files.h"
+
+namespace fresco::test {
+namespace {
+
+using nlohmann::json;
+
+std::string body_with(const char* fields) {
+  json body = json::parse(R"({"messages": [{"role": "user", "content": "Hi"}], "prompt": "Hi"})");
+  body.update(json::parse(fields));
+  return body.dump();
+}
+
+Request chat(const char* fields, const protocol::Defaults& defaults = {}) {
+  return protocol::parse_chat(body_with(fields), defaults).request;
+}
+
+std::string field_at_fault(decltype(&protocol::parse_chat) parse, const char* fields) {
+  try {
+    parse(body_with(fields), {});
+  } catch (const Error& error) {
+    EXPECT_THAT(error.what(), testing::StartsWith(error.field()));
+    return error.field();
+  }
+  return "none";
+}
+
+TEST(RequestFields, SamplingOverridesTheDefaults) {
+  const protocol::Defaults defaults{.sampling = {.max_tokens = 100, .temperature = 0.5F, .seed = 3, .threshold = 0.7F}};
+  const Sampling unset = chat("{}", defaults).sampling;
+  EXPECT_EQ(std::tuple(unset.max_tokens, unset.temperature, unset.seed, unset.threshold),
+            std::tuple(100, 0.5F, 3U, 0.7F));
+
+  const Sampling set = chat(R"({"max_tokens": 9, "max_completion_tokens": 7, "temperature": 0, "seed": -1, "stop": "x",
+      "max_denoising_steps": 5, "diffusion_sampler": "confidence-threshold", "diffusion_threshold": 0.25,
+      "diffusion_min_canvas_length": 2, "diffusion_max_canvas_length": 3, "diffusion_full_canvas": true})",
+                            defaults)
+                           .sampling;
+  EXPECT_EQ(std::tuple(set.max_tokens, set.temperature, set.seed, set.stop),
+            std::tuple(7, 0.0F, std::nullopt, std::vector<std::string>{"x"}));
+  EXPECT_EQ(std::tuple(set.max_denoising_steps, set.sampler, set.threshold, set.min_canvas_length,
+                       set.max_canvas_length, set.full_canvas),
+            std::tuple(5, Sampler::confidence_threshold, 0.25F, 2, 3, true));
+  EXPECT_EQ(chat(R"({"max_tokens": 99999999999})", defaults).sampling.max_tokens, 100);
+}
+
+TEST(RequestFields, TheMoreSpecificThinkingSwitchWins) {
+  EXPECT_TRUE(chat("{}").thinking);
+  EXPECT_FALSE(chat(R"({"reasoning_effort": "none"})").thinking);
+  EXPECT_TRUE(chat(R"({"reasoning_effort": "low"})", {.thinking = false}).thinking);
+  EXPECT_FALSE(chat(R"({"reasoning_effort": "high", "chat_template_kwargs": {"enable_thinking": false}})").thinking);
+  EXPECT_FALSE(chat(R"({"extra_body": {"chat_template_kwargs": {"enable_thinking": false}}})").thinking);
+}
+
+TEST(RequestFields, WhatCannotBeHonouredIsRefusedByName) {
+  const std::vector<std::pair<const char*, const char*>> cases{
+      {R"({"messages": [{"role": "robot"}]})", "messages[0].role"},
+      {R"({"messages": [{"role": "user", "content": [{"type": "input_audio"}]}]})", "messages[0].content[0].type"},
+      {R"({"messages": [{"role": "user", "content": [{"type": "video_url"}]}]})", "messages[0].content[0].type"},
+      {R"({"tools": [{"type": "web_search"}]})", "tools[0].type"},
+      {R"({"tools": [{"function": {"name": "two words"}}]})", "tools[0].function.name"},
+      {R"({"tool_choice": "required"})", "tool_choice"},
+      {R"({"response_format": {"type": "json_object"}})", "response_format.type"},
+      {R"({"logit_bias": {"5": 1}})", "logit_bias"},
+      {R"({"functions": [{}]})", "functions"},
+      {R"({"modalities": ["text", "audio"]})", "modalities[1]"},
+      {R"({"top_logprobs": 2})", "top_logprobs"},
+      {R"({"logprobs": true, "top_logprobs": 21})", "top_logprobs"},
+      {R"({"n": 0})", "n"},
+      {R"({"stop": [1]})", "stop[0]"},
+      {R"({"temperature": -1})", "temperature"},
+      {R"({"diffusion_threshold": 2})", "diffusion_threshold"},
+      {R"({"reasoning_effort": "some"})", "reasoning_effort"},
+  };
+  for (const auto& [fields, field] : cases) EXPECT_EQ(field_at_fault(protocol::parse_chat, fields), field);
+  EXPECT_EQ(field_at_fault(protocol::parse_completion, R"({"echo": true})"), "echo");
+  EXPECT_EQ(field_at_fault(protocol::parse_completion, R"({"prompt": ["a", "b"]})"), "prompt");
+  EXPECT_EQ(field_at_fault(protocol::parse_completion, R"({"prompt": [[1, 2]], "echo": false, "suffix": ""})"), "none");
+}
+
+RC_GTEST_PROP(RequestFields, AnyFieldMayHoldAnything, ()) {
+  json body = json::parse(read_file("tests/fuzz/seeds/request.json"));
+  const json leaves = body.flatten();
+  json::json_pointer place(std::next(leaves.begin(), *rc::gen::inRange<int>(0, static_cast<int>(leaves.size()))).key());
+  if (*rc::gen::arbitrary<bool>()) place = place.parent_pointer();
+  body[place] =
+      json::parse(*rc::gen::element<std::string>("0", "-1", "1e300", "null", "true", "\"\"", "[[]]", "{\"type\": {}}"));
+  const std::string message = error_of(ErrorKind::invalid, [&] {
+    render_prompt(demo_tokenizer(), protocol::parse_chat(body.dump(), {}).request, 8192);
+  });
+  RC_ASSERT(message == "no error" || message.find(';') != std::string::npos);
+}
+
+}  // namespace
+}  // namespace fresco::test

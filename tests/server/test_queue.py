@@ -1,0 +1,127 @@
+import json
+import signal
+import socket
+
+import pytest
+
+CHAT = "/v1/chat/completions"
+SHORT = {"max_tokens": 4, "max_denoising_steps": 1, "diffusion_min_canvas_length": 4}
+
+
+@pytest.mark.parametrize("path", [CHAT, "/v1/completions"])
+@pytest.mark.parametrize("stream", [False, True])
+def test_32_wait_and_the_rest_are_refused_at_once(serve_probe, path, stream):
+    server = serve_probe()
+    running = server.occupy()
+    body = server.question(**SHORT, stream=stream)
+    waiting = [server.send(path, body) for _ in range(32)]
+    server.wait_until(lambda: server.metric("queue_depth") == 32)
+    for _ in range(8):
+        refused = server.post(path, body)
+        assert (refused.status, refused.json["error"]["code"]) == (503, "server_busy")
+    running.close()
+    assert [server.receive(connection).status for connection in waiting] == [200] * 32
+
+
+def test_requests_run_in_arrival_order(serve_probe):
+    """Each runs until it is hung up on, so the prompt tokens that have been read tell which one has started."""
+    server = serve_probe()
+    connections = [server.occupy()]
+    for place in range(1, 6):
+        connections.append(
+            server.send("/v1/completions", {"prompt": [600] * place, "max_denoising_steps": 1024, "n": 9})
+        )
+        server.wait_until(lambda place=place: server.metric("queue_depth") == place)
+    server.wait_until(lambda: server.metric("prompt_tokens_total") > 0)
+    for place in range(1, 6):
+        before = server.metric("prompt_tokens_total")
+        connections[place - 1].close()
+        server.wait_until(lambda before=before: server.metric("prompt_tokens_total") > before)
+        assert server.metric("prompt_tokens_total") == before + place
+    connections[-1].close()
+
+
+@pytest.mark.parametrize("rounds", [2, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "fields",
+    [{"stream": True}, {}, {"messages": [{"role": "user", "content": "1" * 4000}]}],
+    ids=["streamed", "whole", "prefill"],
+)
+def test_a_hang_up_ends_the_work(serve_probe, fields, rounds):
+    server = serve_probe("--max-queue-depth", "1")
+    for _ in range(rounds):
+        running = server.occupy(**fields)
+        waiting = server.send(CHAT, server.question(**SHORT, stream=bool(fields)))
+        server.wait_until(lambda: server.metric("queue_depth") == 1)
+        waiting.close()
+        server.wait_until(lambda: server.metric("queue_depth") == 0)
+        running.close()
+        server.wait_until(lambda: server.metric("requests_running") == 0)
+    assert server.ask(**SHORT).status == 200
+    assert server.metric("generated_tokens_total") == 4
+    assert server.metric('requests_total{outcome="cancelled"}') == 2 * rounds
+
+
+def test_a_client_that_does_not_read_is_dropped(serve_probe):
+    server = serve_probe("--timeout", "1")
+    idle = server.descriptors()
+    body = json.dumps(
+        server.question(stream=True, max_tokens=4096, max_denoising_steps=1, logprobs=True, top_logprobs=20, n=128)
+    )
+    with socket.socket() as deaf:
+        deaf.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+        deaf.connect(("127.0.0.1", server.port))
+        deaf.sendall(f"POST {CHAT} HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
+        server.wait_until(lambda: server.metric('requests_total{outcome="cancelled"}') == 1)
+        assert server.ask(**SHORT).status == 200
+        server.wait_until(lambda: server.descriptors() <= idle)
+
+
+def test_sigterm_lets_work_finish_and_refuses_more(serve_probe):
+    server = serve_probe()
+    running = server.occupy()
+    short = server.send(CHAT, server.question(**SHORT))
+    server.wait_until(lambda: server.metric("queue_depth") == 1)
+    with server.connect():  # an idle connection does not hold the exit up
+        server.process.terminate()
+        server.wait_until(lambda: server.get("/health").status == 503)
+        assert server.ask().json["error"]["code"] == "server_shutting_down"
+        running.close()
+        assert server.receive(short).status == 200
+        assert server.process.wait(timeout=60) == 0
+
+
+@pytest.mark.parametrize("flags", [["--drain-timeout", "1"], pytest.param([], marks=pytest.mark.slow)])
+def test_what_outlasts_the_drain_gets_an_error(serve_probe, flags):
+    server = serve_probe(*flags)
+    streamed = server.occupy(stream=True)
+    whole = server.send(CHAT, server.question())
+    server.wait_until(lambda: server.metric("queue_depth") == 1)
+    server.process.terminate()
+    assert json.loads(server.receive(streamed).text.split("data: ")[-1])["error"]["code"] == "server_shutting_down"
+    assert server.receive(whole).status == 503
+    assert server.process.wait(timeout=60) == 0
+
+
+def test_a_second_signal_exits_at_once(serve_probe):
+    server = serve_probe("--drain-timeout", "1000")
+    running = server.occupy()
+    server.process.terminate()
+    server.wait_until(lambda: server.get("/health").status == 503)
+    server.process.send_signal(signal.SIGINT)
+    assert server.process.wait(timeout=60) == 130
+    running.close()
+
+
+def test_while_loading(serve, model):
+    path = model / "tokenizer.json"
+    path.write_text(path.read_text()[:-2] + ', "slow to parse": [' + "[]," * 3_000_000 + "[]]}")
+    server = serve("-m", model, wait=False)
+    assert server.get("/health").json["error"]["code"] == server.ask().json["error"]["code"] == "model_loading"
+    server.stop()
+    assert "Serving" not in server.log.read_text()
+
+
+def test_a_taken_port_is_refused_before_the_model_is_read(fresco, demo):
+    line = fresco.refusal("serve", "-m", "missing", "--port", str(demo.port), code=1)
+    assert f"port {demo.port}: Address already in use" in line
