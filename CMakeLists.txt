@@ -24,7 +24,9 @@ if(FRESCO_CUDA)
 endif()
 
 find_package(CLI11 REQUIRED)
+find_package(CURL 7.85 REQUIRED)
 find_package(fmt REQUIRED)
+find_package(GIF REQUIRED)
 find_package(httplib REQUIRED)
 find_package(hwy REQUIRED)
 find_package(indicators REQUIRED)
@@ -32,6 +34,8 @@ find_package(nlohmann_json REQUIRED)
 find_package(prometheus-cpp REQUIRED)
 find_package(simdutf REQUIRED)
 find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(image_libraries REQUIRED IMPORTED_TARGET libexif libpng libturbojpeg>=3 libwebp libwebpdemux)
 
 # The server needs neither TLS nor compression, but a backlog above the library's 5.
 if(NOT HTTPLIB_IS_COMPILED)

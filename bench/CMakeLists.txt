@@ -1,4 +1,4 @@
-foreach(name prompt serving)
+foreach(name picture prompt serving)
   add_executable(bench_${name} ${name}.cpp)
   target_link_libraries(bench_${name} PRIVATE fresco_server)
 endforeach()

@@ -21,7 +21,7 @@ int main(int argc, char** argv) try {
   std::size_t tokens = 0;
   for (int round = 0; round < 9; ++round) {
     const Stopwatch watch;
-    tokens = render_prompt(tokenizer, request, config.context).size();
+    tokens = render_prompt(tokenizer, request, config.context).tokens.size();
     times.push_back(watch.milliseconds());
   }
   fmt::println("{} tokens in {:.1f} ms", tokens, median(times));

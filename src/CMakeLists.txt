@@ -20,6 +20,11 @@ fresco_library(fresco_checkpoint checkpoint
 
 fresco_library(fresco_tokenizer tokenizer SOURCES decoder.cpp tokenizer.cpp PUBLIC fresco_base)
 
+fresco_library(fresco_image image
+  SOURCES codecs.cpp decode.cpp gif.cpp jpeg.cpp png.cpp resize.cpp webp.cpp
+  PUBLIC fresco_base
+  PRIVATE GIF::GIF PkgConfig::image_libraries)
+
 fresco_library(fresco_chat chat
   SOURCES call_parser.cpp markers.cpp prompt.cpp prompt_writer.cpp reply_parser.cpp stop_filter.cpp tool_format.cpp
   PUBLIC fresco_tokenizer)
@@ -27,7 +32,8 @@ fresco_library(fresco_chat chat
 fresco_library(fresco_backend backend SOURCES batch.cpp PUBLIC fresco_quant)
 
 fresco_library(fresco_cpu backend/cpu
-  SOURCES attention.cpp cpu_backend.cpp feed_forward.cpp gemm.cpp head.cpp panel_math.cpp panels.cpp rowwise.cpp
+  SOURCES attention.cpp cpu_backend.cpp feed_forward.cpp flash_tile.cpp gemm.cpp head.cpp panel_math.cpp panels.cpp
+          rowwise.cpp vision.cpp
   PUBLIC fresco_backend
   PRIVATE hwy::hwy)
 
@@ -35,31 +41,34 @@ if(FRESCO_CUDA)
   fresco_library(fresco_cuda backend/cuda
     SOURCES blas.cpp cuda_backend.cpp queue.cpp runtime.cpp uploader.cpp
             sm80/attention.cu sm80/bandwidth.cu sm80/experts.cu sm80/head.cu sm80/rotate.cu sm80/route.cu
-            sm80/rowwise.cu
+            sm80/rowwise.cu sm80/vision.cu
     PUBLIC fresco_backend
     PRIVATE CUDA::cudart_static CUDA::cublasLt)
   target_compile_options(fresco_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-lineinfo>")
 endif()
 
-fresco_library(fresco_model model SOURCES model.cpp weights.cpp PUBLIC fresco_backend fresco_checkpoint)
+fresco_library(fresco_model model
+  SOURCES model.cpp vision_tower.cpp weights.cpp
+  PUBLIC fresco_backend fresco_checkpoint fresco_image)
 
 fresco_library(fresco_schedule schedule SOURCES pages.cpp sequence.cpp PUBLIC fresco_backend)
 
 fresco_library(fresco engine
-  SOURCES admission.cpp bench.cpp devices.cpp engine.cpp generation.cpp memory_plan.cpp request_queue.cpp
-          runner.cpp stream.cpp workload.cpp
+  SOURCES admission.cpp bench.cpp devices.cpp engine.cpp generation.cpp memory_plan.cpp prompt_reader.cpp
+          request_queue.cpp runner.cpp stream.cpp workload.cpp
   PUBLIC fresco_chat fresco_cpu fresco_model fresco_schedule $<TARGET_NAME_IF_EXISTS:fresco_cuda>)
 target_compile_definitions(fresco PRIVATE FRESCO_CUDA=$<BOOL:${FRESCO_CUDA}> FRESCO_VERSION="${PROJECT_VERSION}")
 add_library(fresco::fresco ALIAS fresco)
 
 fresco_library(fresco_protocol protocol
-  SOURCES chat.cpp common_fields.cpp completion_writer.cpp completions.cpp conversation.cpp failure.cpp queries.cpp
+  SOURCES chat.cpp common_fields.cpp completion_writer.cpp completions.cpp conversation.cpp failure.cpp
+          image_parts.cpp queries.cpp
   PUBLIC fresco)
 
 fresco_library(fresco_server server
-  SOURCES access.cpp connection.cpp http.cpp lifecycle.cpp metrics.cpp relay.cpp server.cpp
+  SOURCES access.cpp connection.cpp http.cpp image_fetcher.cpp lifecycle.cpp metrics.cpp relay.cpp server.cpp
   PUBLIC fresco_protocol
-  PRIVATE httplib::httplib prometheus-cpp::core)
+  PRIVATE CURL::libcurl httplib::httplib prometheus-cpp::core)
 
 fresco_library(fresco_cli cli
   SOURCES bench.cpp command_line.cpp generate.cpp inputs.cpp program.cpp serve.cpp signals.cpp terminal.cpp

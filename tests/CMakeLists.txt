@@ -12,6 +12,7 @@ add_executable(fresco_tests
   checkpoint/config_test.cpp
   checkpoint/safetensors_test.cpp
   tokenizer/tokenizer_test.cpp
+  image/image_test.cpp
   chat/call_parser_test.cpp
   chat/prompt_test.cpp
   chat/reply_parser_test.cpp
@@ -20,6 +21,7 @@ add_executable(fresco_tests
   backend/feed_forward_test.cpp
   backend/head_test.cpp
   backend/rowwise_test.cpp
+  backend/vision_test.cpp
   model/model_test.cpp
   schedule/sequence_test.cpp
   engine/engine_test.cpp
@@ -39,7 +41,7 @@ gtest_discover_tests(fresco_tests
   NO_PRETTY_VALUES
   PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1" TIMEOUT 300)
 
-foreach(folder cli server)
+foreach(folder cli image server)
   add_test(NAME ${folder}
     COMMAND Python3::Interpreter -m pytest -q -rs -p no:cacheprovider tests/${folder}
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
@@ -48,7 +50,7 @@ endforeach()
 
 function(add_parity_test golden model device)
   add_test(NAME parity.${golden}.${device}
-    COMMAND Python3::Interpreter tests/parity/parity.py tests/parity/${golden}.json --only text
+    COMMAND Python3::Interpreter tests/parity/parity.py tests/parity/${golden}.json
             -- $<TARGET_FILE:fresco_main> generate -m ${model} --device ${device}
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(parity.${golden}.${device} PROPERTIES
@@ -60,8 +62,12 @@ foreach(device cpu cuda)
   add_parity_test(probe tests/parity/probe-model ${device})
 endforeach()
 
+# Lets the Python tests set the decoders beside Pillow's.
+add_executable(print_pixels image/print_pixels.cpp)
+target_link_libraries(print_pixels PRIVATE fresco_image)
+
 # Without libFuzzer the targets are only compiled, so that they keep up with the code.
-foreach(name checkpoint reply request tokenizer)
+foreach(name checkpoint image reply request tokenizer)
   if(FRESCO_SANITIZE MATCHES fuzzer)
     add_executable(fuzz_${name} fuzz/${name}.cpp)
     target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)

@@ -25,6 +25,10 @@ struct EngineOptions {
   std::optional<int> context_tokens;
   /// CPU threads. Unset: one for each processor that the process may use.
   std::optional<int> threads;
+  /// Whether to load the vision tower, if the checkpoint has one.
+  bool vision = true;
+  /// The default budget of an image: one of `kImageBudgets`. Unset: the checkpoint's.
+  std::optional<int> image_tokens;
   /// How many requests may wait behind the one that runs. Unset: any number.
   std::optional<int> max_waiting;
   /// Called on the constructing thread as the weights are loaded. It may throw, to give up.
@@ -71,7 +75,7 @@ class Engine {
   /// Cancels every unfinished request.
   ~Engine();
 
-  /// Checks and queues a request. Throws `Error`: invalid, too_long or busy.
+  /// Checks and queues a request. Throws `Error`: invalid, image, too_long or busy.
   [[nodiscard]] Stream submit(const Request& request);
 
   /// Several replies to one request, which run one after the other and take one place in the queue. Reply `i` has the

@@ -10,6 +10,7 @@ namespace fresco {
 enum class ErrorKind : std::uint8_t {
   invalid,     ///< A request or an option is wrong.
   too_long,    ///< The prompt does not fit the context.
+  image,       ///< An image cannot be read or seen.
   busy,        ///< The queue is full.
   checkpoint,  ///< The model's files are missing, damaged or unsupported.
   device,      ///< The device is missing, too small, or has failed.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -29,8 +30,13 @@ struct ToolCall {
   bool operator==(const ToolCall&) const = default;
 };
 
+/// How many soft tokens an image may become, at most.
+inline constexpr std::array kImageBudgets{70, 140, 280, 560, 1120};
+
 struct Image {
-  std::string bytes;  ///< The file's contents.
+  std::string bytes;          ///< A PNG, JPEG, WebP or GIF file.
+  std::string name;           ///< What errors call it.
+  std::optional<int> tokens;  ///< One of `kImageBudgets`. Unset: the engine's.
 };
 
 using Part = std::variant<std::string, Image>;
@@ -81,6 +87,7 @@ struct Request {
   /// A conversation; or raw text, whose markers are special tokens and which gets `<bos>` if it has none; or ids, used
   /// as they are.
   std::variant<std::vector<Message>, std::string, Tokens> prompt;
+  std::vector<Image> images;       ///< For raw text or ids: each `<|image|>` takes the next one.
   std::vector<Tool> tools;         ///< With none, a call that the model writes anyway comes back as text.
   bool parallel_calls = true;      ///< If not, the reply ends with its first call.
   bool thinking = true;            ///< Whether a conversation asks the model to think first.

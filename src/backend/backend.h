@@ -4,9 +4,11 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "backend/operations.h"
+#include "backend/vision_operations.h"
 #include "quant/matrix.h"
 
 namespace fresco {
@@ -39,6 +41,15 @@ struct KernelTime {
   double milliseconds;
 };
 
+struct PictureShape {
+  int rows;
+
+  auto operator<=>(const PictureShape&) const = default;
+};
+
+/// Which pass, and all the sizes that its launches depend on.
+using PassShape = std::variant<BatchShape, PictureShape>;
+
 /// A device that can run the model. One thread uses it at a time.
 class Backend {
  public:
@@ -55,12 +66,13 @@ class Backend {
   virtual Weight upload(const Matrix& matrix) = 0;
   /// Takes effect after the work that was given before; `from` may be reused at once.
   virtual void write(void* to, std::span<const std::byte> from) = 0;
+  virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
   /// Waits for the work that was given before.
   virtual void read(const void* from, std::span<std::byte> to) = 0;
 
   /// Starts the operations of `wiring`. They may be recorded once and replayed, so all wirings given with one `shape`
   /// must make the same calls with the same arguments: whatever else varies lives in buffers.
-  virtual void run(const BatchShape& shape, const Wiring& wiring) = 0;
+  virtual void run(const PassShape& shape, const Wiring& wiring) = 0;
   /// Runs them, waits, and gives the time of each kernel in order.
   virtual std::vector<KernelTime> profile(const Wiring& wiring) = 0;
   /// In bytes per second.
@@ -75,6 +87,17 @@ class Backend {
   virtual void experts(const Experts& op) = 0;
   virtual void head(const Head& op) = 0;
   virtual void accept(const Accept& op) = 0;
+  virtual void cut_patches(const CutPatches& op) = 0;
+  virtual void patch_attention(const PatchAttention& op) = 0;
+  virtual void pool_patches(const PoolPatches& op) = 0;
+
+  void run_or_profile(const PassShape& shape, const Wiring& wiring, std::vector<KernelTime>* times) {
+    if (times != nullptr) {
+      *times = profile(wiring);
+    } else {
+      run(shape, wiring);
+    }
+  }
 
   template <class T>
   Buffer<T> allocate(std::size_t count) {

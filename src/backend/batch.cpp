@@ -12,11 +12,22 @@ void append_bytes(std::vector<std::byte>& bytes, const std::vector<T>& values) {
 }  // namespace
 
 void Batch::add(Segment segment, std::span<const Token> tokens, const PerPool<PageList>& pages) {
-  segment.length = static_cast<int>(tokens.size());
   for (int pool = 0; pool < kPools; ++pool) {
     segment.page_offset[pool] = static_cast<int>(pages_.size()) - pages[pool].first_page;
     pages_.insert(pages_.end(), pages[pool].pages.begin(), pages[pool].pages.end());
   }
+  append(segment, tokens);
+}
+
+void Batch::extend(SegmentKind kind, std::span<const Token> tokens) {
+  const Segment& last = segments_.back();
+  append({.kind = kind, .position = last.position + last.length, .page_offset = last.page_offset}, tokens);
+}
+
+void Batch::append(Segment segment, std::span<const Token> tokens) {
+  segment.length = static_cast<int>(tokens.size());
+  segment.first_soft_token = soft_tokens_;
+  if (segment.kind == SegmentKind::image) soft_tokens_ += segment.length;
   segments_.push_back(segment);
   tokens_.emplace_back(tokens.begin(), tokens.end());
 }
@@ -24,9 +35,9 @@ void Batch::add(Segment segment, std::span<const Token> tokens, const PerPool<Pa
 Batch::Packed Batch::pack(int granule) const {
   std::vector<Segment> segments = segments_;
   std::vector<Row> rows;
-  const auto place = [&](SegmentKind kind) {
+  const auto place = [&](bool canvases) {
     for (int index = 0; index < std::ssize(segments); ++index) {
-      if (segments[index].kind != kind) continue;
+      if ((segments[index].kind == SegmentKind::canvas) != canvases) continue;
       segments[index].first_row = static_cast<int>(rows.size());
       for (const Token token : tokens_[index]) rows.push_back({index, token});
     }
@@ -35,8 +46,8 @@ Batch::Packed Batch::pack(int granule) const {
   };
   Packed packed;
   packed.shape.segments = static_cast<int>(segments.size());
-  packed.shape.canvas_rows = place(SegmentKind::canvas);
-  packed.shape.rows = place(SegmentKind::prompt);
+  packed.shape.canvas_rows = place(true);
+  packed.shape.rows = place(false);
   append_bytes(packed.bytes, segments);
   append_bytes(packed.bytes, rows);
   append_bytes(packed.bytes, pages_);

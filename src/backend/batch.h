@@ -11,6 +11,8 @@
 
 namespace fresco {
 
+struct Picture;
+
 inline constexpr int kPageTokens = 64;
 
 /// Sliding and global layers keep their keys and values in separate pools of pages, as only the former can give old
@@ -22,6 +24,7 @@ using PerPool = std::array<T, kPools>;
 
 enum class SegmentKind : std::uint8_t {
   prompt,  ///< Causal; extends the cache.
+  image,   ///< A picture's soft tokens: as a prompt, but they also all see each other, whatever the window.
   canvas,  ///< Bidirectional; its keys and values lie past the cache's end, and the next pass overwrites
            ///< them.
 };
@@ -49,6 +52,7 @@ struct Segment {
   int length = 0;
   Denoising denoising;
   int first_row = 0;
+  int first_soft_token = 0;    ///< Of an image, among those of the batch.
   PerPool<int> page_offset{};  ///< Position `p` lies in `pages[page_offset + p / kPageTokens]`.
 };
 
@@ -93,10 +97,17 @@ struct PageList {
 
 class Batch {
  public:
-  /// Adds one row for each token. Sets the segment's `length`, `first_row` and `page_offset`.
+  /// Adds one row for each token. Sets the segment's members from `length` on, but for `denoising`.
   void add(Segment segment, std::span<const Token> tokens, const PerPool<PageList>& pages);
 
+  /// Adds the segment that follows the last one in its sequence, and lies in the same pages.
+  void extend(SegmentKind kind, std::span<const Token> tokens);
+
+  /// Each image segment needs its picture, in order.
+  void attach(const Picture& picture) { pictures_.push_back(&picture); }
+
   [[nodiscard]] const std::vector<Segment>& segments() const { return segments_; }
+  [[nodiscard]] const std::vector<const Picture*>& pictures() const { return pictures_; }
 
   /// The batch as one block of memory, for a single copy to the device.
   struct Packed {
@@ -113,9 +124,13 @@ class Batch {
   static std::size_t packed_bytes(const BatchShape& shape, int pages);
 
  private:
+  void append(Segment segment, std::span<const Token> tokens);
+
   std::vector<Segment> segments_;
   std::vector<Tokens> tokens_;
   std::vector<int> pages_;
+  std::vector<const Picture*> pictures_;
+  int soft_tokens_ = 0;
 };
 
 }  // namespace fresco

@@ -28,15 +28,17 @@ struct MlpView {
   [[nodiscard]] FRESCO_HOST_DEVICE int width() const { return down.columns; }
 };
 
-/// Looks up each row's token, and fetches for each canvas row what `Head` left at the last step (zero at step 0).
+/// Looks up each row's token, and fetches for each canvas row what `Head` left at the last step (zero at step 0). An
+/// image's rows take its soft tokens, unscaled.
 struct Embed {
   BatchView batch;
   CanvasSlots slots;
   WeightView table;
   float scale;
-  const float* soft_state;  ///< [slot][slots.length][hidden]
-  float* out;               ///< [rows][hidden]
-  float* soft_out;          ///< [canvas rows][hidden]
+  const float* soft_state;   ///< [slot][slots.length][hidden]
+  const float* soft_tokens;  ///< [soft token][hidden]
+  float* out;                ///< [rows][hidden]
+  float* soft_out;           ///< [canvas rows][hidden]
 };
 
 struct Linear {

@@ -17,9 +17,10 @@ struct KeyRange {
 /// The positions that row `index` of a segment attends to. A `window` of 0 is a global layer. All rows of a canvas see
 /// the same cached tokens: the window does not slide along it.
 FRESCO_HOST_DEVICE inline KeyRange visible_keys(const Segment& segment, int index, int window) {
-  const bool canvas = segment.kind == SegmentKind::canvas;
-  const int anchor = segment.position + (canvas ? 0 : index);
-  return {window > 0 && anchor >= window ? anchor - window + 1 : 0, anchor + (canvas ? segment.length : 1)};
+  const int anchor = segment.position + (segment.kind == SegmentKind::canvas ? 0 : index);
+  const int begin = window > 0 && anchor >= window ? anchor - window + 1 : 0;
+  if (segment.kind == SegmentKind::prompt) return {begin, anchor + 1};
+  return {begin < segment.position ? begin : segment.position, segment.position + segment.length};
 }
 
 /// The id that row `index` of a segment reads.

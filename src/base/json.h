@@ -33,6 +33,7 @@ class Field {
 
   /// A member, which may be absent.
   [[nodiscard]] Field operator[](std::string_view key) const;
+  [[nodiscard]] const std::string& path() const { return path_; }
   [[nodiscard]] bool present() const;
   [[nodiscard]] bool is_list() const;
   [[nodiscard]] bool is_text() const;

@@ -1,4 +1,4 @@
-// The largest model that the kernels are built for. The checkpoint's reader refuses anything beyond.
+// The models that the kernels are built for. The checkpoint's reader refuses any other.
 #pragma once
 
 namespace fresco {
@@ -7,5 +7,7 @@ inline constexpr int kMaxVocabulary = 1 << 21;
 inline constexpr int kMaxHidden = 4096;  ///< One CUDA block holds a row, four channels to a thread.
 inline constexpr int kMaxExperts = 256;
 inline constexpr int kMaxTopK = 32;
+inline constexpr int kPatchPixels = 16;  ///< On a side.
+inline constexpr int kPatchHeadSize = 72;
 
 }  // namespace fresco

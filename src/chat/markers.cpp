@@ -26,6 +26,8 @@ Markers::Markers(const Tokenizer& tokenizer)
       open_result(require(tokenizer, "<|tool_response>")),
       close_result(require(tokenizer, "<tool_response|>")),
       quote(require(tokenizer, "<|\"|>")),
-      image(require(tokenizer, "<|image|>")) {}
+      image(require(tokenizer, "<|image|>")),
+      open_image(require(tokenizer, "<|image>")),
+      close_image(require(tokenizer, "<image|>")) {}
 
 }  // namespace fresco

@@ -29,6 +29,8 @@ struct Markers {
   Token close_result;
   Token quote;
   Token image;
+  Token open_image;
+  Token close_image;
 };
 
 }  // namespace fresco

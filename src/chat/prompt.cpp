@@ -48,7 +48,8 @@ class ChatWriter {
  public:
   ChatWriter(PromptWriter& out, const Request& request) : out_(out), markers_(out.markers), request_(request) {}
 
-  void write(std::span<const Message> messages) {
+  /// Returns the images that it gave a place.
+  std::vector<const Image*> write(std::span<const Message> messages) {
     if (messages.empty()) fail(ErrorKind::invalid, "the conversation is empty; give at least one message");
     out_ << markers_.bos;
     const bool has_system = messages.front().role == Role::system || messages.front().role == Role::developer;
@@ -69,6 +70,7 @@ class ChatWriter {
       }
     }
     open_reply();
+    return images_;
   }
 
  private:
@@ -109,10 +111,16 @@ class ChatWriter {
       return;
     }
     std::string text;
-    int images = 0;
-    visit_parts(message, [&](const std::string& part) { text += part; }, [&] { ++images; });
+    std::vector<const Image*> images;
+    visit_parts(
+        message, [&](const std::string& part) { text += part; }, [&](const Image& image) { images.push_back(&image); });
     write_result(out_, tool, std::move(text));
-    for (int i = 0; i < images; ++i) out_ << markers_.image;
+    for (const Image* image : images) write_image(*image);
+  }
+
+  void write_image(const Image& image) {
+    out_ << markers_.image;
+    images_.push_back(&image);
   }
 
   void write_content(const Message& message, std::string_view after_each_part = "") {
@@ -121,12 +129,12 @@ class ChatWriter {
       out_ << (message.role == Role::assistant ? trim(without_thoughts(text)) : trim(text))
            << (in_parts ? after_each_part : "");
     };
-    visit_parts(message, write_text, [&] { out_ << markers_.image; });
+    visit_parts(message, write_text, [&](const Image& image) { write_image(image); });
   }
 
   template <class OnText, class OnImage>
   static void visit_parts(const Message& message, OnText on_text, OnImage on_image) {
-    const Overloaded on_part{on_text, [&](const Image& /*image*/) { on_image(); }};
+    const Overloaded on_part{on_text, on_image};
     std::visit(Overloaded{on_text, [&](const JsonResult& value) { on_text(value.text); },
                           [&](const std::vector<Part>& parts) {
                             for (const Part& part : parts) std::visit(on_part, part);
@@ -158,24 +166,29 @@ class ChatWriter {
   const Markers& markers_;
   const Request& request_;
   Turn turn_ = Turn::closed;
+  std::vector<const Image*> images_;
   std::unordered_map<std::string_view, std::string_view> tool_of_call_;
 };
 
 }  // namespace
 
-Tokens render_prompt(const Tokenizer& tokenizer, const Request& request, int max_tokens) {
-  if (const auto* tokens = std::get_if<Tokens>(&request.prompt)) {
-    if (tokens->empty()) fail(ErrorKind::invalid, "the prompt is empty; give at least one token");
-    tokenizer.require_known(*tokens);
-    return *tokens;
-  }
+RenderedPrompt render_prompt(const Tokenizer& tokenizer, const Request& request, int max_tokens) {
   PromptWriter out(tokenizer, max_tokens);
-  if (const auto* text = std::get_if<std::string>(&request.prompt)) {
+  RenderedPrompt rendered;
+  if (const auto* messages = std::get_if<std::vector<Message>>(&request.prompt)) {
+    rendered.images = ChatWriter(out, request).write(*messages);
+  } else if (const auto* text = std::get_if<std::string>(&request.prompt)) {
     if (!text->starts_with(tokenizer.piece(out.markers.bos).bytes)) out << out.markers.bos;
-    return out.with_markers(*text).finish();
+    out.with_markers(*text);
+  } else {
+    const auto& tokens = std::get<Tokens>(request.prompt);
+    if (tokens.empty()) fail(ErrorKind::invalid, "the prompt is empty; give at least one token");
+    tokenizer.require_known(tokens);
+    for (const Token token : tokens) out << token;
   }
-  ChatWriter(out, request).write(std::get<std::vector<Message>>(request.prompt));
-  return out.finish();
+  rendered.tokens = out.finish();
+  for (const Image& image : request.images) rendered.images.push_back(&image);
+  return rendered;
 }
 
 bool ends_in_thought(const Tokenizer& tokenizer, std::span<const Token> prompt) {

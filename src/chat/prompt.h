@@ -1,16 +1,22 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "fresco/request.h"
 #include "tokenizer/tokenizer.h"
 
 namespace fresco {
 
-/// The ids of a request's prompt, with one marker for each image. A conversation follows Google's chat template, and
+struct RenderedPrompt {
+  Tokens tokens;                     ///< With one marker for each image.
+  std::vector<const Image*> images;  ///< The request's, in the prompt's order.
+};
+
+/// The ids of a request's prompt. A conversation follows Google's chat template, and
 /// its only special tokens are the template's own. Throws an `Error` for text that is not UTF-8, or far too long for
 /// `max_tokens`.
-Tokens render_prompt(const Tokenizer& tokenizer, const Request& request, int max_tokens);
+RenderedPrompt render_prompt(const Tokenizer& tokenizer, const Request& request, int max_tokens);
 
 /// Whether the prompt leaves a thought open, which the reply then continues.
 bool ends_in_thought(const Tokenizer& tokenizer, std::span<const Token> prompt);

@@ -12,6 +12,7 @@ class Checkpoint final : public TensorSource {
  public:
   explicit Checkpoint(const std::filesystem::path& folder);
 
+  [[nodiscard]] bool contains(const std::string& name) const override { return tensors_.contains(name); }
   [[nodiscard]] Matrix matrix(const std::string& name, const Shape& shape) const override;
   [[nodiscard]] std::vector<float> vector(const std::string& name, int size) const override;
 

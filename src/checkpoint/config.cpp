@@ -1,10 +1,12 @@
 #include "checkpoint/config.h"
 
+#include <fmt/ranges.h>
+
+#include <algorithm>
 #include <charconv>
 
 #include "base/error.h"
 #include "base/json.h"
-#include "base/limits.h"
 
 namespace fresco {
 namespace {
@@ -138,6 +140,38 @@ Config read_config(const std::filesystem::path& folder) {
                                   text["rope_parameters"]["sliding_attention"], "default");
   config.global = read_global_attention(text, config);
   config.generation = read_generation(folder / "generation_config.json", root, config.vocabulary);
+  return config;
+}
+
+std::optional<VisionConfig> read_vision_config(const std::filesystem::path& folder, const TensorSource& tensors) {
+  if (!tensors.contains("model.encoder.vision_tower.patch_embedder.input_proj.weight")) return {};
+  const Field root = Field::read(folder / "config.json");
+  const Field vision = root["vision_config"];
+  if (!vision.present()) return {};
+  const auto require = [&](const char* key, int value) {
+    if (vision[key].integer(1, kMaxWidth) != value)
+      vision[key].refuse(fmt::format("{}; use --no-vision for text alone", value));
+  };
+  const VisionConfig config{
+      .hidden = multiple_of(8, kMaxHidden, vision["hidden_size"]),
+      .mlp_width = multiple_of(8, kMaxWidth, vision["intermediate_size"]),
+      .layers = vision["num_hidden_layers"].integer(1, kMaxLayers),
+      .heads = vision["num_attention_heads"].integer(1, kMaxHeads),
+      .pool_side = vision["pooling_kernel_size"].integer(1, 4),
+      .positions = vision["position_embedding_size"].integer(1, kMaxWidth),
+      .default_budget = root["vision_soft_tokens_per_image"].integer(1, kMaxWidth),
+      .rope_theta = vision["rope_parameters"]["rope_theta"].number(1, 1e12F),
+      .epsilon = vision["rms_norm_eps"].number(1e-12F, 1),
+  };
+  require("head_dim", kPatchHeadSize);
+  require("patch_size", kPatchPixels);
+  require("num_key_value_heads", config.heads);
+  vision["hidden_activation"].expect("gelu_pytorch_tanh");
+  vision["use_clipped_linears"].expect_flag(false);
+  vision["standardize"].expect_flag(true);
+  if (!std::ranges::binary_search(kImageBudgets, config.default_budget)) {
+    root["vision_soft_tokens_per_image"].refuse(fmt::format("one of {}", kImageBudgets));
+  }
   return config;
 }
 

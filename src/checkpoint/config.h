@@ -1,8 +1,11 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <vector>
 
+#include "base/limits.h"
+#include "checkpoint/tensor_source.h"
 #include "fresco/request.h"
 
 namespace fresco {
@@ -25,6 +28,23 @@ struct GenerationConfig {
   Tokens stop_tokens;
 };
 
+struct VisionConfig {
+  int hidden = 0;
+  int mlp_width = 0;
+  int layers = 0;
+  int heads = 0;
+  int pool_side = 0;       ///< A soft token is the mean of this many patches squared.
+  int positions = 0;       ///< The most patches on a side.
+  int default_budget = 0;  ///< In soft tokens.
+  float rope_theta = 0;
+  float epsilon = 0;
+
+  /// The soft tokens of a picture that has been resized.
+  [[nodiscard]] int tokens_of(int width, int height) const {
+    return width / (pool_side * kPatchPixels) * (height / (pool_side * kPatchPixels));
+  }
+};
+
 /// A model's shape, checked to be one that the kernels support.
 struct Config {
   int vocabulary = 0;
@@ -43,6 +63,7 @@ struct Config {
   float epsilon = 0;
   float softcap = 0;
   GenerationConfig generation;
+  std::optional<VisionConfig> vision;  ///< Set only if the tower is to be loaded.
 
   [[nodiscard]] int layers() const { return static_cast<int>(layer_is_global.size()); }
   [[nodiscard]] const AttentionConfig& attention(int layer) const { return layer_is_global[layer] ? global : sliding; }
@@ -50,5 +71,8 @@ struct Config {
 
 /// Reads `config.json` and, if it is there, `generation_config.json`.
 Config read_config(const std::filesystem::path& folder);
+
+/// Nothing if the checkpoint has no vision tower.
+std::optional<VisionConfig> read_vision_config(const std::filesystem::path& folder, const TensorSource& tensors);
 
 }  // namespace fresco

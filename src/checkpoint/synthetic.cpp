@@ -33,6 +33,18 @@ Config synthetic_config(int layers) {
   return config;
 }
 
+VisionConfig synthetic_vision_config() {
+  return {.hidden = 1152,
+          .mlp_width = 4304,
+          .layers = 27,
+          .heads = 16,
+          .pool_side = 3,
+          .positions = 10240,
+          .default_budget = 280,
+          .rope_theta = 100,
+          .epsilon = 1e-6F};
+}
+
 Matrix SyntheticTensors::matrix(const std::string& name, const Shape& shape) const {
   const std::uint64_t seed = std::hash<std::string>{}(name);
   const float scale = std::sqrt(3 / static_cast<float>(shape.back()));  // unit inputs give unit outputs

@@ -7,10 +7,12 @@ namespace fresco {
 
 /// The shape of diffusiongemma-26B-A4B, which has 30 layers. For benchmarks that have no checkpoint.
 Config synthetic_config(int layers);
+VisionConfig synthetic_vision_config();
 
 /// Any tensor that is asked for, made of fixed pseudo-random numbers at a scale that keeps activations sound.
 class SyntheticTensors final : public TensorSource {
  public:
+  [[nodiscard]] bool contains(const std::string& /*name*/) const override { return true; }
   [[nodiscard]] Matrix matrix(const std::string& name, const Shape& shape) const override;
   [[nodiscard]] std::vector<float> vector(const std::string& name, int size) const override;
 };

@@ -16,6 +16,8 @@ class TensorSource {
  public:
   virtual ~TensorSource() = default;
 
+  [[nodiscard]] virtual bool contains(const std::string& name) const = 0;
+
   /// The last dimension gives the columns, and all others the rows. No weight is read yet.
   [[nodiscard]] virtual Matrix matrix(const std::string& name, const Shape& shape) const = 0;
 

@@ -9,12 +9,15 @@
 namespace fresco::cli {
 namespace {
 
+nlohmann::ordered_json as_json(const std::vector<KernelTotal>& kernels) {
+  auto list = nlohmann::ordered_json::array();
+  for (const KernelTotal& kernel : kernels)
+    list.push_back({{"name", kernel.name}, {"calls", kernel.calls}, {"ms", kernel.milliseconds}});
+  return list;
+}
+
 std::string as_json(const BenchReport& report) {
-  auto kernels = nlohmann::ordered_json::array();
-  for (const KernelTotal& kernel : report.kernels) {
-    kernels.push_back({{"name", kernel.name}, {"calls", kernel.calls}, {"ms", kernel.milliseconds}});
-  }
-  const nlohmann::ordered_json json = {
+  nlohmann::ordered_json json = {
       {"device", report.device},
       {"layers", report.layers},
       {"canvas", report.canvas},
@@ -34,9 +37,22 @@ std::string as_json(const BenchReport& report) {
       {"peak_bytes", report.peak_bytes},
       {"weight_bytes", report.weight_bytes},
       {"cache_bytes", report.cache_bytes},
-      {"kernels", kernels},
+      {"kernels", as_json(report.kernels)},
   };
+  if (const auto& vision = report.vision) {
+    json["image"] = {{"side", vision->side}, {"ms", vision->milliseconds}, {"kernels", as_json(vision->kernels)}};
+  }
   return json.dump(2) + "\n";
+}
+
+std::string as_table(const std::vector<KernelTotal>& kernels) {
+  double total = 0;
+  for (const KernelTotal& kernel : kernels) total += kernel.milliseconds;
+  std::string text = fmt::format("\n{:<22}{:>6}{:>11}{:>8}\n", "kernel", "calls", "ms", "share");
+  for (const auto& [name, calls, milliseconds] : kernels) {
+    text += fmt::format("{:<22}{:>6}{:>11.3f}{:>7.1f}%\n", name, calls, milliseconds, 100 * milliseconds / total);
+  }
+  return text + fmt::format("{:<28}{:>11.3f}\n", "all, with their timers", total);
 }
 
 std::string as_table(const BenchReport& report) {
@@ -57,14 +73,14 @@ std::string as_table(const BenchReport& report) {
   line("load", "{:.2f} s", report.load_seconds);
   line("memory", "{:.2f} GB at peak; weights {:.2f}, KV cache {:.2f}", gigabytes(report.peak_bytes),
        gigabytes(report.weight_bytes), gigabytes(report.cache_bytes));
-
-  double total = 0;
-  for (const KernelTotal& kernel : report.kernels) total += kernel.milliseconds;
-  text += fmt::format("\n{:<22}{:>6}{:>11}{:>8}\n", "kernel", "calls", "ms", "share");
-  for (const auto& [name, calls, milliseconds] : report.kernels) {
-    text += fmt::format("{:<22}{:>6}{:>11.3f}{:>7.1f}%\n", name, calls, milliseconds, 100 * milliseconds / total);
+  text += as_table(report.kernels);
+  if (report.vision) {
+    text += "\n";
+    line("image", "{:.2f} ms for {} x {} pixels", report.vision->milliseconds, report.vision->side,
+         report.vision->side);
+    text += as_table(report.vision->kernels);
   }
-  return text + fmt::format("{:<28}{:>11.3f}\n", "all, with their timers", total);
+  return text;
 }
 
 }  // namespace

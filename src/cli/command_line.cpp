@@ -94,12 +94,21 @@ void add_diffusion_options(CLI::App& app, Sampling& sampling) {
       ->group(group);
 }
 
+CLI::Option* add_image_budget(CLI::App& app, std::optional<int>& target, const std::string& help) {
+  std::vector<std::pair<std::string, std::optional<int>>> choices;
+  choices.reserve(kImageBudgets.size());
+  for (const int budget : kImageBudgets) choices.emplace_back(std::to_string(budget), budget);
+  return add_choice(app, "--image-tokens", target, choices, help);
+}
+
 void add_generation_options(CLI::App& app, Sampling& sampling, EngineOptions& engine) {
   add_number(app, "-t,--temp", sampling.temperature, 0.0F, 100.0F, "Temperature; 0 takes the argmax (default: 1)");
   add_optional_number<std::uint64_t>(app, "-s,--seed", sampling.seed, "-1", 0,
                                      "The same seed gives the same output on one device (default: -1, random)");
   add_optional_number(app, "-c,--ctx-size", engine.context_tokens, "0", 1,
                       "Tokens of prompt and reply (default: 0, the model's or what fits)");
+  add_image_budget(app, engine.image_tokens, "Most soft tokens for an image (default: the checkpoint's)");
+  app.add_flag("--no-vision{false}", engine.vision, "Leave the vision tower out, and refuse images");
   add_device_options(app, engine);
   add_diffusion_options(app, sampling);
 }
@@ -123,6 +132,8 @@ CLI::App* add_generate(CLI::App& root, GenerateCommand& command) {
   add_model(app, command.model);
   auto* prompt = add_text(app, "-p,--prompt", command.prompt, "TEXT", "The prompt (default: standard input)");
   add_text(app, "-f,--file", command.prompt_file, "FILE", "Read the prompt from a UTF-8 file")->excludes(prompt);
+  app.add_option("--image", command.images, "PNG, JPEG, WebP or GIF files, which come before the text")
+      ->type_name("FILE");
   auto* system = add_text(app, "--system", command.system, "TEXT", "A system message");
   auto* reasoning = add_choice(app, "--reasoning", command.thinking, {{"on", true}, {"off", false}},
                                "Whether the model thinks first (default: on)");
@@ -156,6 +167,11 @@ void add_network_options(CLI::App& app, ServeCommand& command) {
       ->delimiter(',');
   app.add_option("--allow-host", options.access.hosts, "Names by which the server may be reached, or *")
       ->delimiter(',');
+  app.add_option("--allow-image-host", options.access.image_hosts, "Hosts from which image URLs may be fetched")
+      ->delimiter(',');
+  add_number(app, "--max-images", options.defaults.max_images, 0, 10000, "Images in a request (default: 16)");
+  add_number<std::size_t>(app, "--max-image-payload-size", options.defaults.max_image_bytes, 1, server::kMaxBodyBytes,
+                          "Bytes of one image's file (default: 67108864)");
   add_number(app, "--max-queue-depth", command.engine.max_waiting, 0, 1'000'000,
              "Requests that may wait (default: 32)");
   add_seconds("--timeout", options.http.timeout, 1, "How long a client may stall or idle (default: 10)");
@@ -203,6 +219,7 @@ CLI::App* add_bench(CLI::App& root, BenchCommand& command) {
   add_number(app, "--canvas", options.canvas, 1, kMaxInt, "Rows of the canvas (default: the model's)");
   add_number(app, "--experts-touched", options.experts_touched, 1, kMaxInt,
              "Experts that each layer uses (default: 84 if synthetic, else the router's choice)");
+  add_image_budget(app, options.image_tokens, "Also time the vision tower, on a square image of this budget");
   add_number(app, "--steps", options.steps, 1, 100000, "Steps to time (default: 20)");
   add_device_options(app, options.engine);
   app.add_flag("--json", command.json, "Report as JSON");

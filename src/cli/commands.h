@@ -25,6 +25,7 @@ struct GenerateCommand {
   std::optional<std::string> prompt;
   std::optional<std::filesystem::path> prompt_file;
   std::optional<std::string> system;
+  std::vector<std::string> images;
   bool raw_prompt = false;
   bool thinking = true;
   bool profile = false;

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <fstream>
@@ -29,7 +30,10 @@ bool debug_canvas_is_on() {
 Request make_request(const GenerateCommand& command) {
   Request request{.thinking = command.thinking, .drafts = command.trace.has_value(), .sampling = command.sampling};
   request.sampling.debug_canvas = debug_canvas_is_on();
+  std::vector<Image> images(command.images.size());
+  std::ranges::transform(command.images, images.begin(), read_image_file);
   if (command.raw_prompt) {
+    request.images = std::move(images);
     request.prompt = read_prompt(command);
     return request;
   }
@@ -38,7 +42,9 @@ Request make_request(const GenerateCommand& command) {
     require_utf8(*command.system, "--system");
     messages.push_back({.role = Role::system, .content = *command.system});
   }
-  messages.push_back({.role = Role::user, .content = read_prompt(command)});
+  std::vector<Part> parts(std::move_iterator(images.begin()), std::move_iterator(images.end()));
+  parts.emplace_back(read_prompt(command));
+  messages.push_back({.role = Role::user, .content = std::move(parts)});
   request.prompt = std::move(messages);
   return request;
 }
@@ -174,6 +180,7 @@ ExitCode run(const GenerateCommand& command) {
   if (command.trace) trace.emplace(*command.trace);
 
   EngineOptions options = command.engine;
+  options.vision = options.vision && !command.images.empty();
   options.on_load = loading_bar();
   const Stopwatch watch;
   Engine engine(choose_model(command.model), options);

@@ -5,35 +5,49 @@
 #include <array>
 #include <cerrno>
 #include <cstdio>
-#include <memory>
 #include <system_error>
 
 #include "base/error.h"
+#include "base/handle.h"
 #include "base/text.h"
 #include "cli/terminal.h"
 
 namespace fresco::cli {
 namespace {
 
-constexpr std::size_t kMaxPromptBytes = 16U << 20U;
+struct FileKind {
+  const char* name;
+  std::size_t max_bytes;
+};
+
+constexpr FileKind kText{"text", 16U << 20U};
+constexpr FileKind kImage{"PNG, JPEG, WebP or GIF", 512U << 20U};
 constexpr std::string_view kByteOrderMark = "\uFEFF";
 
-[[noreturn]] void cannot_read(const std::string& name) {
-  throw std::runtime_error(
-      fmt::format("cannot read {}: {}; name a readable text file", name, std::system_category().message(errno)));
+/// Reads pipes too, and stops at the limit.
+std::string read_bytes(std::FILE* file, const std::string& name, const FileKind& kind) {
+  std::string bytes;
+  std::array<char, 1U << 16U> piece{};
+  while (file == nullptr || std::feof(file) == 0) {
+    if (file != nullptr) bytes.append(piece.data(), std::fread(piece.data(), 1, piece.size(), file));
+    if (file == nullptr || std::ferror(file) != 0) {
+      throw std::runtime_error(
+          fmt::format("cannot read {}: {}; name a {} file", name, std::system_category().message(errno), kind.name));
+    }
+    if (bytes.size() > kind.max_bytes) {
+      fail(ErrorKind::too_long, "{} has more than {} MiB; give a smaller {} file", name, kind.max_bytes >> 20U,
+           kind.name);
+    }
+  }
+  return bytes;
+}
+
+std::string read_file(const std::filesystem::path& path, const FileKind& kind) {
+  return read_bytes(Handle<std::FILE*, std::fclose>(std::fopen(path.c_str(), "rb")).get(), path, kind);
 }
 
 /// The text as its author sees it: without a byte-order mark or Windows' carriage returns.
-std::string read_text(std::FILE* file, const std::string& name) {
-  std::string text;
-  std::array<char, 1U << 16U> piece{};
-  while (std::feof(file) == 0) {
-    text.append(piece.data(), std::fread(piece.data(), 1, piece.size(), file));
-    if (std::ferror(file) != 0) cannot_read(name);
-    if (text.size() > kMaxPromptBytes) {
-      fail(ErrorKind::too_long, "{} has more than {} MiB; shorten it", name, kMaxPromptBytes >> 20U);
-    }
-  }
+std::string as_text(std::string text, const std::string& name) {
   require_utf8(text, name);
   if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
   return replace_all(text, "\r\n", "\n");
@@ -46,16 +60,14 @@ std::string read_source(const GenerateCommand& command) {
   }
   if (command.prompt_file && *command.prompt_file != "-") return read_text_file(*command.prompt_file);
   if (!command.prompt_file && isatty(STDIN_FILENO) == 1) return {};
-  return read_text(stdin, "standard input");
+  return as_text(read_bytes(stdin, "standard input", kText), "standard input");
 }
 
 }  // namespace
 
-std::string read_text_file(const std::filesystem::path& path) {
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rb"), std::fclose);
-  if (!file) cannot_read(path);
-  return read_text(file.get(), path);
-}
+std::string read_text_file(const std::filesystem::path& path) { return as_text(read_file(path, kText), path); }
+
+Image read_image_file(const std::filesystem::path& path) { return {read_file(path, kImage), path}; }
 
 std::filesystem::path choose_model(const std::optional<std::filesystem::path>& named) {
   if (named) return *named;

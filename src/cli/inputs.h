@@ -14,6 +14,8 @@ std::filesystem::path choose_model(const std::optional<std::filesystem::path>& n
 /// Valid UTF-8, however it was saved.
 std::string read_text_file(const std::filesystem::path& path);
 
+Image read_image_file(const std::filesystem::path& path);
+
 /// The prompt from the flag, the file or standard input, as valid UTF-8.
 std::string read_prompt(const GenerateCommand& command);
 

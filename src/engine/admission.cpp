@@ -73,17 +73,15 @@ SequencePlan plan_sequence(const Sampling& sampling, const Config& config, int r
   };
 }
 
-Job admit(const Request& request, const Tokenizer& tokenizer, const Config& config, int context_tokens) {
-  Job job{.prompt = render_prompt(tokenizer, request, context_tokens),
+Job admit(const Request& request, const PromptReader& reader, const Config& config, int context_tokens) {
+  Job job{.prompt = reader.read(request, context_tokens),
           .stop_tokens = config.generation.stop_tokens,
           .drafts = request.drafts,
           .logprobs = request.sampling.logprobs.has_value()};
-  if (std::ssize(job.prompt) > context_tokens) refuse_long_prompt(context_tokens, fmt::format("{}", job.prompt.size()));
-  if (std::ranges::count(job.prompt, Markers(tokenizer).image) > 0) {
-    fail(ErrorKind::invalid, "the prompt holds an image, and fresco reads only text; describe it in words");
-  }
-  job.plan = plan_sequence(request.sampling, config, context_tokens - static_cast<int>(job.prompt.size()));
-  job.reply = {.starts_in_thought = ends_in_thought(tokenizer, job.prompt),
+  const int prompt_tokens = static_cast<int>(job.prompt.tokens.size());
+  if (prompt_tokens > context_tokens) refuse_long_prompt(context_tokens, fmt::format("{}", prompt_tokens));
+  job.plan = plan_sequence(request.sampling, config, context_tokens - prompt_tokens);
+  job.reply = {.starts_in_thought = ends_in_thought(reader.tokenizer(), job.prompt.tokens),
                .inline_thought = request.inline_thought,
                .parallel_calls = request.parallel_calls,
                .stops = request.sampling.stop};

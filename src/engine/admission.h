@@ -3,15 +3,15 @@
 
 #include "chat/reply_parser.h"
 #include "checkpoint/config.h"
+#include "engine/prompt_reader.h"
 #include "fresco/request.h"
 #include "schedule/sequence.h"
-#include "tokenizer/tokenizer.h"
 
 namespace fresco {
 
 /// A request that is known to be valid and to fit.
 struct Job {
-  Tokens prompt;
+  Prompt prompt;
   SequencePlan plan;
   Tokens stop_tokens;
   ReplyOptions reply;
@@ -22,6 +22,6 @@ struct Job {
 /// `room` is how many tokens the context has left after the prompt.
 SequencePlan plan_sequence(const Sampling& sampling, const Config& config, int room);
 
-Job admit(const Request& request, const Tokenizer& tokenizer, const Config& config, int context_tokens);
+Job admit(const Request& request, const PromptReader& reader, const Config& config, int context_tokens);
 
 }  // namespace fresco

@@ -11,6 +11,7 @@
 #include "engine/admission.h"
 #include "engine/devices.h"
 #include "engine/runner.h"
+#include "image/resize.h"
 
 namespace fresco {
 namespace {
@@ -26,12 +27,12 @@ double fill_cache(Runner& runner, Sequence& sequence) {
   return watch.milliseconds();
 }
 
-std::vector<KernelTotal> profile_steps(Runner& runner, Sequence& sequence) {
+std::vector<KernelTotal> profile(const std::function<void(std::vector<KernelTime>*)>& pass) {
   std::map<std::string, std::vector<double>> totals;
   std::map<std::string, int> calls;
   for (int round = 0; round < kRounds; ++round) {
     std::vector<KernelTime> times;
-    runner.advance(sequence, &times);
+    pass(&times);
     calls.clear();
     for (const auto& [name, milliseconds] : times) {
       totals[name].resize(kRounds);
@@ -59,7 +60,7 @@ void measure_steps(Runner& runner, Sequence& sequence, const Config& config, int
   report.fastest_step_ms = std::ranges::min(times);
   report.slowest_step_ms = std::ranges::max(times);
   report.experts = count_experts(config, runner.model().expert_loads());
-  report.kernels = profile_steps(runner, sequence);
+  report.kernels = profile([&](std::vector<KernelTime>* kernels) { runner.advance(sequence, kernels); });
 }
 
 Tokens random_tokens(int count, int vocabulary) {
@@ -74,7 +75,7 @@ void measure(Runner& runner, const Config& config, int steps, BenchReport& repor
   std::vector<double> prefills;
   std::vector<double> commits;
   for (int round = 0; round <= kRounds; ++round) {
-    Sequence sequence = runner.start(random_tokens(report.prompt_tokens, config.vocabulary), plan);
+    Sequence sequence = runner.start({random_tokens(report.prompt_tokens, config.vocabulary)}, plan);
     prefills.push_back(fill_cache(runner, sequence));
     if (round == kRounds) measure_steps(runner, sequence, config, steps, report);
     sequence.commit(random_tokens(report.canvas, config.vocabulary));
@@ -82,6 +83,21 @@ void measure(Runner& runner, const Config& config, int steps, BenchReport& repor
   }
   report.prefill_ms = median({prefills.begin() + 1, prefills.end()});
   report.commit_ms = median({commits.begin() + 1, commits.end()});
+}
+
+/// From a resized picture's pixels in host memory to its soft tokens.
+VisionReport measure_vision(Model& model, const VisionConfig& config, int budget, int rounds) {
+  Picture picture = Picture::blank(fit_to_budget({1, 1}, budget, config.pool_side * kPatchPixels));
+  std::ranges::copy(random_tokens(static_cast<int>(picture.pixels.size()), 256), picture.pixels.begin());
+  model.see(picture);
+  std::vector<double> times;
+  for (int round = 0; round < rounds; ++round) {
+    const Stopwatch watch;
+    model.see(picture);
+    times.push_back(watch.milliseconds());
+  }
+  return {picture.size.width, median(times),
+          profile([&](std::vector<KernelTime>* kernels) { model.see(picture, kernels); })};
 }
 
 BenchReport bench(const Config& config, const TensorSource& tensors, const BenchOptions& options,
@@ -102,29 +118,41 @@ BenchReport bench(const Config& config, const TensorSource& tensors, const Bench
   report.device = backend->traits().name;
   report.bytes_per_second = backend->measure_read_bandwidth();
   EngineOptions engine = options.engine;
-  engine.context_tokens = report.prompt_tokens + report.canvas;
+  engine.context_tokens = std::max(report.prompt_tokens + report.canvas, options.image_tokens.value_or(0));
   const Stopwatch watch;
   Runner runner(std::move(backend), config, tensors, engine);
   report.load_seconds = watch.seconds();
   if (touched) runner.model().pin_routing(uneven_routing(config, runner.model().max_rows(), report.canvas, *touched));
 
   measure(runner, config, options.steps, report);
+  if (config.vision && options.image_tokens) {
+    report.vision = measure_vision(runner.model(), *config.vision, *options.image_tokens, options.steps);
+  }
   report.weight_bytes = runner.plan().weight_bytes;
   report.cache_bytes = runner.plan().cache_bytes;
   report.peak_bytes = runner.backend().memory().peak_bytes;
-  report.step_bytes = step_bytes(config, report.weight_bytes, report.experts.touched, report.prompt_tokens);
+  Config text_only = config;
+  text_only.vision.reset();
+  report.step_bytes =
+      step_bytes(config, weight_bytes(text_only, tensors), report.experts.touched, report.prompt_tokens);
   return report;
 }
 
 }  // namespace
 
 BenchReport run_bench(const BenchOptions& options) {
-  if (options.model) {
-    const Config config = read_config(*options.model);
-    return bench(config, Checkpoint(*options.model), options, options.experts_touched);
+  if (!options.model) {
+    Config config = synthetic_config(options.layers);
+    if (options.image_tokens) config.vision = synthetic_vision_config();
+    return bench(config, SyntheticTensors(), options, options.experts_touched.value_or(kStandardExpertsTouched));
   }
-  return bench(synthetic_config(options.layers), SyntheticTensors(), options,
-               options.experts_touched.value_or(kStandardExpertsTouched));
+  Config config = read_config(*options.model);
+  const Checkpoint tensors(*options.model);
+  if (options.image_tokens) {
+    config.vision = read_vision_config(*options.model, tensors);
+    if (!config.vision) fail(ErrorKind::invalid, "this checkpoint has no vision tower; leave --image-tokens out");
+  }
+  return bench(config, tensors, options, options.experts_touched);
 }
 
 }  // namespace fresco

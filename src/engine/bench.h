@@ -17,6 +17,7 @@ struct BenchOptions {
   int prompt_tokens = 4096;
   std::optional<int> canvas;           ///< Unset: the model's.
   std::optional<int> experts_touched;  ///< Unset: a checkpoint routes for itself, and random weights touch 84.
+  std::optional<int> image_tokens;     ///< If set, the vision tower is timed too, on a square of this budget.
   int steps = 20;                      ///< How many are timed.
   EngineOptions engine;
 };
@@ -25,6 +26,12 @@ struct KernelTotal {
   std::string name;
   int calls = 0;
   double milliseconds = 0;
+};
+
+struct VisionReport {
+  int side = 0;  ///< In pixels.
+  double milliseconds = 0;
+  std::vector<KernelTotal> kernels;
 };
 
 /// Times are medians of wall-clock time, in milliseconds.
@@ -42,6 +49,7 @@ struct BenchReport {
   double prefill_ms = 0;
   double commit_ms = 0;
   std::vector<KernelTotal> kernels;  ///< Of one step, the slowest first.
+  std::optional<VisionReport> vision;
 
   std::size_t step_bytes = 0;
   double bytes_per_second = 0;

@@ -4,8 +4,6 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "chat/markers.h"
-#include "chat/prompt.h"
 #include "checkpoint/checkpoint.h"
 #include "engine/devices.h"
 #include "engine/generation.h"
@@ -13,23 +11,16 @@
 #include "tokenizer/decoder.h"
 
 namespace fresco {
-namespace {
-
-Tokenizer read_tokenizer(const std::filesystem::path& folder, const Config& config) {
-  Tokenizer tokenizer(folder / "tokenizer.json", config.vocabulary);
-  [[maybe_unused]] const Markers markers(tokenizer);  // a missing one is refused now, not at the first request
-  return tokenizer;
-}
-
-}  // namespace
 
 std::string_view version() { return FRESCO_VERSION; }
 
 struct Engine::Impl {
-  Impl(std::unique_ptr<Backend> backend, const std::filesystem::path& folder, const EngineOptions& options)
-      : config(read_config(folder)),
-        tokenizer(read_tokenizer(folder, config)),
-        runner(std::move(backend), config, Checkpoint(folder), options),
+  Impl(std::unique_ptr<Backend> backend, const std::filesystem::path& folder, Config model, const Checkpoint& tensors,
+       const EngineOptions& options)
+      : config(std::move(model)),
+        tokenizer(folder / "tokenizer.json", config.vocabulary),
+        reader(tokenizer, config, options.image_tokens),
+        runner(std::move(backend), config, tensors, options),
         queue(options.max_waiting),
         thread([this](const std::stop_token& stop) { serve(stop); }) {}
 
@@ -51,13 +42,19 @@ struct Engine::Impl {
 
   const Config config;
   const Tokenizer tokenizer;
+  const PromptReader reader;
   Runner runner;
   RequestQueue queue;
   std::jthread thread;  // last, so that it ends before what it uses
 };
 
-Engine::Engine(const std::filesystem::path& model, const EngineOptions& options)
-    : impl_(std::make_unique<Impl>(open_backend(options), model, options)) {}
+Engine::Engine(const std::filesystem::path& model, const EngineOptions& options) {
+  std::unique_ptr<Backend> backend = open_backend(options);
+  Config config = read_config(model);
+  const Checkpoint tensors(model);
+  if (options.vision) config.vision = read_vision_config(model, tensors);
+  impl_ = std::make_unique<Impl>(std::move(backend), model, std::move(config), tensors, options);
+}
 
 Engine::Engine(Engine&& other) noexcept = default;
 Engine& Engine::operator=(Engine&& other) noexcept = default;
@@ -67,7 +64,7 @@ Stream Engine::submit(const Request& request) { return std::move(submit(request,
 
 std::vector<Stream> Engine::submit(const Request& request, int replies) {
   if (replies < 1) fail(ErrorKind::invalid, "replies is {}; give 1 or more", replies);
-  Order order{.job = admit(request, impl_->tokenizer, impl_->config, context_tokens())};
+  Order order{.job = admit(request, impl_->reader, impl_->config, context_tokens())};
   std::vector<Stream> streams;
   streams.reserve(replies);
   for (int i = 0; i < replies; ++i) streams.push_back(Stream(order.channels.emplace_back(std::make_shared<Channel>())));
@@ -76,7 +73,7 @@ std::vector<Stream> Engine::submit(const Request& request, int replies) {
 }
 
 Tokens Engine::prompt_tokens(const Request& request) const {
-  return render_prompt(impl_->tokenizer, request, context_tokens());
+  return impl_->reader.read(request, context_tokens()).tokens;
 }
 
 Tokens Engine::tokenize(std::string_view text, bool markers) const {

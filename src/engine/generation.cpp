@@ -44,7 +44,7 @@ class Generation {
         listener_(listener),
         sequence_(runner.start(job.prompt, job.plan)),
         parser_(tokenizer, job.reply),
-        usage_{.prompt_tokens = static_cast<int>(job.prompt.size())},
+        usage_{.prompt_tokens = static_cast<int>(job.prompt.tokens.size())},
         retries_left_(job.plan.denoising.debug_noise ? 0 : kEmptyReplyRetries) {}
 
   void run() {

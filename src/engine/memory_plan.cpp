@@ -18,13 +18,13 @@ std::size_t working_bytes(const Config& config, int prompt_rows) {
   const int row_floats = (config.top_k + 6) * config.hidden + 4 * attention_width + 3 * config.mlp_width;
   const std::size_t floats =
       area(prompt_rows + config.canvas_length, row_floats) + 2 * area(config.canvas_length, config.vocabulary);
-  return floats * sizeof(float) + kLibraryBytes;
+  return floats * sizeof(float) + kLibraryBytes + (config.vision ? VisionTower::working_bytes(*config.vision) : 0);
 }
 
 /// The last canvas may reach past the context's end; its extra rows are dropped.
 MemoryPlan plan_for(const Config& config, std::size_t weight_bytes, int prompt_chunk, int context) {
   MemoryPlan plan{.context_tokens = context, .weight_bytes = weight_bytes};
-  plan.capacity.prompt_rows = std::min(prompt_chunk, context);
+  plan.capacity.prompt_rows = std::min(std::max(prompt_chunk, config.vision ? kImageBudgets.back() : 0), context);
   const int positions = context + config.canvas_length;
   const int in_window = config.window + std::max(plan.capacity.prompt_rows, config.canvas_length);
   plan.capacity.pages = {PageTable::pages_spanning(std::min(positions, in_window)), ceil_div(positions, kPageTokens)};

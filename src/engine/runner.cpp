@@ -20,14 +20,14 @@ Runner::Runner(std::unique_ptr<Backend> backend, const Config& config, const Ten
       model_(*backend_, config, load_weights(*backend_, config, tensors, options.on_load), plan_.capacity),
       pools_{PagePool(plan_.capacity.pages[kSlidingPool]), PagePool(plan_.capacity.pages[kGlobalPool])} {}
 
-Sequence Runner::start(Tokens prompt, const SequencePlan& plan) { return {std::move(prompt), plan, 0, pools_}; }
+Sequence Runner::start(Prompt prompt, const SequencePlan& plan) { return {std::move(prompt), plan, 0, pools_}; }
 
 std::optional<Step> Runner::advance(Sequence& sequence, std::vector<KernelTime>* times) {
   Batch batch;
   sequence.schedule(batch, plan_.capacity.prompt_rows);
   model_.forward(batch, times);
   const Segment& segment = batch.segments().front();
-  if (segment.kind == SegmentKind::prompt) return {};
+  if (segment.kind != SegmentKind::canvas) return {};
 
   const CanvasResult result = model_.result(segment);
   if (result.status.failed) {

@@ -28,7 +28,7 @@ class Runner {
          const EngineOptions& options);
 
   /// One sequence may exist at a time.
-  [[nodiscard]] Sequence start(Tokens prompt, const SequencePlan& plan);
+  [[nodiscard]] Sequence start(Prompt prompt, const SequencePlan& plan);
 
   /// Runs the sequence's next pass. A pass that only fills the cache gives nothing. With `times`, it is profiled.
   std::optional<Step> advance(Sequence& sequence, std::vector<KernelTime>* times = nullptr);

@@ -61,6 +61,10 @@ Model::Model(Backend& backend, Config config, Weights weights, const Capacity& c
   choices_ = backend.allocate<Choice>(area(max_rows_, config_.top_k));
   loads_ = backend.allocate<int>(area(config_.layers(), config_.experts));
   ranked_ = backend.allocate<RankedToken>(area(capacity.slots * config_.canvas_length, kMaxAlternatives));
+  if (config_.vision) {
+    tower_.emplace(backend, *config_.vision, std::move(weights_.vision));
+    soft_tokens_ = backend.allocate<float>(area(capacity.prompt_rows, config_.hidden));
+  }
 }
 
 std::size_t Model::page_bytes(const Config& config, Pool pool) {
@@ -77,13 +81,22 @@ void Model::forward(const Batch& batch, std::vector<KernelTime>* times) {
     throw std::logic_error("the batch exceeds the model's capacity");
   }
   backend_.write(batch_.get(), packed.bytes);
-  const auto wiring = [&] { wire(packed.view(batch_.get())); };
-  if (times != nullptr) {
-    *times = backend_.profile(wiring);
-  } else {
-    backend_.run(packed.shape, wiring);
+  auto picture = batch.pictures().begin();
+  for (const Segment& segment : batch.segments()) {
+    if (segment.kind == SegmentKind::image) start_seeing(**picture++, segment.first_soft_token, nullptr);
   }
+  backend_.run_or_profile(packed.shape, [&] { wire(packed.view(batch_.get())); }, times);
   backend_.read(canvases_.get(), host_canvases_);
+}
+
+void Model::see(const Picture& picture, std::vector<KernelTime>* times) {
+  start_seeing(picture, 0, times);
+  backend_.copy_out(soft_tokens_.get(), 1);
+}
+
+void Model::start_seeing(const Picture& picture, int first_soft_token, std::vector<KernelTime>* times) {
+  if (!tower_) throw std::logic_error("the model has no vision tower");
+  tower_->encode(picture, soft_tokens_.get() + area(first_soft_token, config_.hidden), times);
 }
 
 CanvasResult Model::result(const Segment& canvas) {
@@ -119,6 +132,7 @@ void Model::wire_input(const BatchView& batch) {
                   .table = weights_.embedding.view(),
                   .scale = embedding_scale(),
                   .soft_state = soft_state_.get(),
+                  .soft_tokens = soft_tokens_.get(),
                   .out = residual_.get(),
                   .soft_out = soft});
   if (const int rows = batch.shape.canvas_rows; rows > 0) {

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "backend/backend.h"
 #include "checkpoint/config.h"
+#include "model/vision_tower.h"
 #include "model/weights.h"
 
 namespace fresco {
@@ -34,6 +36,9 @@ class Model {
   /// the pass is profiled.
   void forward(const Batch& batch, std::vector<KernelTime>* times = nullptr);
 
+  /// Only the part of a pass that turns one picture into soft tokens. It waits for them.
+  void see(const Picture& picture, std::vector<KernelTime>* times = nullptr);
+
   [[nodiscard]] CanvasResult result(const Segment& canvas);
 
   /// The tokens that the last step listed for a canvas, as [row][kMaxAlternatives].
@@ -54,6 +59,7 @@ class Model {
     Buffer<Bf16> values;
   };
 
+  void start_seeing(const Picture& picture, int first_soft_token, std::vector<KernelTime>* times);
   void wire(const BatchView& batch);
   void wire_input(const BatchView& batch);
   void wire_attention(const BatchView& batch, int layer);
@@ -70,6 +76,7 @@ class Model {
   int row_granule_;
   int max_rows_;
   PerPool<Gain> frequencies_;
+  std::optional<VisionTower> tower_;
 
   // State that lasts from pass to pass.
   std::vector<LayerCache> caches_;
@@ -80,6 +87,7 @@ class Model {
   // One pass's input and activations.
   std::size_t max_batch_bytes_;
   Buffer<std::byte> batch_;
+  Buffer<float> soft_tokens_;
   Buffer<float> residual_;
   Buffer<Bf16> normed_;
   Buffer<Bf16> router_in_;

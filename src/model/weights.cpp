@@ -16,10 +16,11 @@ class Loader {
     Weights weights{
         .embedding = place(projection(root + "embed_tokens", config_.vocabulary, config_.hidden)),
         .conditioning_norm = norm(root + "self_conditioning.pre_norm"),
-        .conditioning = mlp(root + "self_conditioning."),
+        .conditioning = mlp(root + "self_conditioning.", "", config_.hidden, config_.mlp_width),
         .final_norm = norm(root + "norm"),
     };
     for (int index = 0; index < config_.layers(); ++index) weights.layers.push_back(layer(index));
+    if (config_.vision) weights.vision = vision(*config_.vision);
     return weights;
   }
 
@@ -45,7 +46,7 @@ class Loader {
         .out = place(projection(at + "self_attn.o_proj", hidden, query_width)),
         .attention_out_norm = norm(at + "post_attention_layernorm"),
         .mlp_in_norm = norm(at + "pre_feedforward_layernorm"),
-        .mlp = mlp(at + "mlp."),
+        .mlp = mlp(at + "mlp.", "", hidden, config_.mlp_width),
         .mlp_out_norm = norm(at + "post_feedforward_layernorm_1"),
         .router_norm = gain(at + "router.scale", hidden),
         .router = place(projection(at + "router.proj", experts, hidden)),
@@ -60,11 +61,46 @@ class Loader {
     };
   }
 
-  MlpWeights mlp(const std::string& at) {
-    const int width = config_.mlp_width;
-    return {place(Matrix::stack({projection(at + "gate_proj", width, config_.hidden),
-                                 projection(at + "up_proj", width, config_.hidden)})),
-            place(projection(at + "down_proj", config_.hidden, width))};
+  VisionWeights vision(const VisionConfig& config) {
+    const std::string root = "model.encoder.vision_tower.";
+    const int hidden = config.hidden;
+    VisionWeights weights{
+        .patch_projection = place(projection(root + "patch_embedder.input_proj", hidden, kPatchValues)),
+        .position_table =
+            place(source_.matrix(root + "patch_embedder.position_embedding_table", {2, config.positions, hidden})),
+        .pooled_bias = gain(root + "std_bias", hidden),
+        .pooled_gain = gain(root + "std_scale", hidden),
+        .projection = place(projection("model.encoder.embed_vision.embedding_projection", config_.hidden, hidden)),
+    };
+    for (int index = 0; index < config.layers; ++index) {
+      weights.layers.push_back(vision_layer(config, fmt::format("{}encoder.layers.{}.", root, index)));
+    }
+    return weights;
+  }
+
+  VisionLayerWeights vision_layer(const VisionConfig& config, const std::string& at) {
+    const int hidden = config.hidden;
+    const int width = config.heads * kPatchHeadSize;
+    const auto heads = [&](const char* name) {
+      return projection(at + "self_attn." + name + ".linear", width, hidden);
+    };
+    return {
+        .input_norm = gain(at + "input_layernorm.weight", hidden),
+        .qkv = place(Matrix::stack({heads("q_proj"), heads("k_proj"), heads("v_proj")})),
+        .query_norm = gain(at + "self_attn.q_norm.weight", kPatchHeadSize),
+        .key_norm = gain(at + "self_attn.k_norm.weight", kPatchHeadSize),
+        .out = place(projection(at + "self_attn.o_proj.linear", hidden, width)),
+        .attention_out_norm = gain(at + "post_attention_layernorm.weight", hidden),
+        .mlp_in_norm = gain(at + "pre_feedforward_layernorm.weight", hidden),
+        .mlp = mlp(at + "mlp.", ".linear", hidden, config.mlp_width),
+        .mlp_out_norm = gain(at + "post_feedforward_layernorm.weight", hidden),
+    };
+  }
+
+  MlpWeights mlp(const std::string& at, const std::string& suffix, int hidden, int width) {
+    return {place(Matrix::stack({projection(at + "gate_proj" + suffix, width, hidden),
+                                 projection(at + "up_proj" + suffix, width, hidden)})),
+            place(projection(at + "down_proj" + suffix, hidden, width))};
   }
 
   [[nodiscard]] Matrix projection(const std::string& module, int outputs, int inputs) const {

@@ -42,13 +42,35 @@ struct LayerWeights {
   float canvas_scale;
 };
 
-/// The text model in a backend's memory.
+struct VisionLayerWeights {
+  Gain input_norm;
+  Weight qkv;
+  Gain query_norm;
+  Gain key_norm;
+  Weight out;
+  Gain attention_out_norm;
+  Gain mlp_in_norm;
+  MlpWeights mlp;
+  Gain mlp_out_norm;
+};
+
+struct VisionWeights {
+  Weight patch_projection;
+  Weight position_table;
+  std::vector<VisionLayerWeights> layers;
+  Gain pooled_bias;
+  Gain pooled_gain;
+  Weight projection;
+};
+
+/// The model in a backend's memory.
 struct Weights {
   Weight embedding;  ///< The head too.
   Gain conditioning_norm;
   MlpWeights conditioning;
   std::vector<LayerWeights> layers;
   Gain final_norm;
+  VisionWeights vision;  ///< Empty unless the config has a tower.
 };
 
 using LoadProgress = std::function<void(std::size_t loaded_bytes, std::size_t total_bytes)>;

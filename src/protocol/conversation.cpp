@@ -6,8 +6,8 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
-#include "base/text.h"
 #include "protocol/common_fields.h"
+#include "protocol/image_parts.h"
 
 namespace fresco::protocol {
 namespace {
@@ -27,24 +27,11 @@ Role read_role(const Field& field) {
   return role->second;
 }
 
-/// Nothing is ever fetched or opened.
-Image read_image(const Field& field) {
-  const Field place = field.is_text() ? field : field["url"];
-  const std::string url = place.text_or_empty();
-  if (url.empty()) return {};
-  constexpr std::string_view kEncoding = ";base64,";
-  const std::size_t encoding = url.find(kEncoding);
-  if (!url.starts_with("data:") || encoding == std::string::npos) place.refuse("only base64 data: URLs");
-  std::optional<std::string> bytes = decode_base64(std::string_view(url).substr(encoding + kEncoding.size()));
-  if (!bytes) place.reject("is not valid base64; encode the file again");
-  return {std::move(*bytes)};
-}
-
-Part read_part(const Field& part) {
+Part read_part(const Field& part, ImageParts& images) {
   if (part.is_text()) return part.text();
   const std::string type = part["type"].text();
   if (type == "text" || type == "refusal") return part[type].text();
-  if (type == "image_url" || type == "image") return read_image(part[type]);
+  if (type == "image_url" || type == "image") return images.read(part[type]);
   part["type"].refuse("text and image_url parts: the model takes no audio, video or files");
 }
 
@@ -56,14 +43,14 @@ ToolCall read_call(const Field& call) {
           .id = call["id"].text_or_empty()};
 }
 
-Message read_message(const Field& wire) {
+Message read_message(const Field& wire, ImageParts& images) {
   refuse_if_set(wire, {"function_call"}, "use tool_calls");
   refuse_if_set(wire, {"audio"}, "the model takes no audio");
   Message message{.role = read_role(wire["role"])};
   const Field content = wire["content"];
   if (content.is_list()) {
     auto& parts = message.content.emplace<std::vector<Part>>();
-    for (const Field& part : content.items()) parts.push_back(read_part(part));
+    for (const Field& part : content.items()) parts.push_back(read_part(part, images));
   } else if (content.is_text()) {
     message.content = content.text();
   } else if (content.present()) {
@@ -84,10 +71,10 @@ Message read_message(const Field& wire) {
   return message;
 }
 
-std::vector<Message> read_messages(const Field& field) {
+std::vector<Message> read_messages(const Field& field, ImageParts images) {
   std::vector<Message> messages;
   for (const Field& wire : field.items()) {
-    messages.push_back(read_message(wire));
+    messages.push_back(read_message(wire, images));
     if (!wire["tool_responses"].present()) continue;
     // Google's own shape keeps results on the message that made the calls.
     for (const Field& result : wire["tool_responses"].items()) {
@@ -155,7 +142,7 @@ void read_thinking(const Field& body, const Defaults& defaults, Request& request
 void read_conversation(const Field& body, const Defaults& defaults, Request& request) {
   refuse_if_set(body, {"functions", "function_call"}, "use tools and tool_choice");
   refuse_if_set(body, {"continue_final_message", "chat_template"}, "write the prompt out for /v1/completions");
-  request.prompt = read_messages(body["messages"]);
+  request.prompt = read_messages(body["messages"], ImageParts(defaults));
   if (body["tools"].present()) {
     for (const Field& tool : body["tools"].items()) request.tools.push_back(read_tool(tool));
   }

@@ -13,7 +13,8 @@ Failure::Failure(int status, std::string code, const std::string& message, std::
 Failure Failure::from(const std::exception& error) {
   if (const auto* failure = dynamic_cast<const Failure*>(&error)) return *failure;
   if (const auto* ours = dynamic_cast<const Error*>(&error)) {
-    if (ours->kind() == ErrorKind::invalid) return {400, "", ours->what(), ours->field()};
+    if (ours->kind() == ErrorKind::invalid || ours->kind() == ErrorKind::image)
+      return {400, "", ours->what(), ours->field()};
     if (ours->kind() == ErrorKind::too_long) return {400, "context_length_exceeded", ours->what(), ours->field()};
     if (ours->kind() == ErrorKind::busy) return {503, "server_busy", ours->what()};
   }

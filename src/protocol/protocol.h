@@ -1,15 +1,26 @@
 // Wire formats of the generating routes: JSON to a `Request`, and its events to JSON. Nothing here knows a socket.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
+#include <stdexcept>
 #include <string>
 
 #include "fresco/events.h"
 #include "fresco/request.h"
 
 namespace fresco::protocol {
+
+/// Its message continues the name of the field that holds the URL.
+class FetchError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// The message for an image of more bytes than this.
+std::string image_too_large(std::size_t max_bytes);
 
 /// What the server's flags say, for whatever a request leaves out.
 struct Defaults {
@@ -19,6 +30,10 @@ struct Defaults {
   bool preserve_thinking = false;
   bool inline_thought = false;
   bool reasoning_alias = true;  ///< Whether `reasoning` repeats `reasoning_content`.
+  int max_images = 16;          ///< In one request.
+  std::size_t max_image_bytes = 64U << 20U;
+  /// Gives the bytes at an http or https URL, or throws `FetchError`. Without it, such URLs are refused.
+  std::function<std::string(const std::string& url)> fetch_image;
 };
 
 /// Writes the answer to one request, either as a stream or whole. It owns the ids in it.

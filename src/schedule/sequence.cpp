@@ -1,26 +1,53 @@
 #include "schedule/sequence.h"
 
 #include <algorithm>
+#include <stdexcept>
 
 #include "backend/rules.h"
 
 namespace fresco {
 
-Sequence::Sequence(Tokens prompt, const SequencePlan& plan, int slot, PerPool<PagePool>& pools)
+Sequence::Sequence(Prompt prompt, const SequencePlan& plan, int slot, PerPool<PagePool>& pools)
     : plan_(plan),
       slot_(slot),
       tables_{PageTable(pools[kSlidingPool]), PageTable(pools[kGlobalPool])},
-      tokens_(std::move(prompt)),
+      tokens_(std::move(prompt.tokens)),
+      pictures_(std::move(prompt.pictures)),
       tokens_left_(plan.max_tokens) {}
 
 void Sequence::schedule(Batch& batch, int max_prompt_rows) {
-  if (!has_uncached_tokens()) {
+  if (has_uncached_tokens()) {
+    add_chunk(batch, max_prompt_rows);
+  } else {
     add_step(batch);
-    return;
   }
-  const int rows = std::min(max_prompt_rows, static_cast<int>(tokens_.size()) - position_);
-  add(batch, {.kind = SegmentKind::prompt, .position = position_}, std::span(tokens_).subspan(position_, rows));
-  position_ += rows;
+}
+
+// Each picture is a segment of its own, between those of the text around it.
+void Sequence::add_chunk(Batch& batch, int max_rows) {
+  int end = std::min(position_ + max_rows, static_cast<int>(tokens_.size()));
+  for (const PromptPicture& picture : std::span(pictures_).subspan(next_picture_)) {
+    if (picture.position < end && end < picture.position + picture.tokens) end = picture.position;
+  }
+  if (end == position_) throw std::logic_error("a picture is longer than a chunk");
+  const PerPool<PageList> pages = cover(end);
+  for (const int start = position_; position_ < end;) {
+    const int picture_start = next_picture_ < pictures_.size() ? pictures_[next_picture_].position : end;
+    SegmentKind kind = SegmentKind::prompt;
+    int rows = std::min(picture_start, end) - position_;
+    if (rows == 0) {
+      kind = SegmentKind::image;
+      rows = pictures_[next_picture_].tokens;
+      batch.attach(*pictures_[next_picture_++].picture);
+    }
+    const auto tokens = std::span(tokens_).subspan(position_, rows);
+    if (position_ == start) {
+      batch.add({.kind = kind, .position = position_}, tokens, pages);
+    } else {
+      batch.extend(kind, tokens);
+    }
+    position_ += rows;
+  }
 }
 
 void Sequence::commit(std::span<const Token> tokens) {
@@ -42,14 +69,13 @@ void Sequence::add_step(Batch& batch) {
   rule.schedule = plan_.t_min + (plan_.t_max - plan_.t_min) * share_left;
   rule.step = step_++;
   rule.draw = out_of_steps() ? draw_ : draw_++;
-  add(batch, {.kind = SegmentKind::canvas, .slot = slot_, .position = position_, .denoising = rule}, canvas);
+  batch.add({.kind = SegmentKind::canvas, .slot = slot_, .position = position_, .denoising = rule}, canvas,
+            cover(position_ + static_cast<int>(canvas.size())));
 }
 
-void Sequence::add(Batch& batch, const Segment& segment, std::span<const Token> tokens) {
-  const int end = position_ + static_cast<int>(tokens.size());
-  batch.add(segment, tokens,
-            {tables_[kSlidingPool].cover(visible_keys(segment, 0, plan_.window).begin, end),
-             tables_[kGlobalPool].cover(0, end)});
+PerPool<PageList> Sequence::cover(int end) {
+  return {tables_[kSlidingPool].cover(visible_keys({.position = position_}, 0, plan_.window).begin, end),
+          tables_[kGlobalPool].cover(0, end)};
 }
 
 }  // namespace fresco

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <memory>
 #include <span>
+#include <vector>
 
 #include "backend/batch.h"
 #include "schedule/pages.h"
@@ -20,13 +22,25 @@ struct SequencePlan {
   Denoising denoising;  ///< Its `draw`, `step` and `schedule` are the sequence's to set.
 };
 
+struct PromptPicture {
+  int position = 0;  ///< Of its first soft token.
+  int tokens = 0;
+  std::shared_ptr<const Picture> picture;
+};
+
+struct Prompt {
+  Tokens tokens;
+  std::vector<PromptPicture> pictures;  ///< In order.
+};
+
 /// One request's way through the model: its prompt in chunks, then block after block of steps, each block but the last
 /// committed to the cache. It decides what runs next and touches no tensor.
 class Sequence {
  public:
-  Sequence(Tokens prompt, const SequencePlan& plan, int slot, PerPool<PagePool>& pools);
+  Sequence(Prompt prompt, const SequencePlan& plan, int slot, PerPool<PagePool>& pools);
 
-  /// Adds the next piece of work: up to `max_prompt_rows` tokens that the cache lacks, or else one step.
+  /// Adds the next piece of work: up to `max_prompt_rows` tokens that the cache lacks, or else one step. A picture is
+  /// never cut, and must fit that many.
   void schedule(Batch& batch, int max_prompt_rows);
 
   /// Whether the block has had all the steps it may.
@@ -43,13 +57,16 @@ class Sequence {
   [[nodiscard]] int tokens_left() const { return tokens_left_; }
 
  private:
+  void add_chunk(Batch& batch, int max_rows);
   void add_step(Batch& batch);
-  void add(Batch& batch, const Segment& segment, std::span<const Token> tokens);
+  PerPool<PageList> cover(int end);
 
   SequencePlan plan_;
   int slot_;
   PerPool<PageTable> tables_;
   Tokens tokens_;  // the prompt and the committed blocks
+  std::vector<PromptPicture> pictures_;
+  std::size_t next_picture_ = 0;
   int position_ = 0;
   int tokens_left_;
   int step_ = 0;

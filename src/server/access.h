@@ -9,9 +9,10 @@
 namespace fresco::server {
 
 struct Access {
-  std::vector<std::string> keys;     ///< With none, no key is needed.
-  std::vector<std::string> hosts;    ///< Names besides localhost and numeric addresses, or "*".
-  std::vector<std::string> origins;  ///< Web origins besides the server's own, or "*".
+  std::vector<std::string> keys;         ///< With none, no key is needed.
+  std::vector<std::string> hosts;        ///< Names besides localhost and numeric addresses, or "*".
+  std::vector<std::string> origins;      ///< Web origins besides the server's own, or "*".
+  std::vector<std::string> image_hosts;  ///< Where a request may have the server fetch an image.
 };
 
 /// A web page can reach a local server by pointing its own name at it; the name then gives it away.

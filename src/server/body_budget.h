@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 
@@ -8,7 +9,8 @@
 
 namespace fresco::server {
 
-/// Bounds the memory of the large bodies that are being read and parsed. Small ones always get through.
+/// Bounds the memory of the large bodies, with the images that they name, that are being read and parsed. Small ones
+/// always get through.
 class BodyBudget {
  public:
   /// One request's part of it, for as long as this lives.
@@ -19,7 +21,10 @@ class BodyBudget {
     Share& operator=(const Share&) = delete;
     ~Share() { budget_.used_ -= bytes_; }
 
+    void grow_by(std::size_t bytes) { grow_to(wanted_ + bytes); }
+
     void grow_to(std::size_t bytes) {
+      wanted_ = std::max(wanted_, bytes);
       if (bytes <= kSmallBytes || bytes <= bytes_) return;
       std::size_t used = budget_.used_;
       do {
@@ -33,7 +38,8 @@ class BodyBudget {
 
    private:
     BodyBudget& budget_;
-    std::size_t bytes_ = 0;
+    std::size_t wanted_ = 0;
+    std::size_t bytes_ = 0;  // of the budget
   };
 
  private:

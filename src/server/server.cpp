@@ -7,6 +7,7 @@
 
 #include "protocol/failure.h"
 #include "protocol/queries.h"
+#include "server/image_fetcher.h"
 
 namespace fresco::server {
 namespace {
@@ -85,6 +86,15 @@ void Server::metrics(Exchange& exchange) {
   exchange.respond(200, "text/plain; version=0.0.4", services_.metrics.text(services_.lifecycle.load()));
 }
 
+protocol::Defaults Server::defaults_for(BodyBudget::Share& share) const {
+  protocol::Defaults defaults = options_.defaults;
+  defaults.fetch_image = [this, &share](const std::string& url) {
+    return fetch_image(url, {options_.access.image_hosts, options_.defaults.max_image_bytes, options_.http.timeout},
+                       [&](std::size_t bytes) { share.grow_by(bytes); });
+  };
+  return defaults;
+}
+
 template <Server::Parser Parse>
 void Server::generate(Exchange& exchange) {
   std::shared_ptr<Relay> relay;
@@ -92,7 +102,7 @@ void Server::generate(Exchange& exchange) {
   try {
     std::shared_ptr<Engine> engine = services_.lifecycle.begin_work();
     BodyBudget::Share share(body_budget_);
-    protocol::Call call = Parse(read_body(exchange, share), options_.defaults);
+    protocol::Call call = Parse(read_body(exchange, share), defaults_for(share));
     streamed = call.stream;
     relay = std::make_shared<Relay>(services_, std::move(engine), std::move(call), exchange);
   } catch (const std::exception& error) {
@@ -110,7 +120,7 @@ template <Server::Query Answer>
 void Server::query(Exchange& exchange) {
   const std::shared_ptr<Engine> engine = services_.lifecycle.begin_work();
   BodyBudget::Share share(body_budget_);
-  exchange.respond(200, kJson, Answer(*engine, options_.defaults, read_body(exchange, share)));
+  exchange.respond(200, kJson, Answer(*engine, defaults_for(share), read_body(exchange, share)));
 }
 
 }  // namespace fresco::server

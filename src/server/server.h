@@ -45,6 +45,8 @@ class Server {
   void generate(Exchange& exchange);
   template <Query Answer>
   void query(Exchange& exchange);
+  /// Images that the request has fetched count towards its share.
+  [[nodiscard]] protocol::Defaults defaults_for(BodyBudget::Share& share) const;
 
   ServerOptions options_;
   std::int64_t started_ = std::time(nullptr);

@@ -13,6 +13,7 @@ namespace {
 
 constexpr std::string_view kSpaceMark = "\u2581";
 constexpr Token kMergedAway = -1;
+constexpr std::size_t kLeastRunBytes = 32;  // shorter runs cost more in allocations than they save
 
 std::uint64_t pair_key(Token left, Token right) {
   return static_cast<std::uint64_t>(left) << 32U | static_cast<std::uint32_t>(right);
@@ -50,7 +51,11 @@ Tokenizer::Vocabulary Tokenizer::read_vocabulary(const Field& field) {
     pieces_[token].bytes = replace_all(text, kSpaceMark, " ");
     longest_piece_bytes_ = std::max(longest_piece_bytes_, text.size());
     if (!text.empty() && first_character(text) == text) characters_.emplace(text, token);
+    for (std::size_t at = text.find(kSpaceMark, 1); at != std::string::npos; at = text.find(kSpaceMark, at + 1)) {
+      joins_space_.set(static_cast<unsigned char>(text[at - 1]));
+    }
   }
+  joins_space_.set(' ');
   for (std::size_t byte = 0; byte < byte_tokens_.size(); ++byte) {
     const Token token = field[fmt::format("<0x{:02X}>", byte)].integer(0, static_cast<int>(pieces_.size()));
     byte_tokens_[byte] = token;
@@ -117,9 +122,23 @@ const Tokenizer::Merge* Tokenizer::find_merge(Token left, Token right) const {
   return merge == merges_.end() ? nullptr : &merge->second;
 }
 
-// The symbols form a linked list, and a heap yields the best-ranked pair, the leftmost on a tie.
+// Gemma does not split words, but its merges hardly ever reach across the start of one. Cutting wherever none can
+// gives the same ids from far smaller heaps.
 Tokens Tokenizer::encode(std::string_view text) const {
-  Tokens symbols = split(text);
+  Tokens tokens;
+  while (!text.empty()) {
+    std::size_t cut = text.find(' ', kLeastRunBytes);
+    while (cut != std::string_view::npos && joins_space_[static_cast<unsigned char>(text[cut - 1])])
+      cut = text.find(' ', cut + 1);
+    const std::string_view run = text.substr(0, cut);
+    std::ranges::copy(apply_merges(split(run)), std::back_inserter(tokens));
+    text.remove_prefix(run.size());
+  }
+  return tokens;
+}
+
+// The symbols form a linked list, and a heap yields the best-ranked pair, the leftmost on a tie.
+Tokens Tokenizer::apply_merges(Tokens symbols) const {
   const int count = static_cast<int>(symbols.size());
   std::vector<int> previous(count);
   std::vector<int> next(count);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bitset>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -56,6 +57,7 @@ class Tokenizer {
   void read_markers(const Field& field);
   void read_merges(const Field& field, const Vocabulary& vocabulary);
   [[nodiscard]] Tokens split(std::string_view text) const;
+  [[nodiscard]] Tokens apply_merges(Tokens symbols) const;
   [[nodiscard]] const Merge* find_merge(Token left, Token right) const;
 
   std::vector<Piece> pieces_;
@@ -63,6 +65,7 @@ class Tokenizer {
   std::unordered_map<std::string, Token> characters_;
   std::array<Token, 256> byte_tokens_{};
   std::unordered_map<std::uint64_t, Merge> merges_;
+  std::bitset<256> joins_space_;  // the bytes that some token has before a space
   std::size_t longest_piece_bytes_ = 1;
 };
 

@@ -13,20 +13,10 @@ struct Layer {
   int window;  // 0: global, with no values of its own
 };
 
-Floats rotated(const Floats& head, const Floats& frequencies, int position) {
-  const std::size_t half = head.size() / 2;
-  Floats out(head.size());
-  for (std::size_t i = 0; i < half; ++i) {
-    const double angle = static_cast<float>(position) * frequencies[i];
-    out[i] = static_cast<float>(head[i] * std::cos(angle) - head[half + i] * std::sin(angle));
-    out[half + i] = static_cast<float>(head[half + i] * std::cos(angle) + head[i] * std::sin(angle));
-  }
-  return out;
-}
-
 /// The mask, written from the model's description and not from `visible_keys`.
 bool sees(const Segment& segment, int position, int key, int window) {
-  if (segment.kind == SegmentKind::prompt) return key <= position && (window == 0 || position - key < window);
+  if (segment.kind == SegmentKind::image && key >= segment.position) return true;
+  if (segment.kind != SegmentKind::canvas) return key <= position && (window == 0 || position - key < window);
   return window == 0 || key >= segment.position - (window - 1);
 }
 
@@ -151,6 +141,11 @@ TEST_P(AttentionTest, PromptsAreCausalAndTheirWindowSlides) {
 
 TEST_P(AttentionTest, ACanvasSeesOneWindowFromAllRows) {
   for (const int position : {14, 15, 16, 17, 79, 200}) check({2, 1, 256, 16}, {{.length = 37, .position = position}});
+}
+
+TEST_P(AttentionTest, AnImageSeesAllOfItselfBeyondTheWindow) {
+  check({2, 1, 256, 16}, {{.kind = SegmentKind::image, .length = 70, .position = 60}});
+  check({2, 1, 512, 0}, {{.kind = SegmentKind::image, .length = 70, .position = 3}});
 }
 
 TEST_P(AttentionTest, SegmentsOfBothKindsShareABatch) {

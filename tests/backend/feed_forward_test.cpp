@@ -40,7 +40,7 @@ TEST_P(FeedForward, Projects) {
 }
 
 TEST_P(FeedForward, RunsAGatedMlp) {
-  for (const auto& [rows, hidden, width] : {std::tuple{1, 128, 64}, {37, 384, 832}}) {
+  for (const auto& [rows, hidden, width] : {std::tuple{1, 128, 64}, {37, 384, 832}, {9, 144, 272}}) {
     const Floats gate_up = random(area(2 * width, hidden), 0.2F);
     const Floats down = random(area(hidden, width));
     const Floats in = random(area(rows, hidden));

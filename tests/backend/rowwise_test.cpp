@@ -24,6 +24,7 @@ TEST_P(Rowwise, EmbedsTokensAndRecallsTheLastStep) {
   constexpr int kHidden = 384;
   const Floats table = random(area(64, kHidden));
   const Floats state = random(area(2 * 4, kHidden));
+  const Floats seen = random(area(3, kHidden));
   const CanvasSlots slots = put_slots(2, 4);
   const std::vector<CanvasRow> left{{.next = 40}, {.next = 41}};
   backend_->write(slots.rows(1), std::as_bytes(std::span(left)));
@@ -31,15 +32,18 @@ TEST_P(Rowwise, EmbedsTokensAndRecallsTheLastStep) {
       {.kind = SegmentKind::prompt, .length = 2, .tokens = {63, 0}},
       {.length = 1, .slot = 0, .tokens = {7}},
       {.length = 2, .slot = 1, .denoising = {.step = 1}, .tokens = {kFromLastStep, kFromLastStep}},
+      {.kind = SegmentKind::image, .length = 1},
+      {.kind = SegmentKind::image, .length = 2},
   });
   auto* out = room_for<float>(area(128, kHidden));
   auto* soft = put(random(area(64, kHidden)));
-  run(&Backend::embed, {scene.device, slots, put_weight(table, kHidden), 3, put(state), out, soft});
+  run(&Backend::embed, {scene.device, slots, put_weight(table, kHidden), 3, put(state), put(seen), out, soft});
 
   const Floats embedded = get(out, area(128, kHidden));
   for (const auto& [row, token] : {std::pair{0, 7}, {1, 40}, {2, 41}, {64, 63}, {65, 0}}) {
     EXPECT_TRUE(is_close(row_of(embedded, row, kHidden), scaled(row_of(table, token, kHidden), 3), 0)) << row;
   }
+  EXPECT_TRUE(is_close(std::span(embedded).subspan(area(66, kHidden), seen.size()), seen, 0));
   const Floats recalled = get(soft, area(3, kHidden));
   EXPECT_TRUE(is_close(row_of(recalled, 0, kHidden), Floats(kHidden), 0));
   EXPECT_TRUE(is_close(row_of(recalled, 1, kHidden), row_of(state, 4, kHidden), 0));
@@ -48,7 +52,7 @@ TEST_P(Rowwise, EmbedsTokensAndRecallsTheLastStep) {
 
 TEST_P(Rowwise, NormsBranchesAndScalesEachKindOfRow) {
   constexpr int kRows = 5;
-  for (const int width : {128, 2816, kMaxHidden}) {
+  for (const int width : {128, 144, 2816, kMaxHidden}) {
     const std::size_t size = area(kRows, width);
     const Floats residual = random(size);
     const std::array branches{random(size, 30), random(size, 0.01F)};

@@ -8,7 +8,7 @@
 namespace fresco::test {
 namespace {
 
-Tokens render(const Request& request) { return render_prompt(demo_tokenizer(), request, 8192); }
+Tokens render(const Request& request) { return render_prompt(demo_tokenizer(), request, 8192).tokens; }
 
 Tokens markers_of(const Tokenizer& tokenizer, Tokens tokens) {
   std::erase_if(tokens, [&](Token token) { return tokenizer.piece(token).kind != Tokenizer::Piece::Kind::marker; });

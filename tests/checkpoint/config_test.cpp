@@ -41,6 +41,15 @@ TEST_F(WithTestData, TheSyntheticModelHasTheRealShape) {
   EXPECT_THAT(real.generation.stop_tokens, testing::ElementsAre(1, 106, 50));
 }
 
+TEST_F(WithTestData, TheSyntheticTowerHasTheRealShape) {
+  const auto tower = [](const VisionConfig& c) {
+    return std::tuple(c.hidden, c.mlp_width, c.layers, c.heads, c.pool_side, c.positions, c.default_budget,
+                      c.rope_theta, c.epsilon);
+  };
+  EXPECT_EQ(tower(synthetic_vision_config()),
+            tower(read_vision_config(data("formats/google"), SyntheticTensors()).value_or(VisionConfig{})));
+}
+
 TEST(ConfigTest, ReadsSizesAsTransformersSavesThem) {
   const Config saved = read_patched(R"({"text_config": {"global_head_dim": null, "num_global_key_value_heads": null,
       "per_layer_config": {"03": {"head_dim": 512, "num_key_value_heads": 1}}}})");

@@ -14,6 +14,11 @@ def test_reports_the_workload_that_it_measured(fresco):
     assert {kernel["name"]: kernel["calls"] for kernel in report["kernels"]}["attention.sliding"] == 3
 
 
+def test_times_the_vision_tower(fresco):
+    image = json.loads(fresco(*SMALL, "--image-tokens", "70", "--json").stdout)["image"]
+    assert image["side"] == 384 and "vision.attention" in [kernel["name"] for kernel in image["kernels"]]
+
+
 def test_prints_a_table(fresco):
     labels = {line.split()[0] for line in fresco(*SMALL).stdout.splitlines() if line}
     assert labels >= {"step", "floor", "prefill", "commit", "memory", "attention.global"}

@@ -129,3 +129,12 @@ def test_a_terminal_gets_progress_but_no_control_codes_from_the_model(fresco, mo
     os.close(ours)
     assert b"Loading [" in shown and b"Denoising: step 1" in shown
     assert "\ufffd]0;x\ufffd" in shown.decode()
+
+
+def test_images_come_before_the_text_or_at_their_markers(fresco, tmp_path):
+    first, second = "tests/parity/red-blue.png", "tests/parity/yellow-green.png"
+    chat = trace_of(fresco, tmp_path, "--image", first, second, "-p", "Hm?", "--reasoning", "off")
+    raw = ["--no-chat-template", "-p", "<|turn>user\n<|image|><|image|>Hm?<turn|>\n<|turn>model\n"]
+    assert trace_of(fresco, tmp_path, "--image", first, "--image", second, *raw) == chat
+    assert trace_of(fresco, tmp_path, "--image", second, "--image", first, *raw) != chat
+    assert "2 <|image|> markers and 1 images" in fresco.refusal("generate", "--image", first, *raw, code=2)

@@ -62,7 +62,8 @@ class GenerationTest : public testing::Test {
     const Request request{.prompt = std::vector<Message>{{.content = "What is 7 + 8?"}}, .sampling = sampling};
     Reply reply;
     const auto fold = [&](const Event& event) { reply.add(event); };
-    generate(runner_, demo_tokenizer(), admit(request, demo_tokenizer(), config_, 512), {fold, cancelled});
+    generate(runner_, demo_tokenizer(), admit(request, PromptReader(demo_tokenizer(), config_, {}), config_, 512),
+             {fold, cancelled});
     return reply;
   }
 

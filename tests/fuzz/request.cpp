@@ -4,5 +4,5 @@
 
 void fresco::fuzz::try_input(std::string_view input) {
   const auto parse = input.size() % 4 == 0 ? protocol::parse_completion : protocol::parse_chat;
-  require(!render_prompt(tokenizer(), parse(std::string(input), {}).request, 8192).empty());
+  require(!render_prompt(tokenizer(), parse(std::string(input), {}).request, 8192).tokens.empty());
 }

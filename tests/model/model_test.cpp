@@ -24,7 +24,9 @@ class ModelTest : public OnEachBackend {
   Sequence start(int prompt_tokens, int canvas, int slot) {
     Tokens prompt(prompt_tokens);
     for (int i = 0; i < prompt_tokens; ++i) prompt[i] = static_cast<Token>(scramble(i) % config_.vocabulary);
-    return {prompt, plan_sequence({.temperature = 0, .seed = 1, .max_canvas_length = canvas}, config_, 1000), slot,
+    return {{prompt},
+            plan_sequence({.temperature = 0, .seed = 1, .max_canvas_length = canvas}, config_, 1000),
+            slot,
             pools_};
   }
 

@@ -14,7 +14,7 @@ namespace {
 using nlohmann::json;
 
 Tokens render(const Tokenizer& tokenizer, const json& sample) {
-  return render_prompt(tokenizer, protocol::parse_chat(sample.dump(), {.thinking = false}).request, 8192);
+  return render_prompt(tokenizer, protocol::parse_chat(sample.dump(), {.thinking = false}).request, 8192).tokens;
 }
 
 /// The template's prompt, but for where fresco departs from it on purpose.

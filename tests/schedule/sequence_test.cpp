@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include "image/picture.h"
+
 namespace fresco::test {
 namespace {
 
@@ -27,7 +29,7 @@ class SequenceTest : public testing::Test {
 };
 
 TEST_F(SequenceTest, PrefillsThenStepsThenCommits) {
-  Sequence sequence(Tokens(130), plan_, 0, pools_);
+  Sequence sequence({Tokens(130)}, plan_, 0, pools_);
   const auto place = [&] {
     const Segment segment = next(sequence);
     return std::tuple(segment.kind, segment.position, segment.length);
@@ -41,8 +43,25 @@ TEST_F(SequenceTest, PrefillsThenStepsThenCommits) {
   EXPECT_EQ(place(), std::tuple(SegmentKind::canvas, 386, 64)) << "44 tokens are left, and 64 is the least";
 }
 
+TEST_F(SequenceTest, NoChunkCutsAPicture) {
+  const auto picture = std::make_shared<Picture>();
+  Sequence sequence({Tokens(250), {{5, 20, picture}, {90, 100, picture}, {192, 50, picture}}}, plan_, 0, pools_);
+  const auto chunk = [&] {
+    Batch batch;
+    sequence.schedule(batch, 100);
+    std::string layout;
+    for (const Segment& segment : batch.segments()) {
+      layout += (segment.kind == SegmentKind::image ? " image " : " text ") + std::to_string(segment.position);
+    }
+    return layout + ", pictures " + std::to_string(batch.pictures().size());
+  };
+  EXPECT_EQ(chunk(), " text 0 image 5 text 25, pictures 1");
+  EXPECT_EQ(chunk(), " image 90, pictures 1");
+  EXPECT_EQ(chunk(), " text 190 image 192 text 242, pictures 1");
+}
+
 TEST_F(SequenceTest, TheScheduleCoolsStepByStep) {
-  Sequence sequence(Tokens(1), plan_, 0, pools_);
+  Sequence sequence({Tokens(1)}, plan_, 0, pools_);
   next(sequence);
   std::vector<float> schedule;
   while (!sequence.out_of_steps()) schedule.push_back(next(sequence).denoising.schedule);
@@ -50,7 +69,7 @@ TEST_F(SequenceTest, TheScheduleCoolsStepByStep) {
 }
 
 TEST_F(SequenceTest, TheLastAllowedStepDrawsNoNoise) {
-  Sequence sequence(Tokens(1), plan_, 0, pools_);
+  Sequence sequence({Tokens(1)}, plan_, 0, pools_);
   next(sequence);
   const auto block_of = [&](int steps) {
     const int first_step_draw = next(sequence).denoising.draw;
@@ -65,7 +84,7 @@ TEST_F(SequenceTest, TheLastAllowedStepDrawsNoNoise) {
 TEST_F(SequenceTest, SlidingPagesAreReusedAndAllAreGivenBack) {
   const int sliding_pages = pools_[kSlidingPool].free_pages();
   {
-    Sequence sequence(Tokens(5000), plan_, 0, pools_);
+    Sequence sequence({Tokens(5000)}, plan_, 0, pools_);
     while (next(sequence, 251).kind == SegmentKind::prompt) {
     }
     EXPECT_EQ(pools_[kGlobalPool].free_pages(), 100 - ceil_div(5256, kPageTokens));

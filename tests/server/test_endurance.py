@@ -1,10 +1,12 @@
 """Load that takes minutes to apply. Run with `-m slow -s`; each trial prints its figures."""
 
 import collections
+import contextlib
+import http.client
 import random
 import statistics
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import pytest
 
@@ -17,6 +19,17 @@ def timed(action):
     return action(), time.monotonic() - start
 
 
+def probe(port, seconds):
+    """Runs in a process of its own, or it would wait for the interpreter behind the clients' threads."""
+    end, answers = time.monotonic() + seconds, []
+    while time.monotonic() < end:
+        for path in ("/health", "/v1/models"):
+            with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+                answers.append(timed(lambda path=path, c=connection: c.request("GET", path) or c.getresponse().status))
+        time.sleep(0.05)
+    return answers
+
+
 def test_320_clients_for_a_minute(demo):
     end = time.monotonic() + 60
 
@@ -27,14 +40,12 @@ def test_320_clients_for_a_minute(demo):
             seen[reply.status if reply.status == 200 else reply.json["error"]["code"]] += 1
         return seen
 
-    with ThreadPoolExecutor(320) as pool:
-        clients = pool.map(client, range(320))
-        probes = []
-        while time.monotonic() < end:
-            probes += [timed(lambda path=path: demo.get(path).status) for path in ("/health", "/v1/models")]
-        seen = sum(clients, collections.Counter())
-    print(f"\n{dict(seen)}; slowest of {len(probes)} probes {max(seconds for _, seconds in probes):.2f}s")
-    assert set(seen) == {200, "server_busy"} and {status for status, _ in probes} == {200}
+    with ProcessPoolExecutor(1) as prober, ThreadPoolExecutor(320) as pool:
+        probes = prober.submit(probe, demo.port, 60)
+        seen = sum(pool.map(client, range(320)), collections.Counter())
+    statuses, seconds = zip(*probes.result(), strict=True)
+    print(f"\n{dict(seen)}; slowest of {len(seconds)} probes {max(seconds):.2f}s")
+    assert set(seen) == {200, "server_busy"} and set(statuses) == {200}
 
 
 def test_2000_mixed_requests(demo):

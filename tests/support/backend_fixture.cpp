@@ -109,6 +109,17 @@ Floats normed(std::span<const float> values, std::span<const float> gain) {
   return out;
 }
 
+Floats rotated(std::span<const float> head, const Floats& frequencies, int position) {
+  const std::size_t half = head.size() / 2;
+  Floats out(head.size());
+  for (std::size_t i = 0; i < half; ++i) {
+    const double angle = static_cast<float>(position) * frequencies[i];
+    out[i] = static_cast<float>(head[i] * std::cos(angle) - head[half + i] * std::sin(angle));
+    out[half + i] = static_cast<float>(head[half + i] * std::cos(angle) + head[i] * std::sin(angle));
+  }
+  return out;
+}
+
 Floats product(std::span<const float> weight, std::span<const float> in) {
   Floats out(weight.size() / in.size());
   for (std::size_t row = 0; row < out.size(); ++row) {

@@ -67,7 +67,7 @@ class OnEachBackend : public testing::TestWithParam<std::string> {
 
   template <class Operation>
   void run(void (Backend::*operation)(const Operation&), const Operation& op) {
-    backend_->run({.rows = ++runs_}, [&] { (*backend_.*operation)(op); });
+    backend_->run(BatchShape{.rows = ++runs_}, [&] { (*backend_.*operation)(op); });
   }
 
   std::unique_ptr<Backend> backend_;
@@ -93,6 +93,8 @@ std::span<const float> row_of(const Floats& matrix, int row, int width);
 // Plain loops in double precision, which the kernels are checked against.
 
 Floats normed(std::span<const float> values, std::span<const float> gain = {});
+/// Channel `i` turns with `i + size / 2`.
+Floats rotated(std::span<const float> head, const Floats& frequencies, int position);
 /// One output for each row of `weight`.
 Floats product(std::span<const float> weight, std::span<const float> in);
 

@@ -54,6 +54,15 @@ TEST_F(WithTestData, TokenizerMatchesGgmlsVectors) {
   EXPECT_EQ(count, 46);
 }
 
+TEST_F(WithTestData, ATokenMaySpanASpaceAnywhereInALongText) {
+  const Tokens spanning = real_tokenizer().encode("> </");
+  ASSERT_EQ(spanning.size(), 1);
+  for (int digits = 0; digits < 80; ++digits) {
+    EXPECT_EQ(real_tokenizer().encode(std::string(digits, '1') + "> </").back(), spanning.front());
+    EXPECT_EQ(real_tokenizer().encode(std::string(digits, '1') + "    ").size(), digits + 1);
+  }
+}
+
 RC_GTEST_PROP(TokenizerTest, TextComesBackAndNeverHoldsAMarker, ()) {
   const auto piece = rc::gen::element<std::string>(" ", "the", " sky", "\n", "é", "🦙", "中", "<", "|", "turn", ">",
                                                    "<bos>", "<turn|>", "<|channel>", "<0x41>", std::string(1, '\0'));

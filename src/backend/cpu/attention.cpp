@@ -1,18 +1,17 @@
-// Flash attention. A task takes up to 64 queries of one KV head, with that head's query heads packed together, and
-// walks the cache a page at a time: scores, a running softmax, then values. Memory does not grow with the context.
+// Attention over the paged cache. A task takes up to 64 queries of one KV head, with that head's query heads packed
+// together, and walks the cache a page at a time.
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <vector>
 
-#include "backend/cpu/gemm.h"
+#include "backend/cpu/flash_tile.h"
 #include "backend/cpu/kernels.h"
-#include "backend/cpu/panel_math.h"
 
 namespace fresco::cpu {
 namespace {
 
-constexpr int kTaskQueries = 64;
+constexpr int kTaskQueries = FlashTile::kMaxQueries;
+static_assert(kPageTokens <= FlashTile::kMaxKeys);
 
 /// Normed and rotated: the queries go to the output, and the keys and values to the cache.
 void prepare_row(const Attention& op, int row) {
@@ -67,49 +66,18 @@ void attend(const Attention& op, const Task& task) {
     return area((segment.first_row + index_of(query)) * op.heads + head, size);
   };
 
-  thread_local std::array<Scratch, 3> scratch;
-  const Panels queries = scratch[0].panels(task.queries, size);
-  const Panels scores = scratch[1].panels(task.queries, kPageTokens);
-  const Panels sums = scratch[2].panels(task.queries, size);
-  std::array<RunningSoftmax, kTaskQueries / kPanelRows> softmax{};
-  for (int panel = 0; panel < queries.count; ++panel) {
-    pack_panel(queries, panel, task.queries, size, [&](int query) { return op.out + offset_of(query); });
-    std::fill_n(sums.panel(panel), sums.stride, 0);
-    softmax[panel].top.fill(std::numeric_limits<float>::lowest());
-  }
-
+  FlashTile tile(task.queries, op.head_size, [&](int query) { return op.out + offset_of(query); });
   const int end = keys_of(task.queries - 1).end;
   for (int first = keys_of(0).begin; first < end;) {
     const int keys = std::min(kPageTokens - first % kPageTokens, end - first);
     const std::size_t entry = op.cache_offset(segment, first, task.kv_head);
-    multiply({.data = op.keys + entry, .outputs = keys, .inputs = size, .stride = size}, queries, scores);
-    for (int query = 0; query < task.queries; ++query) {
+    tile.add(op.keys + entry, op.values + entry, keys, [&](int query) {
       const KeyRange visible = keys_of(query);
-      if (visible.begin <= first && first + keys <= visible.end) continue;
-      for (int key = 0; key < keys; ++key) {
-        if (first + key < visible.begin || first + key >= visible.end) {
-          scores.at(query, key) = -std::numeric_limits<float>::infinity();
-        }
-      }
-    }
-    for (int panel = 0; panel < queries.count; ++panel) {
-      continue_softmax(softmax[panel], scores.panel(panel), keys, sums.panel(panel), size);
-    }
-    multiply({.data = op.values + entry,
-              .outputs = size,
-              .inputs = keys,
-              .stride = size,
-              .transposed = true,
-              .accumulate = true},
-             scores, sums);
+      return KeyRange{visible.begin - first, visible.end - first};
+    });
     first += keys;
   }
-
-  for (int query = 0; query < task.queries; ++query) {
-    const float factor = 1 / softmax[query / kPanelRows].mass[query % kPanelRows];
-    Bf16* out = op.out + offset_of(query);
-    for (int i = 0; i < size; ++i) out[i] = to_bf16(sums.at(query, i) * factor);
-  }
+  tile.finish();
 }
 
 }  // namespace

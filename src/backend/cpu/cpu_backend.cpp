@@ -60,11 +60,13 @@ void CpuBackend::write(void* to, std::span<const std::byte> from) {
   std::ranges::copy(from, static_cast<std::byte*>(to));
 }
 
+void CpuBackend::copy(void* to, const void* from, std::size_t bytes) { std::memcpy(to, from, bytes); }
+
 void CpuBackend::read(const void* from, std::span<std::byte> to) {
   std::copy_n(static_cast<const std::byte*>(from), to.size(), to.begin());
 }
 
-void CpuBackend::run(const BatchShape& /*shape*/, const Wiring& wiring) { profile(wiring); }
+void CpuBackend::run(const PassShape& /*shape*/, const Wiring& wiring) { profile(wiring); }
 
 std::vector<KernelTime> CpuBackend::profile(const Wiring& wiring) {
   times_.clear();
@@ -104,5 +106,8 @@ void CpuBackend::route(const Route& op) { timed("route", cpu::route, op); }
 void CpuBackend::experts(const Experts& op) { timed("experts", cpu::experts, op); }
 void CpuBackend::head(const Head& op) { timed("head", cpu::head, op); }
 void CpuBackend::accept(const Accept& op) { timed("accept", cpu::accept, op); }
+void CpuBackend::cut_patches(const CutPatches& op) { timed("vision.cut", cpu::cut_patches, op); }
+void CpuBackend::patch_attention(const PatchAttention& op) { timed("vision.attention", cpu::patch_attention, op); }
+void CpuBackend::pool_patches(const PoolPatches& op) { timed("vision.pool", cpu::pool_patches, op); }
 
 }  // namespace fresco

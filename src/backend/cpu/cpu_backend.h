@@ -18,9 +18,10 @@ class CpuBackend : public Backend {
   Buffer<void> allocate_bytes(std::size_t bytes) override;
   Weight upload(const Matrix& matrix) override;
   void write(void* to, std::span<const std::byte> from) override;
+  void copy(void* to, const void* from, std::size_t bytes) override;
   void read(const void* from, std::span<std::byte> to) override;
 
-  void run(const BatchShape& shape, const Wiring& wiring) override;
+  void run(const PassShape& shape, const Wiring& wiring) override;
   std::vector<KernelTime> profile(const Wiring& wiring) override;
   double measure_read_bandwidth() override;
 
@@ -33,6 +34,9 @@ class CpuBackend : public Backend {
   void experts(const Experts& op) override;
   void head(const Head& op) override;
   void accept(const Accept& op) override;
+  void cut_patches(const CutPatches& op) override;
+  void patch_attention(const PatchAttention& op) override;
+  void pool_patches(const PoolPatches& op) override;
 
  private:
   template <class Operation>

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "backend/cpu/panels.h"
-#include "backend/operations.h"
+#include "backend/vision_operations.h"
 #include "base/thread_pool.h"
 
 namespace fresco::cpu {
@@ -31,6 +31,9 @@ void route(Workshop& shop, const Route& op);
 void experts(Workshop& shop, const Experts& op);
 void head(Workshop& shop, const Head& op);
 void accept(Workshop& shop, const Accept& op);
+void cut_patches(Workshop& shop, const CutPatches& op);
+void patch_attention(Workshop& shop, const PatchAttention& op);
+void pool_patches(Workshop& shop, const PoolPatches& op);
 
 /// The factor that `norm` multiplies these values by.
 float norm_factor(const float* values, int count, float epsilon);

@@ -39,6 +39,10 @@ void embed(Workshop& shop, const Embed& op) {
     if (op.batch.rows[row].segment == kPadding) return;
     const Segment& segment = op.batch.segments[op.batch.rows[row].segment];
     const int index = row - segment.first_row;
+    if (segment.kind == SegmentKind::image) {
+      std::copy_n(op.soft_tokens + area(segment.first_soft_token + index, hidden), hidden, op.out + area(row, hidden));
+      return;
+    }
     const Bf16* entry = op.table.data + area(input_token(op.batch, op.slots, segment, index), hidden);
     std::transform(entry, entry + hidden, op.out + area(row, hidden),
                    [&](Bf16 value) { return to_float(value) * op.scale; });

@@ -73,13 +73,18 @@ class CudaBackend final : public Backend {
     check(cudaMemcpyAsync(to, from.data(), from.size(), cudaMemcpyHostToDevice, queue_.stream()), "writing");
   }
 
+  void copy(void* to, const void* from, std::size_t bytes) override {
+    make_current();
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, queue_.stream()), "copying");
+  }
+
   void read(const void* from, std::span<std::byte> to) override {
     make_current();
     check(cudaMemcpyAsync(to.data(), from, to.size(), cudaMemcpyDeviceToHost, queue_.stream()), "running a pass");
     check(cudaStreamSynchronize(queue_.stream()), "running a pass");
   }
 
-  void run(const BatchShape& shape, const Wiring& wiring) override {
+  void run(const PassShape& shape, const Wiring& wiring) override {
     make_current();
     queue_.run(shape, wiring);
   }
@@ -136,6 +141,9 @@ class CudaBackend final : public Backend {
   }
 
   void accept(const Accept& op) override { sm80::accept(queue_.begin_operation(), op); }
+  void cut_patches(const CutPatches& op) override { sm80::cut_patches(queue_.begin_operation(), op); }
+  void patch_attention(const PatchAttention& op) override { sm80::patch_attention(queue_.begin_operation(), op); }
+  void pool_patches(const PoolPatches& op) override { sm80::pool_patches(queue_.begin_operation(), op); }
 
  private:
   /// The current card belongs to the thread, and a backend is made on one thread and run on another.

@@ -6,7 +6,7 @@ namespace fresco::cuda {
 
 Queue::Queue(int multiprocessors) : stream_(make_stream()), multiprocessors_(multiprocessors) {}
 
-void Queue::run(const BatchShape& shape, const Backend::Wiring& wiring) {
+void Queue::run(const PassShape& shape, const Backend::Wiring& wiring) {
   auto graph = graphs_.find(shape);
   if (graph == graphs_.end()) {
     profiling_ = false;

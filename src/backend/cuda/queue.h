@@ -19,7 +19,7 @@ class Queue {
   [[nodiscard]] cudaStream_t stream() const { return stream_.get(); }
   [[nodiscard]] int multiprocessors() const { return multiprocessors_; }
 
-  void run(const BatchShape& shape, const Backend::Wiring& wiring);
+  void run(const PassShape& shape, const Backend::Wiring& wiring);
   std::vector<KernelTime> profile(const Backend::Wiring& wiring);
 
   /// Gives back all scratch. Each operation starts with it.
@@ -55,7 +55,7 @@ class Queue {
   DeviceMemory scratch_ = allocate_device(scratch_bytes_);
   std::size_t scratch_used_ = 0;
   std::size_t scratch_wanted_ = 0;
-  std::map<BatchShape, ExecutableHandle> graphs_;
+  std::map<PassShape, ExecutableHandle> graphs_;
   bool profiling_ = false;
   std::vector<Timer> timers_;
 };

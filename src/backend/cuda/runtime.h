@@ -3,24 +3,12 @@
 
 #include <cuda_runtime_api.h>
 
-#include <memory>
-#include <type_traits>
+#include "base/handle.h"
 
 namespace fresco::cuda {
 
 /// Throws an `Error` that says what was being done.
 void check(cudaError_t status, const char* action);
-
-template <auto Destroy>
-struct Destroyer {
-  template <class T>
-  void operator()(T* handle) const {
-    Destroy(handle);
-  }
-};
-
-template <class Pointer, auto Destroy>
-using Handle = std::unique_ptr<std::remove_pointer_t<Pointer>, Destroyer<Destroy>>;
 
 using StreamHandle = Handle<cudaStream_t, cudaStreamDestroy>;
 using EventHandle = Handle<cudaEvent_t, cudaEventDestroy>;

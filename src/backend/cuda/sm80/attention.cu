@@ -11,21 +11,17 @@
 
 #include <algorithm>
 
-#include "backend/cuda/sm80/device.cuh"
+#include "backend/cuda/sm80/flash.cuh"
 #include "backend/cuda/sm80/kernels.h"
-#include "backend/cuda/sm80/ptx.cuh"
-#include "backend/rules.h"
 
 namespace fresco::cuda::sm80 {
 namespace {
 
 constexpr int kWarps = 8;
 constexpr int kThreads = kWarps * kWarpSize;
-constexpr int kWarpQueries = 16;
 constexpr int kWarpChannels = 256;
 constexpr int kTileKeys = 32;
 constexpr int kMaxSplits = 16;
-constexpr float kNoScore = -1e30F;  // finite, so that a query that has seen no key yet makes no NaN
 static_assert(kPageTokens % kTileKeys == 0, "a tile lies within one page");
 
 template <int HeadSize>
@@ -75,82 +71,12 @@ __device__ void load_tile(Bf16 (*tile)[Shared<HeadSize>::kStride], const Bf16* f
   commit_copies();
 }
 
-/// One lane's share of a warp's 16 queries: two of them, here called its upper and lower half.
-struct WarpState {
-  Fragment queries[kWarpChannels / 16];
-  Accumulator sums[kWarpChannels / 8];
-  float top[2];
-  float mass[2];  // over this lane's keys only
-  KeyRange visible[2];
-};
-
-using Scores = Accumulator[kTileKeys / 8];
-
-template <int HeadSize>
-__device__ void score_keys(const WarpState& warp, const Shared<HeadSize>& shared, int first_channel, Scores& scores) {
-  const int2 lane = across_then_down(lane_index());
-#pragma unroll
-  for (int step = 0; step < kWarpChannels / 16; ++step) {
-#pragma unroll
-    for (int key = 0; key < kTileKeys; key += 16) {
-      const Fragment keys = load_matrices(&shared.keys[key + lane.y][first_channel + 16 * step + lane.x]);
-      multiply_add(&scores[key / 8], warp.queries[step], keys);
-    }
-  }
-}
-
-/// Masks the scores, turns them into weights, and rescales the sums so far to match.
-__device__ void continue_softmax(WarpState& warp, Scores& scores, int first_key) {
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    float top = warp.top[half];
-#pragma unroll
-    for (int i = 0; i < kTileKeys / 4; ++i) {
-      const int key = first_key + i / 2 * 8 + lane_index() % 4 * 2 + i % 2;
-      float& score = scores[i / 2].values[2 * half + i % 2];
-      if (key < warp.visible[half].begin || key >= warp.visible[half].end) score = -INFINITY;
-      top = fmaxf(top, score);
-    }
-    top = across_lanes<4>(top, Max{});
-    const float rescale = __expf(warp.top[half] - top);
-    warp.top[half] = top;
-    warp.mass[half] *= rescale;
-#pragma unroll
-    for (int i = 0; i < kTileKeys / 4; ++i) {
-      float& score = scores[i / 2].values[2 * half + i % 2];
-      score = __expf(score - top);
-      warp.mass[half] += score;
-    }
-    if (__all_sync(kAllLanes, static_cast<int>(rescale == 1)) != 0) continue;
-#pragma unroll
-    for (Accumulator& sum : warp.sums) {
-      sum.values[2 * half] *= rescale;
-      sum.values[2 * half + 1] *= rescale;
-    }
-  }
-}
-
-template <int HeadSize>
-__device__ void add_values(WarpState& warp, const Shared<HeadSize>& shared, int first_channel, const Scores& weights) {
-  const int2 lane = down_then_across(lane_index());
-#pragma unroll
-  for (int key = 0; key < kTileKeys; key += 16) {
-    const float* low = weights[key / 8].values;
-    const float* high = weights[key / 8 + 1].values;
-    const Fragment left{{pack_bf16(low[0], low[1]), pack_bf16(low[2], low[3]), pack_bf16(high[0], high[1]),
-                         pack_bf16(high[2], high[3])}};
-#pragma unroll
-    for (int channel = 0; channel < kWarpChannels; channel += 16) {
-      const Fragment values = load_matrices_transposed(&shared.values[key + lane.y][first_channel + channel + lane.x]);
-      multiply_add(&warp.sums[channel / 8], left, values);
-    }
-  }
-}
+using Warp = FlashWarp<kWarpChannels, kTileKeys>;
 
 /// Takes in the keys from `first_key` up to `end_key`. None from `valid_end` on has been written.
 template <int HeadSize>
 __device__ void walk_keys(const Attention& op, const Segment& segment, int first_key, int end_key, int valid_end,
-                          WarpState& warp) {
+                          Warp& warp) {
   extern __shared__ uint4 memory[];
   auto& shared = *reinterpret_cast<Shared<HeadSize>*>(memory);
   constexpr int kSlices = Shared<HeadSize>::kSlices;
@@ -164,8 +90,8 @@ __device__ void walk_keys(const Attention& op, const Segment& segment, int first
     load_tile<HeadSize>(shared.values, op.values + entry, valid_end - key);
     const int next_key = key + kTileKeys;
     if (next_key < end_key) entry = op.cache_offset(segment, next_key, block_y());
-    Scores scores{};
-    score_keys(warp, shared, first_channel, scores);
+    Warp::Scores scores{};
+    warp.score(&shared.keys[0][first_channel], Shared<HeadSize>::kStride, scores);
     if constexpr (kSlices > 1) {
 #pragma unroll
       for (int i = 0; i < kTileKeys / 8; ++i) {
@@ -184,8 +110,8 @@ __device__ void walk_keys(const Attention& op, const Segment& segment, int first
         scores[i] = {{own[0] + other.x, own[1] + other.y, own[2] + other.z, own[3] + other.w}};
       }
     }
-    continue_softmax(warp, scores, key);
-    add_values(warp, shared, first_channel, scores);
+    warp.continue_softmax(scores, key);
+    warp.add_values(&shared.values[0][first_channel], Shared<HeadSize>::kStride, scores);
   }
 }
 
@@ -196,23 +122,20 @@ __global__ void __launch_bounds__(kThreads) attend_kernel(const Attention op, co
   const QueryTile tile = find_tile(op, block_x(), Shared<HeadSize>::kQueries);
   if (tile.segment == nullptr) return;
   const Segment& segment = *tile.segment;
-  const int channel = warp_index() % kSlices * kWarpChannels + lane_index() % 4 * 2;
-  const auto own_query = [&](int half) { return warp_index() / kSlices * kWarpQueries + lane_index() / 4 + 8 * half; };
+  const int first_channel = warp_index() % kSlices * kWarpChannels;
+  const auto own_query = [&](int half) { return warp_index() / kSlices * kWarpQueries + Warp::own_query(half); };
   const auto keys_of = [&](int query) { return visible_keys(segment, (tile.first + query) / op.group(), op.window); };
   const auto head_of = [&](int query) {  // among the heads of all rows
     const int packed = tile.first + query;
     return (segment.first_row + packed / op.group()) * op.heads + block_y() * op.group() + packed % op.group();
   };
 
-  WarpState warp{.top = {kNoScore, kNoScore}};
+  Warp warp;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     if (own_query(half) >= tile.count) continue;
     warp.visible[half] = keys_of(own_query(half));
-    const auto* pairs =
-        reinterpret_cast<const std::uint32_t*>(op.out + area(head_of(own_query(half)), HeadSize) + channel);
-#pragma unroll
-    for (int i = 0; i < kWarpChannels / 8; ++i) warp.queries[i / 2].registers[i % 2 * 2 + half] = pairs[area(i, 4)];
+    warp.load_query(half, op.out + area(head_of(own_query(half)), HeadSize) + first_channel);
   }
 
   const int valid_end = keys_of(tile.count - 1).end;
@@ -223,20 +146,18 @@ __global__ void __launch_bounds__(kThreads) attend_kernel(const Attention op, co
 
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    const float mass = across_lanes<4>(warp.mass[half], Sum{});
+    const float mass = warp.total_mass(half);
     if (own_query(half) >= tile.count) continue;
     const float factor = mass == 0 ? 0 : 1 / mass;
     const int result = head_of(own_query(half)) * splits.count + block_z();
-    if (splits.count > 1 && channel == 0) splits.softmax[result] = {warp.top[half], mass};
+    if (splits.count > 1 && first_channel + Warp::own_channel(0) == 0) splits.softmax[result] = {warp.top[half], mass};
 #pragma unroll
     for (int i = 0; i < kWarpChannels / 8; ++i) {
-      const float first = warp.sums[i].values[2 * half] * factor;
-      const float second = warp.sums[i].values[2 * half + 1] * factor;
-      const std::size_t at = area(result, HeadSize) + channel + area(i, 8);
+      const std::size_t at = area(result, HeadSize) + first_channel + Warp::own_channel(i);
       if (splits.count > 1) {
-        *reinterpret_cast<__half2*>(splits.sums + at) = __floats2half2_rn(first, second);
+        *reinterpret_cast<__half2*>(splits.sums + at) = __float22half2_rn(warp.result(half, i, factor));
       } else {
-        *reinterpret_cast<std::uint32_t*>(op.out + at) = pack_bf16(first, second);
+        store2(op.out + at, warp.result(half, i, factor));
       }
     }
   }

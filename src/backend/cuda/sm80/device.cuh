@@ -101,6 +101,10 @@ __device__ inline float4 load4(const Bf16* from) {
           __uint_as_float(bits.y & 0xFFFF0000U)};
 }
 
+__device__ inline void store2(Bf16* to, float2 value) {
+  *reinterpret_cast<std::uint32_t*>(to) = pack_bf16(value.x, value.y);
+}
+
 __device__ inline void store4(Bf16* to, float4 value) {
   *reinterpret_cast<uint2*>(to) = {pack_bf16(value.x, value.y), pack_bf16(value.z, value.w)};
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/cuda/queue.h"
-#include "backend/operations.h"
+#include "backend/vision_operations.h"
 
 namespace fresco::cuda::sm80 {
 
@@ -24,6 +24,10 @@ void summarise_logits(Queue& queue, const Head& op, const float* logits, Bf16* w
 /// Normalises `weights` times the table, and stores it in each canvas's slot.
 void keep_soft_state(Queue& queue, const Head& op, const float* mixture);
 void accept(Queue& queue, const Accept& op);
+
+void cut_patches(Queue& queue, const CutPatches& op);
+void patch_attention(Queue& queue, const PatchAttention& op);
+void pool_patches(Queue& queue, const PoolPatches& op);
 
 /// Reads `bytes` and does nothing else.
 void read_all(Queue& queue, const void* data, std::size_t bytes);

@@ -14,6 +14,11 @@ __global__ void embed_kernel(const Embed op) {
   if (op.batch.rows[row].segment == kPadding) return;
   const Segment& segment = op.batch.segments[op.batch.rows[row].segment];
   const int index = row - segment.first_row;
+  if (segment.kind == SegmentKind::image) {
+    store4(op.out + area(row, hidden) + channel,
+           load4(op.soft_tokens + area(segment.first_soft_token + index, hidden) + channel));
+    return;
+  }
   const Token token = input_token(op.batch, op.slots, segment, index);
   store4(op.out + area(row, hidden) + channel, load4(op.table.data + area(token, hidden) + channel) * op.scale);
   if (segment.kind != SegmentKind::canvas) return;
@@ -24,13 +29,14 @@ __global__ void embed_kernel(const Embed op) {
 __global__ void __launch_bounds__(1024) add_norm_kernel(const AddNorm op) {
   const int channel = 4 * thread_index();
   const std::size_t at = area(block_x(), op.width) + channel;
-  const auto load_if = [](const float* values, std::size_t offset) {
-    return values != nullptr ? load4(values + offset) : float4{};
+  const bool inside = channel < op.width;  // the last warp may reach past the row, and then adds zeros
+  const auto load_if = [&](const float* values, std::size_t offset) {
+    return inside && values != nullptr ? load4(values + offset) : float4{};
   };
   const auto norm = [&](float4 x) { return x * norm_factor(across_block(squares(x), Sum{}), op.width, op.epsilon); };
 
   // All loads are issued before the first barrier.
-  float4 residual = load4(op.residual + at);
+  float4 residual = load_if(op.residual, at);
   const float4 branches[] = {load_if(op.branches[0].values, at), load_if(op.branches[1].values, at)};
   const float4 branch_gains[] = {load_if(op.branches[0].gain, channel), load_if(op.branches[1].gain, channel)};
   const float4 update_gain = load_if(op.update_gain, channel);
@@ -45,9 +51,10 @@ __global__ void __launch_bounds__(1024) add_norm_kernel(const AddNorm op) {
   if (op.update_gain != nullptr) update = norm(update) * update_gain;
   residual = (residual + update) * (block_x() < op.canvas_rows ? op.canvas_scale : op.prompt_scale);
   if (op.renormalise) residual = norm(residual);
-  store4(op.residual + at, residual);
 
   const float4 normed = norm(residual);
+  if (!inside) return;
+  store4(op.residual + at, residual);
 #pragma unroll
   for (int i = 0; i < 3; ++i) {
     if (op.outputs[i].values != nullptr) store4(op.outputs[i].values + at, normed * output_gains[i]);
@@ -70,7 +77,7 @@ void embed(Queue& queue, const Embed& op) {
 }
 
 void add_norm(Queue& queue, const AddNorm& op) {
-  launch(queue, "add_norm", add_norm_kernel, {dim3(op.rows), op.width / 4}, op);
+  launch(queue, "add_norm", add_norm_kernel, {dim3(op.rows), round_up(op.width / 4, kWarpSize)}, op);
 }
 
 void apply_gate(Queue& queue, const float* gate_up, int rows, int width, Bf16* out) {

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+#include <type_traits>
+
+namespace fresco {
+
+template <auto Destroy>
+struct Destroyer {
+  template <class T>
+  void operator()(T* handle) const {
+    Destroy(handle);
+  }
+};
+
+/// Owns what a C library made.
+template <class Pointer, auto Destroy>
+using Handle = std::unique_ptr<std::remove_pointer_t<Pointer>, Destroyer<Destroy>>;
+
+}  // namespace fresco

@@ -1,0 +1,87 @@
+#include "engine/prompt_reader.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "backend/vision_operations.h"
+#include "base/error.h"
+#include "chat/markers.h"
+#include "chat/prompt.h"
+#include "chat/prompt_writer.h"
+#include "image/decode.h"
+#include "image/resize.h"
+
+namespace fresco {
+namespace {
+
+int checked_budget(int tokens) {
+  if (!std::ranges::binary_search(kImageBudgets, tokens)) {
+    fail(ErrorKind::invalid, "an image's budget is {} tokens; give one of {}", tokens, fmt::join(kImageBudgets, ", "));
+  }
+  return tokens;
+}
+
+class Turn {
+ public:
+  explicit Turn(std::counting_semaphore<>& places) : places_(places) { places_.acquire(); }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() { places_.release(); }
+
+ private:
+  std::counting_semaphore<>& places_;
+};
+
+}  // namespace
+
+PromptReader::PromptReader(const Tokenizer& tokenizer, const Config& config, std::optional<int> image_tokens)
+    : tokenizer_(tokenizer), vision_(config.vision) {
+  [[maybe_unused]] const Markers markers(tokenizer);  // a missing one is refused now, not at the first request
+  if (image_tokens) checked_budget(*image_tokens);
+  if (image_tokens && vision_) vision_->default_budget = *image_tokens;
+}
+
+Prompt PromptReader::read(const Request& request, int context_tokens) const {
+  const Markers markers(tokenizer_);
+  const RenderedPrompt rendered = render_prompt(tokenizer_, request, context_tokens);
+  if (const auto places = std::ranges::count(rendered.tokens, markers.image); places != std::ssize(rendered.images)) {
+    fail(ErrorKind::invalid, "the prompt has {} <|image|> markers and {} images; give one marker for each image",
+         places, rendered.images.size());
+  }
+  Prompt prompt;
+  for (const Token token : rendered.tokens) {
+    if (token != markers.image) {
+      prompt.tokens.push_back(token);
+      continue;
+    }
+    if (std::ssize(prompt.tokens) > context_tokens) refuse_long_prompt(context_tokens, "more");
+    PromptPicture placed = prepare(*rendered.images[prompt.pictures.size()]);
+    prompt.tokens.push_back(markers.open_image);
+    placed.position = static_cast<int>(prompt.tokens.size());
+    prompt.tokens.insert(prompt.tokens.end(), placed.tokens, markers.image);
+    prompt.tokens.push_back(markers.close_image);
+    prompt.pictures.push_back(std::move(placed));
+  }
+  return prompt;
+}
+
+PromptPicture PromptReader::prepare(const Image& image) const {
+  const auto refusal = [&](std::string_view problem) {
+    return Error(ErrorKind::image, fmt::format("the image {} {}", image.name, problem), image.name);
+  };
+  if (!vision_)
+    throw refusal("cannot be seen, as no vision tower is loaded; use a checkpoint that has one, without --no-vision");
+  const int budget = checked_budget(image.tokens.value_or(vision_->default_budget));
+  const Turn turn(decoders_);
+  const Picture picture = decode_image(image.bytes, image.name);
+  const Size size = fit_to_budget(picture.size, budget, vision_->pool_side * kPatchPixels);
+  if (const int patches = std::max(size.width, size.height) / kPatchPixels; patches > vision_->positions) {
+    throw refusal(fmt::format("is {} patches long, and this model takes {}; crop it, or lower its budget", patches,
+                              vision_->positions));
+  }
+  return {.tokens = vision_->tokens_of(size.width, size.height),
+          .picture = std::make_shared<Picture>(resize(picture, size))};
+}
+
+}  // namespace fresco

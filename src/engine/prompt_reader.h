@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <semaphore>
+
+#include "checkpoint/config.h"
+#include "fresco/request.h"
+#include "schedule/sequence.h"
+#include "tokenizer/tokenizer.h"
+
+namespace fresco {
+
+/// Makes a request's prompt into what the model reads: ids, with a place for each soft token, and resized pictures.
+/// Thread-safe.
+class PromptReader {
+ public:
+  /// `image_tokens` replaces the checkpoint's default budget.
+  PromptReader(const Tokenizer& tokenizer, const Config& config, std::optional<int> image_tokens);
+
+  [[nodiscard]] Prompt read(const Request& request, int context_tokens) const;
+
+  [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }
+
+ private:
+  [[nodiscard]] PromptPicture prepare(const Image& image) const;
+
+  const Tokenizer& tokenizer_;
+  std::optional<VisionConfig> vision_;
+  /// A small file can hold a gigabyte of pixels, so only a few are decoded at once.
+  mutable std::counting_semaphore<> decoders_{2};
+};
+
+}  // namespace fresco

@@ -1,0 +1,80 @@
+#include <gif_lib.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/handle.h"
+#include "image/codecs.h"
+
+namespace fresco::codecs {
+namespace {
+
+void close_gif(GifFileType* gif) { DGifCloseFile(gif, nullptr); }
+
+int read_bytes(GifFileType* gif, GifByteType* out, int wanted) {
+  Bytes& rest = *static_cast<Bytes*>(gif->UserData);
+  const std::size_t count = std::min<std::size_t>(wanted, rest.size());
+  std::ranges::copy(rest.first(count), out);
+  rest = rest.subspan(count);
+  return static_cast<int>(count);
+}
+
+void check(int status) {
+  if (status == GIF_ERROR) damaged("its first frame cannot be read");
+}
+
+/// Reads up to the first frame's pixels, and returns its transparent index, if it has one.
+int find_first_frame(GifFileType* gif) {
+  GraphicsControlBlock control{.TransparentColor = NO_TRANSPARENT_COLOR};
+  GifRecordType record{};
+  for (check(DGifGetRecordType(gif, &record)); record != IMAGE_DESC_RECORD_TYPE;
+       check(DGifGetRecordType(gif, &record))) {
+    if (record != EXTENSION_RECORD_TYPE) damaged("it has no frame");
+    int code = 0;
+    GifByteType* block = nullptr;
+    check(DGifGetExtension(gif, &code, &block));
+    if (code == GRAPHICS_EXT_FUNC_CODE && block != nullptr) DGifExtensionToGCB(block[0], block + 1, &control);
+    while (block != nullptr) check(DGifGetExtensionNext(gif, &block));
+  }
+  check(DGifGetImageHeader(gif));
+  return control.TransparentColor;
+}
+
+/// The frame's rows, in the order that they are stored.
+std::vector<int> row_order(const GifImageDesc& frame) {
+  using Passes = std::vector<std::pair<int, int>>;
+  std::vector<int> rows;
+  for (const auto& [first, step] : frame.Interlace ? Passes{{0, 8}, {4, 8}, {2, 4}, {1, 2}} : Passes{{0, 1}}) {
+    for (int y = first; y < frame.Height; y += step) rows.push_back(y);
+  }
+  return rows;
+}
+
+}  // namespace
+
+Decoded decode_gif(Bytes bytes) {
+  const Handle<GifFileType*, close_gif> gif(DGifOpen(&bytes, read_bytes, nullptr));
+  if (!gif) damaged("its header cannot be read");
+  const int transparent = find_first_frame(gif.get());
+  const GifImageDesc& frame = gif->Image;
+  const ColorMapObject* palette = frame.ColorMap != nullptr ? frame.ColorMap : gif->SColorMap;
+  if (palette == nullptr) damaged("it has no palette");
+  check_size(frame.Width, frame.Height);
+
+  Picture picture = Picture::blank(
+      check_size(std::max(gif->SWidth, frame.Left + frame.Width), std::max(gif->SHeight, frame.Top + frame.Height)));
+  std::ranges::fill(picture.pixels, 255);
+  std::vector<GifPixelType> indices(frame.Width);
+  for (const int y : row_order(frame)) {
+    check(DGifGetLine(gif.get(), indices.data(), frame.Width));
+    for (int x = 0; x < frame.Width; ++x) {
+      if (indices[x] == transparent || indices[x] >= palette->ColorCount) continue;
+      const auto [red, green, blue] = palette->Colors[indices[x]];
+      std::ranges::copy(std::array{red, green, blue},
+                        picture.row(frame.Top + y) + area(frame.Left + x, Picture::kChannels));
+    }
+  }
+  return {std::move(picture)};
+}
+
+}  // namespace fresco::codecs

@@ -1,0 +1,36 @@
+#include <webp/decode.h>
+#include <webp/demux.h>
+
+#include "base/handle.h"
+#include "image/codecs.h"
+
+namespace fresco::codecs {
+
+// The animation decoder takes still pictures too.
+Decoded decode_webp(Bytes bytes) {
+  int width = 0;
+  int height = 0;
+  if (WebPGetInfo(bytes.data(), bytes.size(), &width, &height) == 0) damaged("its header cannot be read");
+  const Size size = check_size(width, height);
+
+  const WebPData file{bytes.data(), bytes.size()};
+  const Handle<WebPAnimDecoder*, WebPAnimDecoderDelete> webp(WebPAnimDecoderNew(&file, nullptr));
+  WebPAnimInfo canvas{};
+  std::uint8_t* rgba = nullptr;
+  int timestamp = 0;
+  if (!webp || WebPAnimDecoderGetInfo(webp.get(), &canvas) == 0 ||
+      check_size(canvas.canvas_width, canvas.canvas_height) != size ||
+      WebPAnimDecoderGetNext(webp.get(), &rgba, &timestamp) == 0) {
+    damaged("its first frame cannot be read");
+  }
+  Decoded decoded{Picture::blank(size)};
+  flatten_on_white(rgba, area(height, width), decoded.picture.pixels.data());
+
+  if (WebPChunkIterator exif; WebPDemuxGetChunk(WebPAnimDecoderGetDemuxer(webp.get()), "EXIF", 1, &exif) != 0) {
+    decoded.orientation = exif_orientation({exif.chunk.bytes, exif.chunk.size});
+    WebPDemuxReleaseChunkIterator(&exif);
+  }
+  return decoded;
+}
+
+}  // namespace fresco::codecs
