@@ -8,6 +8,7 @@
 #include <mutex>
 #include <optional>
 
+#include "fresco/error.h"
 #include "fresco/events.h"
 
 namespace fresco {
@@ -16,8 +17,8 @@ namespace fresco {
 class Channel {
  public:
   void send(Event event);
-  /// The reader gets the error once it has had the events before it.
-  void fail(std::exception_ptr error);
+  /// The reader gets an `Error` of its own, once it has had the events before it.
+  void fail(const std::exception& error);
 
   std::optional<Event> receive(std::chrono::milliseconds wait);
   /// What ended the request, once it has been received.
@@ -32,7 +33,7 @@ class Channel {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Event> events_;
-  std::exception_ptr error_;
+  std::optional<std::pair<ErrorKind, std::string>> error_;
   std::optional<Finished> finished_;
   std::atomic<bool> cancelled_ = false;
   std::atomic<bool> ended_ = false;

@@ -32,8 +32,8 @@ struct Engine::Impl {
           generate(runner, tokenizer, order->job,
                    {.emit = [&](Event event) { channel->send(std::move(event)); },
                     .cancelled = [&] { return channel->cancelled() || stop.stop_requested(); }});
-        } catch (...) {
-          channel->fail(std::current_exception());
+        } catch (const std::exception& error) {
+          channel->fail(error);
         }
         order->job.plan.denoising.seed += 1;
       }

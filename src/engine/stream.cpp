@@ -31,10 +31,11 @@ void Channel::send(Event event) {
   changed_.notify_one();
 }
 
-void Channel::fail(std::exception_ptr error) {
+void Channel::fail(const std::exception& error) {
+  const auto* ours = dynamic_cast<const Error*>(&error);
   const std::scoped_lock lock(mutex_);
   ended_ = true;
-  error_ = std::move(error);
+  error_.emplace(ours != nullptr ? ours->kind() : ErrorKind::generation, error.what());
   changed_.notify_one();
 }
 
@@ -42,7 +43,7 @@ std::optional<Event> Channel::receive(std::chrono::milliseconds wait) {
   std::unique_lock lock(mutex_);
   changed_.wait_for(lock, std::min(wait, kLongestWait), [&] { return !events_.empty() || error_ || finished_; });
   if (events_.empty()) {
-    if (error_) std::rethrow_exception(error_);
+    if (error_) throw Error(error_->first, error_->second);
     return {};
   }
   Event event = std::move(events_.front());

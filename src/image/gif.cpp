@@ -68,8 +68,9 @@ Decoded decode_gif(Bytes bytes) {
   for (const int y : row_order(frame)) {
     check(DGifGetLine(gif.get(), indices.data(), frame.Width));
     for (int x = 0; x < frame.Width; ++x) {
-      if (indices[x] == transparent || indices[x] >= palette->ColorCount) continue;
-      const auto [red, green, blue] = palette->Colors[indices[x]];
+      const int index = indices[x];
+      if (index == transparent || index >= palette->ColorCount) continue;
+      const auto [red, green, blue] = palette->Colors[index];
       std::ranges::copy(std::array{red, green, blue},
                         picture.row(frame.Top + y) + area(frame.Left + x, Picture::kChannels));
     }

@@ -39,7 +39,7 @@ TEST(CallParser, GuessesNothing) {
 
 RC_GTEST_PROP(CallParser, WhatItReadsIsAJsonObject, ()) {
   const auto value =
-      rc::gen::element<std::string>("§x§", "'\\'", "\"\\u1\"", "-", "1e999", "2", "[1,", "]", "{b:", "}", " ", "é");
+      rc::gen::element<std::string>("§x§", "'\\'", R"("\u1")", "-", "1e999", "2", "[1,", "]", "{b:", "}", " ", "é");
   std::string text = "call:f{";
   for (const auto& part : *rc::gen::resize(4, rc::gen::container<std::vector<std::string>>(value)))
     text += "a:" + part + ",";

@@ -94,7 +94,7 @@ class Server:
         self.client.close()
         self.process.terminate()
         self.process.communicate(timeout=60)
-        assert self.process.returncode == code, self.log.read_text()[-4000:]
+        assert self.process.returncode == code, self.log.read_text()
 
 
 @pytest.fixture
