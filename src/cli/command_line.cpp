@@ -108,7 +108,8 @@ void add_generation_options(CLI::App& app, Sampling& sampling, EngineOptions& en
   add_optional_number(app, "-c,--ctx-size", engine.context_tokens, "0", 1,
                       "Tokens of prompt and reply (default: 0, the model's or what fits)");
   add_image_budget(app, engine.image_tokens, "Most soft tokens for an image (default: the checkpoint's)");
-  app.add_flag("--no-vision{false}", engine.vision, "Leave the vision tower out, and refuse images");
+  app.add_flag_callback(
+      "--no-vision", [&engine] { engine.vision = false; }, "Leave the vision tower out, and refuse images");
   add_device_options(app, engine);
   add_diffusion_options(app, sampling);
 }

@@ -35,7 +35,10 @@ Relay::~Relay() {
 }
 
 std::string Relay::collect() {
-  return follow([](int /*choice*/, const Event* /*event*/) { return true; }) ? writer_->body(replies_) : "";
+  if (follow([](int /*choice*/, const Event* /*event*/) { return true; })) return writer_->body(replies_);
+  // A client that has closed only its sending side can still read this.
+  throw protocol::Failure(499, "client_closed",
+                          "the request was cancelled by a hang-up; keep the connection open both ways");
 }
 
 void Relay::stream(const Exchange::Send& send) {

@@ -30,7 +30,7 @@ class Relay {
   Relay& operator=(const Relay&) = delete;
   ~Relay();
 
-  /// The whole body; empty if the client has gone. Throws if the request fails.
+  /// The whole body. Throws if the request fails or the client has gone.
   std::string collect();
 
   /// A failure becomes the stream's last event.

@@ -87,7 +87,8 @@ def test_limits_and_bad_images(serve):
 
 
 def test_without_a_vision_tower(serve, model):
-    assert "no vision tower" in refusal(serve("--no-vision"), data_url(two_colours()))
+    for server in (serve("--no-vision"), serve(env={"LLAMA_ARG_NO_VISION": "1"})):
+        assert "no vision tower" in refusal(server, data_url(two_colours()))
     weights = model / "model.safetensors"
     weights.write_bytes(weights.read_bytes().replace(b"vision_tower", b"absent_tower"))
     server = serve("-m", model)

@@ -1,6 +1,8 @@
+import contextlib
 import json
 import signal
 import socket
+import time
 
 import pytest
 
@@ -62,7 +64,15 @@ def test_a_hang_up_ends_the_work(serve_probe, fields, rounds):
     assert server.metric('requests_total{outcome="cancelled"}') == 2 * rounds
 
 
-def test_a_client_that_does_not_read_is_dropped(serve_probe):
+def test_a_half_closed_client_is_told_why_it_has_no_reply(serve_probe):
+    server = serve_probe()
+    running = server.occupy()
+    running.sock.shutdown(socket.SHUT_WR)
+    assert server.receive(running).json["error"]["code"] == "client_closed"
+
+
+@pytest.mark.parametrize("bytes_a_second", [0, 1])
+def test_a_client_that_hardly_reads_is_dropped(serve_probe, bytes_a_second):
     server = serve_probe("--timeout", "1")
     idle = server.descriptors()
     body = json.dumps(
@@ -72,7 +82,14 @@ def test_a_client_that_does_not_read_is_dropped(serve_probe):
         deaf.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
         deaf.connect(("127.0.0.1", server.port))
         deaf.sendall(f"POST {CHAT} HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
-        server.wait_until(lambda: server.metric('requests_total{outcome="cancelled"}') == 1)
+
+        def dropped_despite_reading():
+            time.sleep(1)
+            with contextlib.suppress(ConnectionError):
+                deaf.recv(bytes_a_second)
+            return server.metric('requests_total{outcome="cancelled"}') == 1
+
+        server.wait_until(dropped_despite_reading)
         assert server.ask(**SHORT).status == 200
         server.wait_until(lambda: server.descriptors() <= idle)
 
@@ -115,7 +132,7 @@ def test_a_second_signal_exits_at_once(serve_probe):
 
 def test_while_loading(serve, model):
     path = model / "tokenizer.json"
-    path.write_text(path.read_text()[:-2] + ', "slow to parse": [' + "[]," * 3_000_000 + "[]]}")
+    path.write_text(path.read_text()[:-2] + ', "slow to parse": [' + "[]," * 8_000_000 + "[]]}")
     server = serve("-m", model, wait=False)
     assert server.get("/health").json["error"]["code"] == server.ask().json["error"]["code"] == "model_loading"
     server.stop()
