@@ -12,7 +12,7 @@ namespace {
 
 using namespace fresco;
 
-constexpr int kRounds = 1000;
+constexpr int kRounds = 500;
 
 void measure(const char* model) {
   Engine engine(model, {.threads = 1});

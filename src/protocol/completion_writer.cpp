@@ -2,20 +2,26 @@
 
 #include <fmt/format.h>
 
+#include <atomic>
 #include <ctime>
 #include <nlohmann/json.hpp>
 #include <random>
 
 #include "base/json.h"
+#include "base/numbers.h"
 
 namespace fresco::protocol {
 namespace {
 
 using nlohmann::json;
 
+/// Unique, not secret. A random device is slow to open, so it only gives the start.
 std::string random_tag() {
-  thread_local std::random_device device;
-  return fmt::format("{:08x}{:08x}{:08x}", device(), device(), device());
+  static std::atomic<std::uint64_t> next = [] {
+    std::random_device device;
+    return std::uniform_int_distribution<std::uint64_t>()(device);
+  }();
+  return fmt::format("{:016x}", scramble(next++));
 }
 
 std::string frame(const json& data) { return "data: " + to_json_text(data) + "\n\n"; }

@@ -39,7 +39,9 @@ ssize_t Connection::read(char* bytes, std::size_t count) {
 }
 
 ssize_t Connection::write(const char* bytes, std::size_t count) const {
-  return wait_writable() ? send(socket_, bytes, count, MSG_DONTWAIT | MSG_NOSIGNAL) : -1;
+  const auto attempt = [&] { return send(socket_, bytes, count, MSG_DONTWAIT | MSG_NOSIGNAL); };
+  const ssize_t sent = attempt();
+  return sent < 0 && errno == EAGAIN && wait_writable() ? attempt() : sent;
 }
 
 // Once the server is ending nothing more is read, but what fits into the socket is still written.

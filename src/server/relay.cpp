@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <utility>
+
 #include "protocol/failure.h"
 
 namespace fresco::server {
@@ -11,6 +13,7 @@ namespace {
 constexpr std::chrono::milliseconds kPoll{5};
 /// Proxies and clients give up on a stream that stays silent.
 constexpr double kPingSeconds = 10;
+constexpr std::size_t kMaxHeldBytes = 64U << 10U;
 
 }  // namespace
 
@@ -41,18 +44,21 @@ std::string Relay::collect() {
                           "the request was cancelled by a hang-up; keep the connection open both ways");
 }
 
+// A block's events come in a burst, and go out in one write.
 void Relay::stream(const Exchange::Send& send) {
   Stopwatch silence;
+  std::string frames;
   const auto forward = [&](int choice, const Event* event) {
-    std::string frames = event != nullptr ? writer_->frames(choice, *event) : "";
+    if (event != nullptr) frames += writer_->frames(choice, *event);
     if (frames.empty() && silence.seconds() >= kPingSeconds) frames = ": ping\n\n";
-    if (!frames.empty()) silence = {};
-    return send(frames);
+    if (frames.empty() || (event != nullptr && frames.size() < kMaxHeldBytes)) return true;
+    silence = {};
+    return send(std::exchange(frames, {}));
   };
   try {
-    if (follow(forward)) send(writer_->last_frames(replies_));
+    if (follow(forward)) send(frames + writer_->last_frames(replies_));
   } catch (const std::exception& error) {
-    send(protocol::Failure::from(error).frame());
+    send(frames + protocol::Failure::from(error).frame());
   }
 }
 
@@ -60,9 +66,13 @@ bool Relay::follow(const std::function<bool(int choice, const Event* event)>& vi
   try {
     for (int choice = 0; choice < std::ssize(streams_);) {
       services_.lifecycle.check_not_aborted();
-      const std::optional<Event> event = streams_[choice].next(kPoll);
-      if (client_gone_() || !visit(choice, event ? &*event : nullptr)) return false;
+      std::optional<Event> event = streams_[choice].next({});
+      if (!event) {
+        if (client_gone_() || !visit(choice, nullptr)) return false;
+        event = streams_[choice].next(kPoll);
+      }
       if (!event) continue;
+      if (!visit(choice, &*event)) return false;
       services_.metrics.observe(*event, queued_.seconds());
       replies_[choice].add(*event);
       if (std::holds_alternative<Finished>(*event)) ++choice;

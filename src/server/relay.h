@@ -37,8 +37,8 @@ class Relay {
   void stream(const Exchange::Send& send);
 
  private:
-  /// Folds every event into `replies_`, and shows it to `visit`, which is also called now and then with none. Returns
-  /// false as soon as `visit` does, or the client has gone.
+  /// Folds every event into `replies_`, and shows it to `visit`, which is also called with none before each wait.
+  /// Returns false as soon as `visit` does, or the client has gone.
   bool follow(const std::function<bool(int choice, const Event* event)>& visit);
 
   Services& services_;
