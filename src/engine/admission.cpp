@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <random>
 
 #include "base/error.h"
+#include "base/random.h"
 #include "base/text.h"
 #include "chat/prompt.h"
 #include "chat/prompt_writer.h"
@@ -39,11 +39,6 @@ void check(const Sampling& sampling) {
       fail(ErrorKind::invalid, "a stop string has {} bytes; give 1 to {}", stop.size(), kMaxStopBytes);
     }
   }
-}
-
-std::uint64_t random_seed() {
-  std::random_device device;
-  return std::uniform_int_distribution<std::uint64_t>()(device);
 }
 
 }  // namespace

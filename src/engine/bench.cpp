@@ -27,7 +27,22 @@ double fill_cache(Runner& runner, Sequence& sequence) {
   return watch.milliseconds();
 }
 
-std::vector<KernelTotal> profile(const std::function<void(std::vector<KernelTime>*)>& pass) {
+/// Runs once, profiled if it is given somewhere to put the times.
+using Pass = std::function<void(std::vector<KernelTime>*)>;
+
+/// The milliseconds of each round, after one that records the graph.
+std::vector<double> time_rounds(const Pass& pass, int rounds) {
+  pass(nullptr);
+  std::vector<double> times;
+  for (int round = 0; round < rounds; ++round) {
+    const Stopwatch watch;
+    pass(nullptr);
+    times.push_back(watch.milliseconds());
+  }
+  return times;
+}
+
+std::vector<KernelTotal> profile(const Pass& pass) {
   std::map<std::string, std::vector<double>> totals;
   std::map<std::string, int> calls;
   for (int round = 0; round < kRounds; ++round) {
@@ -49,18 +64,13 @@ std::vector<KernelTotal> profile(const std::function<void(std::vector<KernelTime
 
 /// Steps go on whether or not the canvas settles, so that every run does the same work.
 void measure_steps(Runner& runner, Sequence& sequence, const Config& config, int steps, BenchReport& report) {
-  runner.advance(sequence);
-  std::vector<double> times;
-  for (int step = 0; step < steps; ++step) {
-    const Stopwatch watch;
-    runner.advance(sequence);
-    times.push_back(watch.milliseconds());
-  }
+  const Pass step = [&](std::vector<KernelTime>* kernels) { runner.advance(sequence, kernels); };
+  const std::vector<double> times = time_rounds(step, steps);
   report.step_ms = median(times);
   report.fastest_step_ms = std::ranges::min(times);
   report.slowest_step_ms = std::ranges::max(times);
   report.experts = count_experts(config, runner.model().expert_loads());
-  report.kernels = profile([&](std::vector<KernelTime>* kernels) { runner.advance(sequence, kernels); });
+  report.kernels = profile(step);
 }
 
 Tokens random_tokens(int count, int vocabulary) {
@@ -89,15 +99,8 @@ void measure(Runner& runner, const Config& config, int steps, BenchReport& repor
 VisionReport measure_vision(Model& model, const VisionConfig& config, int budget, int rounds) {
   Picture picture = Picture::blank(fit_to_budget({1, 1}, budget, config.pool_side * kPatchPixels));
   std::ranges::copy(random_tokens(static_cast<int>(picture.pixels.size()), 256), picture.pixels.begin());
-  model.see(picture);
-  std::vector<double> times;
-  for (int round = 0; round < rounds; ++round) {
-    const Stopwatch watch;
-    model.see(picture);
-    times.push_back(watch.milliseconds());
-  }
-  return {picture.size.width, median(times),
-          profile([&](std::vector<KernelTime>* kernels) { model.see(picture, kernels); })};
+  const Pass see = [&](std::vector<KernelTime>* kernels) { model.see(picture, kernels); };
+  return {picture.size.width, median(time_rounds(see, rounds)), profile(see)};
 }
 
 BenchReport bench(const Config& config, const TensorSource& tensors, const BenchOptions& options,

@@ -6,7 +6,6 @@
 
 #include "backend/vision_operations.h"
 #include "base/error.h"
-#include "chat/markers.h"
 #include "chat/prompt.h"
 #include "chat/prompt_writer.h"
 #include "image/decode.h"
@@ -36,31 +35,29 @@ class Turn {
 }  // namespace
 
 PromptReader::PromptReader(const Tokenizer& tokenizer, const Config& config, std::optional<int> image_tokens)
-    : tokenizer_(tokenizer), vision_(config.vision) {
-  [[maybe_unused]] const Markers markers(tokenizer);  // a missing one is refused now, not at the first request
+    : tokenizer_(tokenizer), markers_(tokenizer), vision_(config.vision) {
   if (image_tokens) checked_budget(*image_tokens);
   if (image_tokens && vision_) vision_->default_budget = *image_tokens;
 }
 
 Prompt PromptReader::read(const Request& request, int context_tokens) const {
-  const Markers markers(tokenizer_);
   const RenderedPrompt rendered = render_prompt(tokenizer_, request, context_tokens);
-  if (const auto places = std::ranges::count(rendered.tokens, markers.image); places != std::ssize(rendered.images)) {
+  if (const auto places = std::ranges::count(rendered.tokens, markers_.image); places != std::ssize(rendered.images)) {
     fail(ErrorKind::invalid, "the prompt has {} <|image|> markers and {} images; give one marker for each image",
          places, rendered.images.size());
   }
   Prompt prompt;
   for (const Token token : rendered.tokens) {
-    if (token != markers.image) {
+    if (token != markers_.image) {
       prompt.tokens.push_back(token);
       continue;
     }
     if (std::ssize(prompt.tokens) > context_tokens) refuse_long_prompt(context_tokens, "more");
     PromptPicture placed = prepare(*rendered.images[prompt.pictures.size()]);
-    prompt.tokens.push_back(markers.open_image);
+    prompt.tokens.push_back(markers_.open_image);
     placed.position = static_cast<int>(prompt.tokens.size());
-    prompt.tokens.insert(prompt.tokens.end(), placed.tokens, markers.image);
-    prompt.tokens.push_back(markers.close_image);
+    prompt.tokens.insert(prompt.tokens.end(), placed.tokens, markers_.image);
+    prompt.tokens.push_back(markers_.close_image);
     prompt.pictures.push_back(std::move(placed));
   }
   return prompt;

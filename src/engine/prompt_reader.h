@@ -3,6 +3,7 @@
 #include <optional>
 #include <semaphore>
 
+#include "chat/markers.h"
 #include "checkpoint/config.h"
 #include "fresco/request.h"
 #include "schedule/sequence.h"
@@ -25,6 +26,7 @@ class PromptReader {
   [[nodiscard]] PromptPicture prepare(const Image& image) const;
 
   const Tokenizer& tokenizer_;
+  Markers markers_;
   std::optional<VisionConfig> vision_;
   /// A small file can hold a gigabyte of pixels, so only a few are decoded at once.
   mutable std::counting_semaphore<> decoders_{2};

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "model/rope.h"
+
 namespace fresco {
 namespace {
 
@@ -13,14 +15,8 @@ std::size_t page_elements(const AttentionConfig& attention) {
   return area(attention.kv_heads * kPageTokens, attention.head_size);
 }
 
-/// Pairs that do not turn have the frequency 0.
-std::vector<float> rope_frequencies(const AttentionConfig& attention) {
-  std::vector<float> frequencies(attention.head_size / 2);
-  for (int i = 0; i < attention.rotated_pairs; ++i) {
-    frequencies[i] =
-        1 / std::pow(attention.rope_theta, static_cast<float>(2 * i) / static_cast<float>(attention.head_size));
-  }
-  return frequencies;
+std::vector<float> frequencies_of(const AttentionConfig& attention) {
+  return rope_frequencies(attention.rope_theta, attention.head_size / 2, attention.rotated_pairs);
 }
 
 }  // namespace
@@ -32,8 +28,7 @@ Model::Model(Backend& backend, Config config, Weights weights, const Capacity& c
       row_granule_(backend.traits().row_granule),
       max_rows_(round_up(capacity.prompt_rows, row_granule_) +
                 round_up(capacity.slots * config_.canvas_length, row_granule_)),
-      frequencies_{backend.copy_in(rope_frequencies(config_.sliding)),
-                   backend.copy_in(rope_frequencies(config_.global))},
+      frequencies_{backend.copy_in(frequencies_of(config_.sliding)), backend.copy_in(frequencies_of(config_.global))},
       max_batch_bytes_(Batch::packed_bytes({.rows = max_rows_, .segments = max_rows_},
                                            capacity.pages[kSlidingPool] + capacity.pages[kGlobalPool])) {
   int qkv_width = 0;

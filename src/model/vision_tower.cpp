@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "model/rope.h"
+
 namespace fresco {
 namespace {
 
@@ -11,13 +13,6 @@ constexpr int kGranules = 4;
 
 int most_patches(const VisionConfig& config) { return kImageBudgets.back() * config.pool_side * config.pool_side; }
 
-std::vector<float> turn_frequencies(float theta) {
-  std::vector<float> frequencies(PatchTurn::kPairs);
-  for (int i = 0; i < PatchTurn::kPairs; ++i)
-    frequencies[i] = 1 / std::pow(theta, static_cast<float>(i) / PatchTurn::kPairs);
-  return frequencies;
-}
-
 }  // namespace
 
 VisionTower::VisionTower(Backend& backend, const VisionConfig& config, VisionWeights weights)
@@ -25,7 +20,7 @@ VisionTower::VisionTower(Backend& backend, const VisionConfig& config, VisionWei
       config_(config),
       weights_(std::move(weights)),
       row_granule_(kGranules * backend.traits().row_granule),
-      frequencies_(backend.copy_in(turn_frequencies(config.rope_theta))),
+      frequencies_(backend.copy_in(rope_frequencies(config.rope_theta, PatchTurn::kPairs, PatchTurn::kPairs))),
       ones_(backend.copy_in(std::vector<float>(config.hidden, 1))) {
   const int rows = round_up(most_patches(config), row_granule_);
   const int heads_width = config.heads * kPatchHeadSize;

@@ -5,10 +5,10 @@
 #include <atomic>
 #include <ctime>
 #include <nlohmann/json.hpp>
-#include <random>
 
 #include "base/json.h"
 #include "base/numbers.h"
+#include "base/random.h"
 
 namespace fresco::protocol {
 namespace {
@@ -17,10 +17,7 @@ using nlohmann::json;
 
 /// Unique, not secret. A random device is slow to open, so it only gives the start.
 std::string random_tag() {
-  static std::atomic<std::uint64_t> next = [] {
-    std::random_device device;
-    return std::uniform_int_distribution<std::uint64_t>()(device);
-  }();
+  static std::atomic<std::uint64_t> next = random_seed();
   return fmt::format("{:016x}", scramble(next++));
 }
 
