@@ -16,11 +16,11 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 if(FRESCO_CUDA)
-  # Ampere and Hopper get machine code; later cards compile Ampere's PTX on first use.
-  set(CMAKE_CUDA_ARCHITECTURES "80;90-real" CACHE STRING "CUDA architectures")
+  # Other cards compile Ada's PTX on first use. Hopper's own kernels are always built for sm_90a.
+  set(CMAKE_CUDA_ARCHITECTURES "80-real;89;90-real;120-real" CACHE STRING "CUDA architectures")
   set(CMAKE_CUDA_STANDARD 20)
   enable_language(CUDA)
-  find_package(CUDAToolkit 12.4 REQUIRED)
+  find_package(CUDAToolkit 12.9 REQUIRED)
 endif()
 
 find_package(CLI11 REQUIRED)
@@ -31,6 +31,7 @@ find_package(httplib REQUIRED)
 find_package(hwy REQUIRED)
 find_package(indicators REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(prometheus-cpp REQUIRED)
 find_package(simdutf REQUIRED)
 find_package(Threads REQUIRED)

@@ -13,8 +13,10 @@
 int main(int argc, char** argv) try {
   using namespace fresco;
   if (argc != 3) throw std::runtime_error("usage: bench_prompt MODEL TEXT_FILE");
-  const Config config = read_config(argv[1]);
-  const Tokenizer tokenizer(std::filesystem::path(argv[1]) / "tokenizer.json", config.vocabulary);
+  const std::filesystem::path folder = argv[1];
+  const Field root = Field::read(folder / "config.json");
+  const Config config = read_config(root, root["generation_config"]);
+  const Tokenizer tokenizer(Field::read(folder / "tokenizer.json"), config.vocabulary);
   const Request request{.prompt = std::vector<Message>{{.content = std::string(MappedFile(argv[2]).bytes())}},
                         .thinking = false};
   std::vector<double> times;

@@ -7,16 +7,22 @@ function(fresco_library name folder)
 endfunction()
 
 fresco_library(fresco_base base
-  SOURCES json.cpp mapped_file.cpp text.cpp thread_pool.cpp
+  SOURCES descriptor.cpp host.cpp json.cpp mapped_file.cpp text.cpp thread_pool.cpp
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
   PRIVATE hwy::hwy hwy::hwy_contrib simdutf::simdutf)
 target_include_directories(fresco_base PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 
-fresco_library(fresco_quant quant SOURCES matrix.cpp PUBLIC fresco_base PRIVATE hwy::hwy)
+fresco_library(fresco_quant quant SOURCES matrix.cpp row.cpp PUBLIC fresco_base PRIVATE hwy::hwy)
 
 fresco_library(fresco_checkpoint checkpoint
-  SOURCES checkpoint.cpp config.cpp safetensors.cpp synthetic.cpp
+  SOURCES checkpoint.cpp config.cpp gguf.cpp gguf_blocks.cpp gguf_checkpoint.cpp quantised.cpp raw_tensors.cpp
+          safetensors.cpp schemes.cpp synthetic.cpp writer.cpp
   PUBLIC fresco_quant)
+
+fresco_library(fresco_hub hub
+  SOURCES client.cpp download.cpp name.cpp settings.cpp snapshot.cpp store.cpp
+  PUBLIC fresco_base
+  PRIVATE CURL::libcurl OpenSSL::Crypto)
 
 fresco_library(fresco_tokenizer tokenizer SOURCES decoder.cpp tokenizer.cpp PUBLIC fresco_base)
 
@@ -39,12 +45,16 @@ fresco_library(fresco_cpu backend/cpu
 
 if(FRESCO_CUDA)
   fresco_library(fresco_cuda backend/cuda
-    SOURCES blas.cpp cuda_backend.cpp queue.cpp runtime.cpp uploader.cpp
-            sm80/attention.cu sm80/bandwidth.cu sm80/experts.cu sm80/head.cu sm80/rotate.cu sm80/route.cu
-            sm80/rowwise.cu sm80/vision.cu
+    SOURCES blas.cpp cuda_backend.cpp products.cpp queue.cpp runtime.cpp tiles.cpp uploader.cpp
+            sm80/attention.cu sm80/bandwidth.cu sm80/dispatch.cu sm80/head.cu sm80/product.cu sm80/rotate.cu
+            sm80/route.cu sm80/rowwise.cu sm80/vision.cu
     PUBLIC fresco_backend
-    PRIVATE CUDA::cudart_static CUDA::cublasLt)
-  target_compile_options(fresco_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-lineinfo>")
+    PRIVATE fresco_sm90 CUDA::cudart_static CUDA::cublasLt)
+  fresco_library(fresco_sm90 backend/cuda/sm90 SOURCES product.cu PUBLIC fresco_cuda)
+  set_target_properties(fresco_sm90 PROPERTIES CUDA_ARCHITECTURES 90a-real)
+  foreach(target fresco_cuda fresco_sm90)
+    target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-lineinfo>")
+  endforeach()
 endif()
 
 fresco_library(fresco_model model
@@ -54,8 +64,8 @@ fresco_library(fresco_model model
 fresco_library(fresco_schedule schedule SOURCES pages.cpp sequence.cpp PUBLIC fresco_backend)
 
 fresco_library(fresco engine
-  SOURCES admission.cpp bench.cpp devices.cpp engine.cpp generation.cpp memory_plan.cpp prompt_reader.cpp
-          request_queue.cpp runner.cpp stream.cpp workload.cpp
+  SOURCES admission.cpp bench.cpp conversion.cpp devices.cpp engine.cpp generation.cpp inspection.cpp memory_plan.cpp
+          prompt_reader.cpp request_queue.cpp runner.cpp stream.cpp workload.cpp
   PUBLIC fresco_chat fresco_cpu fresco_model fresco_schedule $<TARGET_NAME_IF_EXISTS:fresco_cuda>)
 target_compile_definitions(fresco PRIVATE FRESCO_CUDA=$<BOOL:${FRESCO_CUDA}> FRESCO_VERSION="${PROJECT_VERSION}")
 add_library(fresco::fresco ALIAS fresco)
@@ -71,8 +81,8 @@ fresco_library(fresco_server server
   PRIVATE CURL::libcurl httplib::httplib prometheus-cpp::core)
 
 fresco_library(fresco_cli cli
-  SOURCES bench.cpp command_line.cpp generate.cpp inputs.cpp program.cpp serve.cpp signals.cpp terminal.cpp
-  PUBLIC fresco_server
+  SOURCES bench.cpp command_line.cpp generate.cpp inputs.cpp models.cpp program.cpp serve.cpp signals.cpp terminal.cpp
+  PUBLIC fresco_hub fresco_server
   PRIVATE CLI11::CLI11 indicators::indicators)
 target_compile_definitions(fresco_cli PRIVATE FRESCO_DEMO_MODEL="${FRESCO_DEMO_MODEL}")
 

@@ -10,6 +10,8 @@ add_executable(fresco_tests
   base/text_test.cpp
   quant/matrix_test.cpp
   checkpoint/config_test.cpp
+  checkpoint/gguf_test.cpp
+  checkpoint/layouts_test.cpp
   checkpoint/safetensors_test.cpp
   tokenizer/tokenizer_test.cpp
   image/image_test.cpp
@@ -41,7 +43,7 @@ gtest_discover_tests(fresco_tests
   NO_PRETTY_VALUES
   PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1" TIMEOUT 300)
 
-foreach(folder cli image server)
+foreach(folder checkpoint cli hub image server)
   add_test(NAME ${folder}
     COMMAND Python3::Interpreter -m pytest -q -rs -p no:cacheprovider tests/${folder}
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

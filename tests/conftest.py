@@ -3,9 +3,13 @@ import os
 import shutil
 import struct
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
+
+
+os.environ["HF_HUB_OFFLINE"] = "1"  # no test reaches the real hub
 
 
 class Fresco:
@@ -21,6 +25,14 @@ class Fresco:
 
     def start(self, *args, **options):
         return subprocess.Popen([self.binary, *args], stdin=subprocess.DEVNULL, **options)
+
+    def first_step(self, model, *args):
+        """The trace of one step under the debug canvas."""
+        with tempfile.NamedTemporaryFile() as trace:
+            command = ["generate", "-m", model, "-p", "Hello!", "-n", "8", "--max-denoising-steps", "1"]
+            done = self(*command, "--trace", trace.name, *args, env={"FRESCO_DIFFUSION_DEBUG_CANVAS": "1"})
+            assert done.returncode == 0, done.stderr
+            return json.load(trace)
 
     def refusal(self, *args, code, **options):
         """The one line of an error."""

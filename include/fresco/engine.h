@@ -18,6 +18,10 @@ namespace fresco {
 
 [[nodiscard]] std::string_view version();
 
+/// `int4`, `nvfp4` and `int3` name the experts' encoding. Other matrices then get FP8 on a card that has it, else 8
+/// bits.
+enum class Quantization : std::uint8_t { none, fp8, int8, int4, nvfp4, int3 };
+
 struct EngineOptions {
   /// `cpu`, `cuda`, `cuda:N`, or `auto`: the first card if there is a usable one, else the CPU.
   std::string device = "auto";
@@ -25,6 +29,14 @@ struct EngineOptions {
   std::optional<int> context_tokens;
   /// CPU threads. Unset: one for each processor that the process may use.
   std::optional<int> threads;
+  /// Applied while loading, to matrices that have more bits.
+  Quantization quantize = Quantization::none;
+  /// The most that fresco may take of a card, with what the driver holds for it. Unset: all that is free.
+  std::optional<std::size_t> gpu_memory_bytes;
+  /// How many layers keep their experts in the host's RAM. Unset: as few as the card's memory allows.
+  std::optional<int> offload_layers;
+  /// The newest CUDA kernels to use: `sm80`, `sm89`, `sm90`, or `auto` for the card's own.
+  std::string cuda_kernels = "auto";
   /// Whether to load the vision tower, if the checkpoint has one.
   bool vision = true;
   /// The default budget of an image: one of `kImageBudgets`. Unset: the checkpoint's.
@@ -68,14 +80,14 @@ class Stream {
 /// A loaded model and the thread that runs it. Thread-safe; requests run one at a time, in arrival order.
 class Engine {
  public:
-  /// Loads the checkpoint in the folder `model`. Throws `Error`: checkpoint, device or invalid.
+  /// Loads `model`, a checkpoint's folder or a GGUF file. Throws `Error`: checkpoint, device or invalid.
   explicit Engine(const std::filesystem::path& model, const EngineOptions& options = {});
   Engine(Engine&& other) noexcept;
   Engine& operator=(Engine&& other) noexcept;
   /// Cancels every unfinished request.
   ~Engine();
 
-  /// Checks and queues a request. Throws `Error`: invalid, image, too_long or busy.
+  /// Checks and queues a request. Throws `Error`: invalid, image, too_long, busy, or device once it has `failed`.
   [[nodiscard]] Stream submit(const Request& request);
 
   /// Several replies to one request, which run one after the other and take one place in the queue. Reply `i` has the
@@ -95,6 +107,9 @@ class Engine {
   [[nodiscard]] Load load() const;
   [[nodiscard]] int context_tokens() const;
   [[nodiscard]] std::string device_name() const;
+  [[nodiscard]] int offloaded_layers() const;
+  /// Whether the device has had an error that only a new process can clear.
+  [[nodiscard]] bool failed() const;
 
  private:
   struct Impl;

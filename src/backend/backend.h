@@ -18,17 +18,23 @@ template <class T>
 using Buffer = std::shared_ptr<T>;
 
 struct Weight {
-  Buffer<const Bf16> data;
-  int rows = 0;
-  int columns = 0;
+  Buffer<const void> memory;
+  WeightView view;
+};
 
-  [[nodiscard]] WeightView view() const { return {data.get(), rows, columns}; }
+/// What a matrix is for, which may decide its layout.
+struct WeightRole {
+  bool gated = false;      ///< An MLP's `gate_up`.
+  int experts = 0;         ///< How many it holds, if `Experts` reads it: 1 for the shared one.
+  bool offloaded = false;  ///< It stays in the host's RAM, from where the device reads what a pass touches.
 };
 
 struct DeviceTraits {
   std::string name;
-  int row_granule;   ///< What a batch's row counts should be padded to.
-  int prompt_chunk;  ///< How many prompt rows one pass should take.
+  int row_granule;       ///< What a batch's row counts should be padded to.
+  int prompt_chunk;      ///< How many prompt rows one pass should take.
+  bool is_card = false;  ///< It has memory of its own, and can offload.
+  bool has_fp8 = false;
 };
 
 struct MemoryUse {
@@ -60,10 +66,15 @@ class Backend {
 
   [[nodiscard]] virtual DeviceTraits traits() const = 0;
   [[nodiscard]] virtual MemoryUse memory() const = 0;
+  /// Whether an error has left it unusable until the process ends.
+  [[nodiscard]] virtual bool lost() const { return false; }
 
   /// Zeroed.
   virtual Buffer<void> allocate_bytes(std::size_t bytes) = 0;
-  virtual Weight upload(const Matrix& matrix) = 0;
+  /// A hint that matrices of this size in all are about to be uploaded.
+  virtual void reserve(std::size_t /*bytes*/) {}
+  /// The encoding must be `runnable`. A quantised matrix or an expert has rows in 128s and columns in 64s.
+  virtual Weight upload(const Matrix& matrix, const WeightRole& role) = 0;
   /// Takes effect after the work that was given before; `from` may be reused at once.
   virtual void write(void* to, std::span<const std::byte> from) = 0;
   virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
@@ -77,6 +88,8 @@ class Backend {
   virtual std::vector<KernelTime> profile(const Wiring& wiring) = 0;
   /// In bytes per second.
   virtual double measure_read_bandwidth() = 0;
+  /// From the host's RAM to a card, in bytes per second.
+  virtual double measure_link_bandwidth() { return 0; }
 
   virtual void embed(const Embed& op) = 0;
   virtual void linear(const Linear& op) = 0;

@@ -1,5 +1,6 @@
 // The operations that the model is wired from, cut where fusion ends. Pointers are into the backend's memory, and
-// matrices are row-major and dense. A product reads bf16 and writes float32. `norm(x)` is x / sqrt(mean(x²) + ε).
+// matrices are row-major and dense. A product reads bf16 and writes float32; for FP8 weights, a card with FP8
+// tensor cores rounds each row that it reads to e4m3 with a scale of its own. `norm(x)` is x / sqrt(mean(x²) + ε).
 //
 // Padding rows may hold anything, and never affect another row.
 #pragma once
@@ -9,14 +10,22 @@
 #include "backend/batch.h"
 #include "backend/canvas.h"
 #include "base/limits.h"
+#include "quant/encoding.h"
 
 namespace fresco {
 
 /// A matrix as `Backend::upload` left it: one row for each output channel.
 struct WeightView {
-  const Bf16* data = nullptr;
+  const std::byte* data = nullptr;
   int rows = 0;
   int columns = 0;
+  Encoding encoding;
+  bool tiled = false;  ///< In an order that only the backend's products know.
+
+  /// For a table, which is always bf16 and row-major.
+  [[nodiscard]] FRESCO_HOST_DEVICE const Bf16* row(int index) const {
+    return reinterpret_cast<const Bf16*>(data) + area(index, columns);
+  }
 };
 
 /// `down(gelu_tanh(gate x) * up x)`. The gate's rows come first. For experts, each holds all experts in order.
@@ -49,14 +58,26 @@ struct Linear {
   float* out;
 };
 
+struct Choice {
+  int expert;
+  float weight;
+};
+
 /// Everything between two products, on the residual stream:
-///   update   = the sum of the branches, each normed if it has a gain; itself normed if there is
-///   `update_gain` residual = (residual + update) * the scale of the row's kind; normed if `renormalise`
+///   mixture  = the sum of a row's experts' results by their weights
+///   update   = branch + mixture, each normed if it has a gain; itself normed if there is `update_gain`
+///   residual = (residual + update) * the scale of the row's kind; normed if `renormalise`
 ///   outputs  = norm(residual) * gain
-/// Unused branches and outputs are null.
+/// What is unused is null.
 struct AddNorm {
   struct Branch {
     const float* values = nullptr;
+    const float* gain = nullptr;
+  };
+  struct Mixture {
+    const Bf16* results = nullptr;  ///< [rows][top_k][width]
+    const Choice* choices = nullptr;
+    int top_k = 0;
     const float* gain = nullptr;
   };
   struct Output {
@@ -68,7 +89,8 @@ struct AddNorm {
   int width = 0;
   float epsilon = 0;
   float* residual = nullptr;
-  std::array<Branch, 2> branches{};
+  Branch branch;
+  Mixture mixture;
   const float* update_gain = nullptr;
   int canvas_rows = 0;
   float canvas_scale = 1;
@@ -111,11 +133,6 @@ struct GatedMlp {
   float* out;
 };
 
-struct Choice {
-  int expert;
-  float weight;
-};
-
 /// Picks each row's `top_k` experts by `score_scale * (router in)`, the lower index on a tie. Their weights are a
 /// softmax over those picked, times the expert's scale. Even from NaNs, the experts are valid and distinct.
 struct Route {
@@ -128,7 +145,8 @@ struct Route {
   Choice* choices;  ///< [rows][top_k]
 };
 
-/// Sums each row's chosen experts by their weights. Padding rows are routed nowhere.
+/// Runs each row's chosen experts, and beside them the dense MLP, which is an expert that all rows share. Padding rows
+/// are routed nowhere.
 struct Experts {
   BatchView batch;
   const Bf16* in;
@@ -136,8 +154,9 @@ struct Experts {
   int top_k;
   int experts;
   MlpView weights;
-  float* out;
+  Bf16* out;   ///< [rows][top_k][hidden]
   int* loads;  ///< [experts]: receives how many rows each one had.
+  GatedMlp shared;
 };
 
 /// For each canvas row: logits `softcap * tanh(table in / softcap)`, and from them the row's statistics, its draw, and

@@ -91,12 +91,16 @@ Field Field::parse(std::string_view text, const std::filesystem::path& file) {
          text.size(), kMaxDocumentBytes);
   }
   try {
-    auto document = std::make_shared<const Document>(ErrorKind::checkpoint, file.string(), nlohmann::json::parse(text));
-    return {document, document->root, ""};
+    return of(nlohmann::json::parse(text), file);
   } catch (const nlohmann::json::exception& error) {
     fail(ErrorKind::checkpoint, "{} is not valid JSON in UTF-8 ({:.160}); correct it or download it again",
          file.string(), error.what());
   }
+}
+
+Field Field::of(nlohmann::json root, const std::filesystem::path& file) {
+  auto document = std::make_shared<const Document>(ErrorKind::checkpoint, file.string(), std::move(root));
+  return {document, document->root, ""};
 }
 
 Field Field::from_user(std::string text, std::string_view what) {

@@ -28,6 +28,8 @@ class Field {
  public:
   static Field read(const std::filesystem::path& file);
   static Field parse(std::string_view text, const std::filesystem::path& file);
+  /// What `file` holds in another form.
+  static Field of(nlohmann::json root, const std::filesystem::path& file);
   /// Its errors are of the kind invalid, and carry the field's path.
   static Field from_user(std::string text, std::string_view what);
 

@@ -6,6 +6,7 @@ namespace fresco {
 inline constexpr int kMaxVocabulary = 1 << 21;
 inline constexpr int kMaxHidden = 4096;  ///< One CUDA block holds a row, four channels to a thread.
 inline constexpr int kMaxExperts = 256;
+inline constexpr int kMaxLayers = 1024;
 inline constexpr int kMaxTopK = 32;
 inline constexpr int kPatchPixels = 16;  ///< On a side.
 inline constexpr int kPatchHeadSize = 72;

@@ -1,51 +1,67 @@
 #include "checkpoint/checkpoint.h"
 
-#include <fmt/ranges.h>
-
 #include "base/error.h"
+#include "checkpoint/gguf_checkpoint.h"
+#include "checkpoint/safetensors.h"
+#include "checkpoint/schemes.h"
 
 namespace fresco {
 namespace {
 
-NumberType number_type(const std::string& name, const RawTensor& tensor) {
-  if (tensor.dtype == "BF16") return NumberType::bf16;
-  if (tensor.dtype == "F16") return NumberType::f16;
-  if (tensor.dtype == "F32") return NumberType::f32;
-  fail(ErrorKind::checkpoint, "{}: tensor {} is {}; fresco supports BF16, F16 and F32", tensor.file.string(), name,
-       tensor.dtype);
-}
+class FolderCheckpoint final : public Checkpoint {
+ public:
+  explicit FolderCheckpoint(const std::filesystem::path& folder)
+      : folder_(folder),
+        root_(Field::read(folder / "config.json")),
+        config_(read_config(root_, generation_settings())),
+        layout_(scheme()),
+        tensors_(read_safetensors_folder(folder)) {}
+
+  [[nodiscard]] Config config() const override { return config_; }
+  [[nodiscard]] Field tokenizer() const override { return Field::read(folder_ / "tokenizer.json"); }
+  [[nodiscard]] std::string layout() const override { return layout_; }
+  [[nodiscard]] const RawTensors& stored() const override { return tensors_; }
+
+  [[nodiscard]] std::optional<VisionConfig> vision_config() const override {
+    if (!tensors_.contains("model.encoder.vision_tower.patch_embedder.input_proj.weight")) return {};
+    return read_vision_config(root_);
+  }
+
+  [[nodiscard]] Matrix matrix(const std::string& name, const Shape& shape) const override {
+    return read_matrix(tensors_, name, shape);
+  }
+
+  [[nodiscard]] std::vector<float> vector(const std::string& name, int size) const override {
+    return tensors_.take(name).floats(size);
+  }
+
+ private:
+  [[nodiscard]] std::string scheme() const {
+    const std::filesystem::path file = folder_ / "hf_quant_config.json";
+    return std::filesystem::exists(file) ? name_modelopt_scheme(Field::read(file)["quantization"]) : name_scheme(root_);
+  }
+
+  /// MLX keeps them in `config.json`.
+  [[nodiscard]] Field generation_settings() const {
+    const std::filesystem::path file = folder_ / "generation_config.json";
+    return std::filesystem::exists(file) ? Field::read(file) : root_["generation_config"];
+  }
+
+  std::filesystem::path folder_;
+  Field root_;
+  Config config_;
+  std::string layout_;
+  RawTensors tensors_;
+};
 
 }  // namespace
 
-Checkpoint::Checkpoint(const std::filesystem::path& folder)
-    : folder_(folder), tensors_(read_safetensors_folder(folder)) {}
-
-const RawTensor& Checkpoint::find(const std::string& name, const Shape& shape) const {
-  const auto entry = tensors_.find(name);
-  if (entry == tensors_.end()) {
-    fail(ErrorKind::checkpoint, "{} lacks tensor {}; use a whole checkpoint in Google's layout", folder_.string(),
-         name);
-  }
-  const RawTensor& tensor = entry->second;
-  if (tensor.shape != shape) {
-    fail(ErrorKind::checkpoint,
-         "{}: tensor {} has the shape {}, but config.json implies {}; take both files from one checkpoint",
-         tensor.file.string(), name, tensor.shape, shape);
-  }
-  return tensor;
-}
-
-Matrix Checkpoint::matrix(const std::string& name, const Shape& shape) const {
-  const RawTensor& tensor = find(name, shape);
-  return {rows_of(shape), static_cast<int>(shape.back()), number_type(name, tensor), tensor.bytes};
-}
-
-std::vector<float> Checkpoint::vector(const std::string& name, int size) const {
-  const RawTensor& tensor = find(name, {size});
-  const NumberType type = number_type(name, tensor);
-  std::vector<float> values(size);
-  for (int i = 0; i < size; ++i) values[i] = load_number(type, tensor.bytes.get(), i);
-  return values;
+std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& model) {
+  std::error_code error;
+  if (std::filesystem::is_directory(model, error)) return std::make_unique<FolderCheckpoint>(model);
+  if (model.extension() == ".gguf") return open_gguf_checkpoint(model);
+  fail(ErrorKind::checkpoint,
+       "the model {} is not a folder or a .gguf file; name the folder that holds its config.json", model.string());
 }
 
 }  // namespace fresco

@@ -1,26 +1,37 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
+#include <optional>
 
-#include "checkpoint/safetensors.h"
+#include "base/json.h"
+#include "checkpoint/config.h"
+#include "checkpoint/raw_tensors.h"
 #include "checkpoint/tensor_source.h"
 
 namespace fresco {
 
-/// The tensors of a folder in Google's layout: bf16, f16 or f32 safetensors, memory-mapped.
-class Checkpoint final : public TensorSource {
+/// A model's files, memory-mapped, in any layout that fresco reads. Nothing beyond it knows a file format.
+class Checkpoint : public TensorSource {
  public:
-  explicit Checkpoint(const std::filesystem::path& folder);
+  /// Without the vision tower.
+  [[nodiscard]] virtual Config config() const = 0;
+  /// Nothing if the checkpoint has no vision tower.
+  [[nodiscard]] virtual std::optional<VisionConfig> vision_config() const = 0;
+  [[nodiscard]] Config config_with(bool vision) const {
+    Config whole = config();
+    if (vision) whole.vision = vision_config();
+    return whole;
+  }
+  /// In the form of `tokenizer.json`.
+  [[nodiscard]] virtual Field tokenizer() const = 0;
 
-  [[nodiscard]] bool contains(const std::string& name) const override { return tensors_.contains(name); }
-  [[nodiscard]] Matrix matrix(const std::string& name, const Shape& shape) const override;
-  [[nodiscard]] std::vector<float> vector(const std::string& name, int size) const override;
-
- private:
-  [[nodiscard]] const RawTensor& find(const std::string& name, const Shape& shape) const;
-
-  std::filesystem::path folder_;
-  RawTensors tensors_;
+  /// For people to read.
+  [[nodiscard]] virtual std::string layout() const = 0;
+  [[nodiscard]] virtual const RawTensors& stored() const = 0;
 };
+
+/// `model` is a folder of safetensors or a GGUF file. Checks the container, and reads no weight.
+std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& model);
 
 }  // namespace fresco

@@ -5,9 +5,6 @@
 #include <algorithm>
 #include <charconv>
 
-#include "base/error.h"
-#include "base/json.h"
-
 namespace fresco {
 namespace {
 
@@ -15,7 +12,7 @@ namespace {
 constexpr int kMaxWidth = 1 << 16;
 constexpr int kMaxContext = 1 << 24;
 constexpr int kMaxHeads = 256;
-constexpr int kMaxLayers = 1024;
+
 constexpr int kMaxCanvas = 4096;
 constexpr int kMaxSteps = 1 << 16;
 
@@ -37,38 +34,39 @@ std::vector<bool> read_layer_kinds(const Field& text) {
   if (std::ssize(is_global) != layers) {
     text["layer_types"].refuse(fmt::format("one entry for each of num_hidden_layers ({})", layers));
   }
-  is_global.back() = true;  // transformers does so, whatever the file says
+
   return is_global;
 }
 
-AttentionConfig read_attention(int heads, const Field& kv_heads, const Field& head_size, const Field& rope,
-                               std::string_view rope_type) {
-  AttentionConfig attention{.kv_heads = kv_heads.integer(1, heads),
-                            .head_size = head_size.integer(1, kMaxWidth),
-                            .rope_theta = rope["rope_theta"].number(1, 1e12F)};
-  if (heads % attention.kv_heads != 0) {
-    kv_heads.refuse(fmt::format("a divisor of num_attention_heads ({})", heads));
-  }
-  if (attention.head_size != 256 && attention.head_size != 512) head_size.refuse("256 or 512");
-  rope["rope_type"].expect(rope_type);
-  if (rope["factor"].number(0, 1e6F, 1) != 1) rope["factor"].refuse("1");
-  const float share = rope_type == "proportional" ? rope["partial_rotary_factor"].number(0, 1, 1) : 1;
-  attention.rotated_pairs = static_cast<int>(share * static_cast<float>(attention.head_size) / 2);
+AttentionConfig read_attention(int heads, const ConfigFields::Attention& fields) {
+  AttentionConfig attention{.kv_heads = fields.kv_heads.integer(1, heads),
+                            .head_size = fields.head_size.integer(1, kMaxWidth),
+                            .rope_theta = fields.rope_theta.number(1, 1e12F)};
+  if (heads % attention.kv_heads != 0)
+    fields.kv_heads.refuse(fmt::format("a divisor of the attention heads ({})", heads));
+  if (attention.head_size != 256 && attention.head_size != 512) fields.head_size.refuse("256 or 512");
+  attention.rotated_pairs = attention.head_size / 2;
   return attention;
 }
 
+Field rope_of(const Field& text, std::string_view layer_kind, std::string_view rope_type) {
+  Field rope = text["rope_parameters"][layer_kind];
+  rope["rope_type"].expect(rope_type);
+  if (rope["factor"].number(0, 1e6F, 1) != 1) rope["factor"].refuse("1");
+  return rope;
+}
+
 /// Google's file gives the global layers' sizes once; one that transformers saved gives them layer by layer.
-AttentionConfig read_global_attention(const Field& text, const Config& config) {
-  const auto read = [&](const Field& kv_heads, const Field& head_size) {
-    return read_attention(config.heads, kv_heads.present() ? kv_heads : text["num_key_value_heads"], head_size,
-                          text["rope_parameters"]["full_attention"], "proportional");
+ConfigFields::Attention global_fields(const Field& text, int layers, const Field& rope) {
+  const auto read = [&](const Field& kv_heads, const Field& head_size) -> ConfigFields::Attention {
+    return {kv_heads.present() ? kv_heads : text["num_key_value_heads"], head_size, rope["rope_theta"]};
   };
   if (text["per_layer_config"].present()) {
     for (const auto& [key, sizes] : text["per_layer_config"].members()) {
       int layer = 0;
       std::from_chars(key.data(), key.data() + key.size(), layer);
       // Any layer that differs from the last is refused later, by the shapes of its tensors.
-      if (layer == config.layers() - 1) return read(sizes["num_key_value_heads"], sizes["head_dim"]);
+      if (layer == layers - 1) return read(sizes["num_key_value_heads"], sizes["head_dim"]);
     }
   }
   return read(text["num_global_key_value_heads"], text["global_head_dim"]);
@@ -82,8 +80,7 @@ Tokens read_stop_tokens(const Field& field, int vocabulary) {
   return tokens;
 }
 
-GenerationConfig read_generation(const std::filesystem::path& file, const Field& model, int vocabulary) {
-  const Field root = std::filesystem::exists(file) ? Field::read(file) : Field::parse("{}", file);
+GenerationConfig read_generation(const Field& root, const Field& model, int vocabulary) {
   const GenerationConfig usual;
   root["sampler_config"]["_cls_name"].expect("EntropyBoundSamplerConfig");
   return {
@@ -100,9 +97,6 @@ GenerationConfig read_generation(const std::filesystem::path& file, const Field&
 void refuse_other_models(const Field& root) {
   if (!root["model_type"].present()) root["model_type"].refuse(R"("diffusion_gemma")");
   root["model_type"].expect("diffusion_gemma");
-  for (const auto* key : {"quantization_config", "quantization"}) {
-    if (root[key].present()) root[key].refuse("checkpoints without it, in bf16, f16 or f32");
-  }
   root["tie_word_embeddings"].expect_flag(true);
   const Field text = root["text_config"];
   text["attention_bias"].expect_flag(false);
@@ -112,40 +106,58 @@ void refuse_other_models(const Field& root) {
 
 }  // namespace
 
-Config read_config(const std::filesystem::path& folder) {
-  std::error_code error;
-  if (!std::filesystem::is_directory(folder, error)) {
-    fail(ErrorKind::checkpoint, "the model {} is not a folder; name the folder that holds its config.json",
-         folder.string());
-  }
-  const Field root = Field::read(folder / "config.json");
-  refuse_other_models(root);
-  const Field text = root["text_config"];
+Config make_config(const ConfigFields& fields) {
   Config config{
-      .vocabulary = multiple_of(64, kMaxVocabulary, text["vocab_size"]),
-      .hidden = multiple_of(128, kMaxHidden, text["hidden_size"]),
-      .mlp_width = multiple_of(64, kMaxWidth, text["intermediate_size"]),
-      .experts = multiple_of(4, kMaxExperts, text["num_experts"]),
-      .expert_width = multiple_of(64, kMaxWidth, text["moe_intermediate_size"]),
-      .heads = text["num_attention_heads"].integer(1, kMaxHeads),
-      .layer_is_global = read_layer_kinds(text),
-      .window = text["sliding_window"].integer(1, kMaxContext),
-      .context = text["max_position_embeddings"].integer(1, kMaxContext),
-      .canvas_length = root["canvas_length"].integer(1, kMaxCanvas),
-      .epsilon = text["rms_norm_eps"].number(1e-12F, 1),
-      .softcap = text["final_logit_softcapping"].number(1, 1e4F),
+      .vocabulary = multiple_of(64, kMaxVocabulary, fields.vocabulary),
+      .hidden = multiple_of(128, kMaxHidden, fields.hidden),
+      .mlp_width = multiple_of(64, kMaxWidth, fields.mlp_width),
+      .experts = multiple_of(4, kMaxExperts, fields.experts),
+      .expert_width = multiple_of(64, kMaxWidth, fields.expert_width),
+      .heads = fields.heads.integer(1, kMaxHeads),
+      .layer_is_global = fields.layer_is_global,
+      .window = fields.window.integer(1, kMaxContext),
+      .context = fields.context.integer(1, kMaxContext),
+      .canvas_length = fields.canvas_length.integer(1, kMaxCanvas),
+      .epsilon = fields.epsilon.number(1e-12F, 1),
+      .softcap = fields.softcap.number(1, 1e4F),
   };
-  config.top_k = text["top_k_experts"].integer(1, std::min(config.experts, kMaxTopK));
-  config.sliding = read_attention(config.heads, text["num_key_value_heads"], text["head_dim"],
-                                  text["rope_parameters"]["sliding_attention"], "default");
-  config.global = read_global_attention(text, config);
-  config.generation = read_generation(folder / "generation_config.json", root, config.vocabulary);
+  config.layer_is_global.back() = true;  // transformers does so, whatever the file says
+  config.top_k = fields.top_k.integer(1, std::min(config.experts, kMaxTopK));
+  config.sliding = read_attention(config.heads, fields.sliding);
+  config.global = read_attention(config.heads, fields.global);
   return config;
 }
 
-std::optional<VisionConfig> read_vision_config(const std::filesystem::path& folder, const TensorSource& tensors) {
-  if (!tensors.contains("model.encoder.vision_tower.patch_embedder.input_proj.weight")) return {};
-  const Field root = Field::read(folder / "config.json");
+Config read_config(const Field& root, const Field& generation) {
+  refuse_other_models(root);
+  const Field text = root["text_config"];
+  const std::vector<bool> is_global = read_layer_kinds(text);
+  const Field global_rope = rope_of(text, "full_attention", "proportional");
+  Config config = make_config({
+      .vocabulary = text["vocab_size"],
+      .hidden = text["hidden_size"],
+      .mlp_width = text["intermediate_size"],
+      .experts = text["num_experts"],
+      .expert_width = text["moe_intermediate_size"],
+      .top_k = text["top_k_experts"],
+      .heads = text["num_attention_heads"],
+      .sliding = {text["num_key_value_heads"], text["head_dim"],
+                  rope_of(text, "sliding_attention", "default")["rope_theta"]},
+      .global = global_fields(text, static_cast<int>(is_global.size()), global_rope),
+      .layer_is_global = is_global,
+      .window = text["sliding_window"],
+      .context = text["max_position_embeddings"],
+      .canvas_length = root["canvas_length"],
+      .epsilon = text["rms_norm_eps"],
+      .softcap = text["final_logit_softcapping"],
+  });
+  int& pairs = config.global.rotated_pairs;
+  pairs = static_cast<int>(global_rope["partial_rotary_factor"].number(0, 1, 1) * static_cast<float>(pairs));
+  config.generation = read_generation(generation, root, config.vocabulary);
+  return config;
+}
+
+std::optional<VisionConfig> read_vision_config(const Field& root) {
   const Field vision = root["vision_config"];
   if (!vision.present()) return {};
   const auto require = [&](const char* key, int value) {

@@ -1,11 +1,10 @@
 #pragma once
 
-#include <filesystem>
 #include <optional>
 #include <vector>
 
+#include "base/json.h"
 #include "base/limits.h"
-#include "checkpoint/tensor_source.h"
 #include "fresco/request.h"
 
 namespace fresco {
@@ -39,6 +38,8 @@ struct VisionConfig {
   float rope_theta = 0;
   float epsilon = 0;
 
+  [[nodiscard]] int most_patches() const { return kImageBudgets.back() * pool_side * pool_side; }
+
   /// The soft tokens of a picture that has been resized.
   [[nodiscard]] int tokens_of(int width, int height) const {
     return width / (pool_side * kPatchPixels) * (height / (pool_side * kPatchPixels));
@@ -69,10 +70,25 @@ struct Config {
   [[nodiscard]] const AttentionConfig& attention(int layer) const { return layer_is_global[layer] ? global : sliding; }
 };
 
-/// Reads `config.json` and, if it is there, `generation_config.json`.
-Config read_config(const std::filesystem::path& folder);
+/// Where a file gives each size, so that a refusal can name it in the file's own words.
+struct ConfigFields {
+  struct Attention {
+    Field kv_heads, head_size, rope_theta;
+  };
 
-/// Nothing if the checkpoint has no vision tower.
-std::optional<VisionConfig> read_vision_config(const std::filesystem::path& folder, const TensorSource& tensors);
+  Field vocabulary, hidden, mlp_width, experts, expert_width, top_k, heads;
+  Attention sliding, global;
+  std::vector<bool> layer_is_global;
+  Field window, context, canvas_length, epsilon, softcap;
+};
+
+/// With every channel pair rotated, and the default settings for generation.
+Config make_config(const ConfigFields& fields);
+
+/// From `config.json` and `generation_config.json`, which may be absent.
+Config read_config(const Field& root, const Field& generation);
+
+/// Nothing if `config.json` has no vision tower.
+std::optional<VisionConfig> read_vision_config(const Field& root);
 
 }  // namespace fresco

@@ -30,48 +30,30 @@ constexpr auto kElementBytes = std::to_array<std::pair<std::string_view, int>>({
                                                                                 {"U64", 8},
                                                                                 {"F64", 8}});
 
-struct Extent {
-  std::int64_t begin;
-  std::int64_t end;
-  std::string name;
-
-  auto operator<=>(const Extent&) const = default;
-};
-
-[[noreturn]] void damaged(const std::filesystem::path& file, std::string_view problem) {
-  fail(ErrorKind::checkpoint, "{} is damaged: {}; download it again", file.string(), problem);
-}
-
-/// The bytes that a tensor of this type and shape takes.
-std::int64_t stored_bytes(const std::string& name, const RawTensor& tensor) {
-  const auto* type = std::ranges::find(kElementBytes, tensor.dtype, [](const auto& entry) { return entry.first; });
-  if (type == kElementBytes.end()) {
-    damaged(tensor.file, fmt::format("tensor {} has the unknown dtype {:.20}", name, tensor.dtype));
-  }
-  std::int64_t bytes = type->second;
-  for (const std::int64_t size : tensor.shape) {
-    if (size != 0 && bytes > kLargest / size) {
-      damaged(tensor.file, fmt::format("the shape of tensor {} overflows", name));
-    }
-    bytes *= size;
-  }
-  return bytes;
-}
-
-Extent read_extent(const std::string& name, const Field& entry, const RawTensor& tensor, std::int64_t data_bytes) {
+/// Checks the tensor's size, and gives its offset in the file's data.
+std::int64_t read_offset(const Field& entry, const RawTensor& tensor, std::int64_t data_bytes) {
   const std::vector<Field> offsets = entry["data_offsets"].items();
   if (offsets.size() != 2) entry["data_offsets"].refuse("a list of 2");
-  Extent extent{offsets[0].integer64(0, kLargest), offsets[1].integer64(0, kLargest), name};
-  if (extent.end < extent.begin) damaged(tensor.file, fmt::format("the offsets of tensor {} are reversed", name));
-  if (extent.end > data_bytes) damaged(tensor.file, fmt::format("it ends before tensor {} does", name));
-  if (const std::int64_t needed = stored_bytes(name, tensor); extent.end - extent.begin != needed) {
+  const std::int64_t begin = offsets[0].integer64(0, kLargest);
+  const std::int64_t end = offsets[1].integer64(0, kLargest);
+  if (end < begin) damaged(tensor.file, fmt::format("the offsets of tensor {} are reversed", tensor.name));
+  if (end > data_bytes) damaged(tensor.file, fmt::format("it ends before tensor {} does", tensor.name));
+  if (const std::int64_t needed = safetensors_bytes(tensor); end - begin != needed) {
     damaged(tensor.file,
-            fmt::format("tensor {} has {} bytes, but its shape needs {}", name, extent.end - extent.begin, needed));
+            fmt::format("tensor {} has {} bytes, but its shape needs {}", tensor.name, end - begin, needed));
   }
-  return extent;
+  return begin;
 }
 
 }  // namespace
+
+std::int64_t safetensors_bytes(const RawTensor& tensor) {
+  const auto* type = std::ranges::find(kElementBytes, tensor.dtype, [](const auto& entry) { return entry.first; });
+  if (type == kElementBytes.end()) {
+    damaged(tensor.file, fmt::format("tensor {} has the unknown dtype {:.20}", tensor.name, tensor.dtype));
+  }
+  return checked_size(tensor, type->second);
+}
 
 RawTensors read_safetensors(const std::filesystem::path& file) {
   const MappedFile mapping(file);
@@ -84,22 +66,17 @@ RawTensors read_safetensors(const std::filesystem::path& file) {
   }
   const std::size_t data_start = sizeof header_bytes + header_bytes;
 
-  RawTensors tensors;
-  std::vector<Extent> extents;
+  RawTensors tensors(file);
   for (const auto& [name, entry] : Field::parse(bytes.substr(sizeof header_bytes, header_bytes), file).members()) {
     if (name == "__metadata__") continue;
-    RawTensor tensor{.file = file, .dtype = entry["dtype"].text()};
+    RawTensor tensor{.name = name, .file = file, .dtype = entry["dtype"].text()};
     for (const Field& size : entry["shape"].items()) tensor.shape.push_back(size.integer64(0, kLargest));
-    extents.push_back(read_extent(name, entry, tensor, static_cast<std::int64_t>(bytes.size() - data_start)));
-    tensor.bytes = mapping.share(data_start + extents.back().begin);
-    tensors.emplace(name, std::move(tensor));
+    tensor.bytes =
+        mapping.share(data_start + read_offset(entry, tensor, static_cast<std::int64_t>(bytes.size() - data_start)));
+    tensor.size_bytes = safetensors_bytes(tensor);
+    tensors.add(std::move(tensor));
   }
-
-  std::ranges::sort(extents);
-  const auto overlap = std::ranges::adjacent_find(extents, [](auto& a, auto& b) { return b.begin < a.end; });
-  if (overlap != extents.end()) {
-    damaged(file, fmt::format("tensors {} and {} overlap", overlap[0].name, overlap[1].name));
-  }
+  tensors.check_apart();
   return tensors;
 }
 
@@ -108,19 +85,18 @@ RawTensors read_safetensors_folder(const std::filesystem::path& folder) {
   const std::filesystem::path index = folder / "model.safetensors.index.json";
   if (std::filesystem::exists(single) || !std::filesystem::exists(index)) return read_safetensors(single);
 
-  RawTensors tensors;
+  RawTensors tensors(folder);
   std::map<std::string, RawTensors> shards;
   for (const auto& [name, place] : Field::read(index)["weight_map"].members()) {
     const std::string shard = place.text();
     if (shard.find_first_of(std::string_view("/\0", 2)) != std::string::npos || !shard.ends_with(".safetensors")) {
       place.refuse("the name of a .safetensors file in the model's own folder");
     }
-    if (!shards.contains(shard)) shards[shard] = read_safetensors(folder / shard);
-    const auto tensor = shards[shard].find(name);
-    if (tensor == shards[shard].end()) {
+    if (!shards.contains(shard)) shards.emplace(shard, read_safetensors(folder / shard));
+    if (!shards.at(shard).contains(name)) {
       damaged(folder / shard, fmt::format("it lacks tensor {}, which the index places there", name));
     }
-    tensors.insert(*tensor);
+    tensors.add(shards.at(shard).take(name));
   }
   return tensors;
 }

@@ -48,8 +48,11 @@ VisionConfig synthetic_vision_config() {
 Matrix SyntheticTensors::matrix(const std::string& name, const Shape& shape) const {
   const std::uint64_t seed = std::hash<std::string>{}(name);
   const float scale = std::sqrt(3 / static_cast<float>(shape.back()));  // unit inputs give unit outputs
-  return {rows_of(shape), static_cast<int>(shape.back()), [=](std::size_t first, std::span<Bf16> out) {
-            for (Bf16& value : out) value = to_bf16(scale * random_number(seed, first++));
+  return {rows_of(shape), static_cast<int>(shape.back()), kBf16, [=](int row, EncodedRow& out) {
+            auto* values = reinterpret_cast<Bf16*>(out.codes.data());
+            const std::size_t first = area(row, out.columns);
+            for (int i = 0, columns = out.columns; i < columns; ++i)
+              values[i] = to_bf16(scale * random_number(seed, first + i));
           }};
 }
 

@@ -12,7 +12,6 @@ VisionConfig synthetic_vision_config();
 /// Any tensor that is asked for, made of fixed pseudo-random numbers at a scale that keeps activations sound.
 class SyntheticTensors final : public TensorSource {
  public:
-  [[nodiscard]] bool contains(const std::string& /*name*/) const override { return true; }
   [[nodiscard]] Matrix matrix(const std::string& name, const Shape& shape) const override;
   [[nodiscard]] std::vector<float> vector(const std::string& name, int size) const override;
 };

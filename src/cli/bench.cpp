@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
-#include "cli/inputs.h"
+#include "cli/models.h"
 #include "cli/terminal.h"
 
 namespace fresco::cli {
@@ -31,6 +31,9 @@ std::string as_json(const BenchReport& report) {
       {"floor_ms", report.floor_ms()},
       {"step_bytes", report.step_bytes},
       {"bytes_per_second", report.bytes_per_second},
+      {"offloaded_layers", report.offloaded_layers},
+      {"fetched_bytes", report.fetched_bytes},
+      {"link_bytes_per_second", report.link_bytes_per_second},
       {"prefill_ms", report.prefill_ms},
       {"commit_ms", report.commit_ms},
       {"load_seconds", report.load_seconds},
@@ -57,27 +60,29 @@ std::string as_table(const std::vector<KernelTotal>& kernels) {
 
 std::string as_table(const BenchReport& report) {
   std::string text;
-  const auto line = [&]<class... Args>(std::string_view label, fmt::format_string<Args...> format, Args&&... args) {
-    text += fmt::format("{:<10}{}\n", label, fmt::format(format, std::forward<Args>(args)...));
-  };
   const ExpertCounts& experts = report.experts;
-  line("device", "{}", report.device);
-  line("workload", "{} layers, canvas {}, prompt {}", report.layers, report.canvas, report.prompt_tokens);
-  line("experts", "{:.1f} touched per layer; mean load {:.1f} rows, busiest {:.1f} ({:.1f} times the mean)",
-       experts.touched, experts.mean_load, experts.busiest_load, experts.busiest_load / experts.mean_load);
-  line("step", "{:.2f} ms ({:.2f} to {:.2f})", report.step_ms, report.fastest_step_ms, report.slowest_step_ms);
-  line("floor", "{:.2f} ms: {:.2f} GB at {:.0f} GB/s", report.floor_ms(), gigabytes(report.step_bytes),
-       report.bytes_per_second / 1e9);
-  line("prefill", "{:.2f} ms", report.prefill_ms);
-  line("commit", "{:.2f} ms", report.commit_ms);
-  line("load", "{:.2f} s", report.load_seconds);
-  line("memory", "{:.2f} GB at peak; weights {:.2f}, KV cache {:.2f}", gigabytes(report.peak_bytes),
-       gigabytes(report.weight_bytes), gigabytes(report.cache_bytes));
+  text += labelled("device", "{}", report.device);
+  text += labelled("workload", "{} layers, canvas {}, prompt {}", report.layers, report.canvas, report.prompt_tokens);
+  text += labelled("experts", "{:.1f} touched per layer; mean load {:.1f} rows, busiest {:.1f} ({:.1f} times the mean)",
+                   experts.touched, experts.mean_load, experts.busiest_load, experts.busiest_load / experts.mean_load);
+  text +=
+      labelled("step", "{:.2f} ms ({:.2f} to {:.2f})", report.step_ms, report.fastest_step_ms, report.slowest_step_ms);
+  text += labelled("floor", "{:.2f} ms: {:.2f} GB at {:.0f} GB/s", report.floor_ms(), gigabytes(report.step_bytes),
+                   report.bytes_per_second / 1e9);
+  if (report.offloaded_layers > 0) {
+    text += labelled("offload", "{:.2f} ms: {:.2f} GB of {} layers at {:.1f} GB/s", report.link_ms(),
+                     gigabytes(report.fetched_bytes), report.offloaded_layers, report.link_bytes_per_second / 1e9);
+  }
+  text += labelled("prefill", "{:.2f} ms", report.prefill_ms);
+  text += labelled("commit", "{:.2f} ms", report.commit_ms);
+  text += labelled("load", "{:.2f} s", report.load_seconds);
+  text += labelled("memory", "{:.2f} GB at peak; weights {:.2f}, KV cache {:.2f}", gigabytes(report.peak_bytes),
+                   gigabytes(report.weight_bytes), gigabytes(report.cache_bytes));
   text += as_table(report.kernels);
   if (report.vision) {
     text += "\n";
-    line("image", "{:.2f} ms for {} x {} pixels", report.vision->milliseconds, report.vision->side,
-         report.vision->side);
+    text += labelled("image", "{:.2f} ms for {} x {} pixels", report.vision->milliseconds, report.vision->side,
+                     report.vision->side);
     text += as_table(report.vision->kernels);
   }
   return text;
@@ -87,8 +92,8 @@ std::string as_table(const BenchReport& report) {
 
 ExitCode run(const BenchCommand& command) {
   BenchOptions options = command.options;
-  if (!command.synthetic) options.model = choose_model(options.model);
-  options.engine.on_load = loading_bar();
+  if (!command.synthetic) options.model = choose_model(command.model, options.engine).path;
+  options.engine.on_load = progress_bar("Loading");
   const BenchReport report = run_bench(options);
   write_output(command.json ? as_json(report) : as_table(report));
   return kSuccess;

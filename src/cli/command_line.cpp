@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "cli/commands.h"
+#include "engine/memory_plan.h"
 
 namespace fresco::cli {
 namespace {
@@ -66,10 +67,31 @@ CLI::Option* add_text(CLI::App& app, const std::string& names, std::optional<T>&
   return app.add_option_function<std::string>(names, store, help)->type_name(kind);
 }
 
+CLI::Option* add_quantize(CLI::App& app, Quantization& target, const std::string& help) {
+  return add_choice(app, "--quantize", target, {kQuantizations.begin(), kQuantizations.end()}, help);
+}
+
+void add_threads(CLI::App& app, std::optional<int>& threads) {
+  add_number(app, "--threads", threads, 1, 1024, "CPU threads (default: all)");
+}
+
 void add_device_options(CLI::App& app, EngineOptions& engine) {
   app.add_option("--device", engine.device, "Where to run (default: auto, the first card if there is one)")
       ->type_name("auto|cpu|cuda[:N]");
-  add_number(app, "--threads", engine.threads, 1, 1024, "CPU threads (default: all)");
+  add_threads(app, engine.threads);
+  add_optional_number(app, "-c,--ctx-size", engine.context_tokens, "0", 1,
+                      "Tokens of prompt and reply (default: 0, the model's or what fits)");
+  add_quantize(app, engine.quantize, "Quantise while loading; the last three name the experts' encoding");
+  const auto store_memory = [&engine](const std::string& text) {
+    engine.gpu_memory_bytes = static_cast<std::size_t>(parse_number("--gpu-memory", text, 0.1, 1e6) * (1U << 30U));
+  };
+  app.add_option_function<std::string>("--gpu-memory", store_memory,
+                                       "The most of the card to use (default: all that is free)")
+      ->type_name("GIB");
+  add_number(app, "--offload-layers", engine.offload_layers, 0, kMaxLayers,
+             "Layers whose experts stay in host RAM (default: as few as fit)");
+  app.add_option("--cuda-kernels", engine.cuda_kernels, "Use an older card's kernels (default: auto)")
+      ->type_name("auto|sm80|sm89|sm90");
 }
 
 void add_diffusion_options(CLI::App& app, Sampling& sampling) {
@@ -105,8 +127,6 @@ void add_generation_options(CLI::App& app, Sampling& sampling, EngineOptions& en
   add_number(app, "-t,--temp", sampling.temperature, 0.0F, 100.0F, "Temperature; 0 takes the argmax (default: 1)");
   add_optional_number<std::uint64_t>(app, "-s,--seed", sampling.seed, "-1", 0,
                                      "The same seed gives the same output on one device (default: -1, random)");
-  add_optional_number(app, "-c,--ctx-size", engine.context_tokens, "0", 1,
-                      "Tokens of prompt and reply (default: 0, the model's or what fits)");
   add_image_budget(app, engine.image_tokens, "Most soft tokens for an image (default: the checkpoint's)");
   app.add_flag_callback(
       "--no-vision", [&engine] { engine.vision = false; }, "Leave the vision tower out, and refuse images");
@@ -114,8 +134,17 @@ void add_generation_options(CLI::App& app, Sampling& sampling, EngineOptions& en
   add_diffusion_options(app, sampling);
 }
 
-CLI::Option* add_model(CLI::App& app, std::optional<std::filesystem::path>& model) {
-  return add_text(app, "-m,--model", model, "DIR", "The checkpoint's folder (default: a small demo model)");
+void add_store(CLI::App& app, std::optional<std::filesystem::path>& store, const std::string& flag = "--models-dir") {
+  add_text(app, flag, store, "DIR", "The model store (default: FRESCO_MODELS_DIR, or ~/.cache/fresco/models)");
+}
+
+/// llama-server gives --models-dir another meaning, so `serve` also takes mlxcel's name for it.
+CLI::Option* add_model(CLI::App& app, ModelChoice& model, const std::string& store_flag = "--models-dir") {
+  CLI::Option* option = add_text(app, "-m,--model", model.name, "MODEL",
+                                 "A folder, a GGUF file, or [owner/]name[:QUANT] (default: a small demo model)");
+  add_store(app, model.store, store_flag);
+  app.add_flag("--offline", model.offline, "Never download");
+  return option;
 }
 
 void add_refused_options(CLI::App& app) {
@@ -191,7 +220,7 @@ void add_variables(CLI::App& app) {
 CLI::App* add_serve(CLI::App& root, ServeCommand& command) {
   CLI::App& app = *root.add_subcommand("serve", "Serve OpenAI's API");
   protocol::Defaults& defaults = command.server.defaults;
-  add_model(app, command.model);
+  add_model(app, command.model, "--model-store-root,--models-dir");
   add_text(app, "-a,--alias", command.alias, "NAME", "The model's name for clients (default: its folder's)");
   add_network_options(app, command);
   add_choice(app, "--reasoning", command.thinking, {{"on", true}, {"off", false}, {"auto", std::nullopt}},
@@ -212,7 +241,7 @@ CLI::App* add_serve(CLI::App& root, ServeCommand& command) {
 CLI::App* add_bench(CLI::App& root, BenchCommand& command) {
   CLI::App& app = *root.add_subcommand("bench", "Time a denoising step");
   BenchOptions& options = command.options;
-  auto* model = add_model(app, options.model);
+  auto* model = add_model(app, command.model);
   auto* synthetic =
       app.add_flag("--synthetic", command.synthetic, "Use random weights of the real model's shape")->excludes(model);
   add_number(app, "--layers", options.layers, 1, 1024, "Layers of the synthetic model (default: 30)")->needs(synthetic);
@@ -227,18 +256,70 @@ CLI::App* add_bench(CLI::App& root, BenchCommand& command) {
   return &app;
 }
 
+/// These commands only ask how the model would fit.
+void add_fit_options(CLI::App& app, ModelChoice& model, EngineOptions& engine) {
+  add_text(app, "model,-m,--model", model.name, "MODEL", "Which model")->required();
+  add_store(app, model.store);
+  add_device_options(app, engine);
+}
+
+CLI::App* add_download(CLI::App& root, DownloadCommand& command) {
+  CLI::App& app = *root.add_subcommand("download", "Fetch a model from Hugging Face into the store");
+  add_fit_options(app, command.model, command.engine);
+  app.add_flag("--offline", command.model.offline, "Only say where it lies");
+  return &app;
+}
+
+CLI::App* add_inspect(CLI::App& root, InspectCommand& command) {
+  CLI::App& app = *root.add_subcommand("inspect", "Show a model's layout and size, and how it fits this machine");
+  add_fit_options(app, command.model, command.engine);
+  return &app;
+}
+
+CLI::App* add_save(CLI::App& root, QuantizeCommand& command) {
+  CLI::App& app = *root.add_subcommand("quantize", "Save a quantised copy of a model");
+  add_model(app, command.model);
+  add_quantize(app, command.engine.quantize, "The last three name the experts' encoding")->required();
+  app.add_option("-o,--output", command.output, "A new folder")->type_name("DIR")->required();
+  add_threads(app, command.engine.threads);
+  return &app;
+}
+
+CLI::App* add_list(CLI::App& root, ListCommand& command) {
+  CLI::App& app = *root.add_subcommand("list", "List the models on this machine")->alias("ls");
+  add_store(app, command.store);
+  return &app;
+}
+
+CLI::App* add_remove(CLI::App& root, RemoveCommand& command) {
+  CLI::App& app = *root.add_subcommand("rm", "Remove a model from the store");
+  app.add_option("model", command.name, "[owner/]name[:QUANT]")->required();
+  add_store(app, command.store);
+  return &app;
+}
+
+/// `chosen` gets the command if it is the one that was given.
+template <class Subcommand>
+void offer(CLI::App& root, CLI::App* (*add)(CLI::App&, Subcommand&), std::optional<Command>& chosen) {
+  const auto command = std::make_shared<Subcommand>();
+  add(root, *command)->callback([command, &chosen] { chosen = *command; });
+}
+
 }  // namespace
 
 Command parse_command_line(const std::vector<std::string>& arguments) {
   CLI::App app("fresco runs DiffusionGemma, which writes a block of text at a time.", "fresco");
   app.set_version_flag("--version", fmt::format("fresco {}", version()));
   app.require_subcommand(0, 1);
-  GenerateCommand generate;
-  ServeCommand serve;
-  BenchCommand bench;
-  const CLI::App* generate_app = add_generate(app, generate);
-  const CLI::App* serve_app = add_serve(app, serve);
-  const CLI::App* bench_app = add_bench(app, bench);
+  std::optional<Command> chosen;
+  offer(app, add_generate, chosen);
+  offer(app, add_serve, chosen);
+  offer(app, add_bench, chosen);
+  offer(app, add_download, chosen);
+  offer(app, add_list, chosen);
+  offer(app, add_remove, chosen);
+  offer(app, add_inspect, chosen);
+  offer(app, add_save, chosen);
   try {
     app.parse(std::vector(arguments.rbegin(), arguments.rend()));
   } catch (const CLI::CallForHelp&) {
@@ -248,9 +329,7 @@ Command parse_command_line(const std::vector<std::string>& arguments) {
   } catch (const CLI::ParseError& error) {
     throw UsageError(fmt::format("{}; see --help", error.what()));
   }
-  if (generate_app->parsed()) return generate;
-  if (serve_app->parsed()) return serve;
-  if (bench_app->parsed()) return bench;
+  if (chosen) return *chosen;
   throw UsageError("no command was given; try `fresco generate -p \"Hello!\"`, or see --help");
 }
 

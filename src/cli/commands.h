@@ -20,8 +20,14 @@ class UsageError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+struct ModelChoice {
+  std::optional<std::string> name;  ///< Or a path.
+  std::optional<std::filesystem::path> store;
+  bool offline = false;
+};
+
 struct GenerateCommand {
-  std::optional<std::filesystem::path> model;
+  ModelChoice model;
   std::optional<std::string> prompt;
   std::optional<std::filesystem::path> prompt_file;
   std::optional<std::string> system;
@@ -35,7 +41,7 @@ struct GenerateCommand {
 };
 
 struct ServeCommand {
-  std::optional<std::filesystem::path> model;
+  ModelChoice model;
   std::optional<std::string> alias;
   std::optional<std::string> api_keys;
   std::optional<std::filesystem::path> api_key_file;
@@ -46,9 +52,35 @@ struct ServeCommand {
 };
 
 struct BenchCommand {
+  ModelChoice model;
   bool synthetic = false;
   bool json = false;
   BenchOptions options;
+};
+
+struct DownloadCommand {
+  ModelChoice model;
+  EngineOptions engine;
+};
+
+struct InspectCommand {
+  ModelChoice model;
+  EngineOptions engine;
+};
+
+struct QuantizeCommand {
+  ModelChoice model;
+  EngineOptions engine;
+  std::filesystem::path output;
+};
+
+struct ListCommand {
+  std::optional<std::filesystem::path> store;
+};
+
+struct RemoveCommand {
+  std::string name;
+  std::optional<std::filesystem::path> store;
 };
 
 /// Help or the version.
@@ -56,7 +88,8 @@ struct PrintCommand {
   std::string text;
 };
 
-using Command = std::variant<GenerateCommand, ServeCommand, BenchCommand, PrintCommand>;
+using Command = std::variant<GenerateCommand, ServeCommand, BenchCommand, DownloadCommand, InspectCommand,
+                             QuantizeCommand, ListCommand, RemoveCommand, PrintCommand>;
 
 /// Throws `UsageError`.
 Command parse_command_line(const std::vector<std::string>& arguments);
@@ -64,6 +97,11 @@ Command parse_command_line(const std::vector<std::string>& arguments);
 ExitCode run(const GenerateCommand& command);
 ExitCode run(const ServeCommand& command);
 ExitCode run(const BenchCommand& command);
+ExitCode run(const DownloadCommand& command);
+ExitCode run(const InspectCommand& command);
+ExitCode run(const QuantizeCommand& command);
+ExitCode run(const ListCommand& command);
+ExitCode run(const RemoveCommand& command);
 
 /// Parses and runs, and turns what is thrown into one line and an exit code.
 ExitCode run_program(const std::vector<std::string>& arguments);

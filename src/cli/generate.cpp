@@ -3,16 +3,18 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdlib>
 #include <fstream>
 #include <system_error>
 
+#include "base/host.h"
 #include "base/stopwatch.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/inputs.h"
+#include "cli/models.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
+#include "engine/memory_plan.h"
 
 namespace fresco::cli {
 namespace {
@@ -20,11 +22,8 @@ namespace {
 constexpr std::chrono::milliseconds kInterruptPoll{10};
 
 bool debug_canvas_is_on() {
-  const auto is_one = [](const char* name) {
-    const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing sets variables
-    return value != nullptr && std::string_view(value) == "1";
-  };
-  return is_one("FRESCO_DIFFUSION_DEBUG_CANVAS") || is_one("MLXCEL_DIFFUSION_DEBUG_CANVAS");
+  return environment_variable("FRESCO_DIFFUSION_DEBUG_CANVAS") == "1" ||
+         environment_variable("MLXCEL_DIFFUSION_DEBUG_CANVAS") == "1";
 }
 
 Request make_request(const GenerateCommand& command) {
@@ -181,14 +180,15 @@ ExitCode run(const GenerateCommand& command) {
 
   EngineOptions options = command.engine;
   options.vision = options.vision && !command.images.empty();
-  options.on_load = loading_bar();
+  options.on_load = progress_bar("Loading");
+  const ChosenModel model = choose_model(command.model, options);
   const Stopwatch watch;
-  Engine engine(choose_model(command.model), options);
+  Engine engine(model.path, options);
   const double load_seconds = watch.seconds();
   Stream stream = engine.submit(request);
   catch_stop_signals();
-  write_note(fmt::format("[Loaded in {:.2f}s on {}; context of {} tokens]\n", load_seconds, engine.device_name(),
-                         engine.context_tokens()));
+  write_note(fmt::format("[Loaded in {:.2f}s on {}; {}]\n", load_seconds, engine.device_name(),
+                         describe_plan(engine.context_tokens(), engine.offloaded_layers())));
 
   const Finished finished = print_reply(stream, {request.sampling.debug_canvas, trace ? &*trace : nullptr});
   report_speed(finished, command.profile);

@@ -10,7 +10,6 @@
 #include "base/error.h"
 #include "base/handle.h"
 #include "base/text.h"
-#include "cli/terminal.h"
 
 namespace fresco::cli {
 namespace {
@@ -68,14 +67,6 @@ std::string read_source(const GenerateCommand& command) {
 std::string read_text_file(const std::filesystem::path& path) { return as_text(read_file(path, kText), path); }
 
 Image read_image_file(const std::filesystem::path& path) { return {read_file(path, kImage), path}; }
-
-std::filesystem::path choose_model(const std::optional<std::filesystem::path>& named) {
-  if (named) return *named;
-  write_note(
-      "Using the demo model, a toy that knows a few answers. For the real one, download "
-      "google/diffusiongemma-26B-A4B-it and pass -m FOLDER.\n");
-  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / FRESCO_DEMO_MODEL;
-}
 
 std::string read_prompt(const GenerateCommand& command) {
   std::string prompt = read_source(command);

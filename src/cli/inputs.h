@@ -8,9 +8,6 @@
 
 namespace fresco::cli {
 
-/// The model that was named; else the demo model, with a note that says what it is.
-std::filesystem::path choose_model(const std::optional<std::filesystem::path>& named);
-
 /// Valid UTF-8, however it was saved.
 std::string read_text_file(const std::filesystem::path& path);
 

@@ -9,6 +9,7 @@ namespace fresco::cli {
 
 ExitCode run_program(const std::vector<std::string>& arguments) {
   std::signal(SIGPIPE, SIG_IGN);  // a closed pipe then shows as a failed write
+  std::signal(SIGXFSZ, SIG_IGN);  // and so does a limit on file sizes
   try {
     const auto print = [](const PrintCommand& command) {
       write_output(command.text);

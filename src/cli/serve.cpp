@@ -7,15 +7,15 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/inputs.h"
+#include "cli/models.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
+#include "engine/memory_plan.h"
 
 namespace fresco::cli {
 namespace {
 
 constexpr std::chrono::milliseconds kSignalPoll{20};
-
-class LoadingStopped : public std::exception {};
 
 /// A source that holds no key is an error, as it would leave the server open.
 void add_keys(std::string_view text, char separator, const std::string& source, std::vector<std::string>& keys) {
@@ -27,13 +27,9 @@ void add_keys(std::string_view text, char separator, const std::string& source, 
   if (keys.size() == before) throw UsageError(fmt::format("{} holds no key; give one, or leave the flag out", source));
 }
 
-std::string folder_name(const std::filesystem::path& folder) {
-  return (std::filesystem::absolute(folder) / "").lexically_normal().parent_path().filename();
-}
-
-server::ServerOptions server_options(const ServeCommand& command, const std::filesystem::path& model) {
+server::ServerOptions server_options(const ServeCommand& command) {
   server::ServerOptions options = command.server;
-  options.defaults.model = command.alias.value_or(folder_name(model));
+
   if (command.template_kwargs) protocol::apply_template_kwargs(*command.template_kwargs, options.defaults);
   options.defaults.thinking = command.thinking.value_or(options.defaults.thinking);
   if (command.api_keys) add_keys(*command.api_keys, ',', "--api-key", options.access.keys);
@@ -56,8 +52,9 @@ void log_line(std::string_view line) { write_note(printable(line) + "\n"); }
 }  // namespace
 
 ExitCode run(const ServeCommand& command) {
-  const std::filesystem::path model = choose_model(command.model);
-  const server::ServerOptions options = server_options(command, model);
+  server::ServerOptions options = server_options(command);
+  const ChosenModel model = choose_model(command.model, command.engine);
+  options.defaults.model = command.alias.value_or(model.name);
   allow_all_descriptors();
   catch_stop_signals();
 
@@ -68,20 +65,18 @@ ExitCode run(const ServeCommand& command) {
                            server.port()));
 
   EngineOptions engine_options = command.engine;
-  engine_options.on_load = [bar = loading_bar()](std::size_t loaded, std::size_t total) {
-    if (stop_requested()) throw LoadingStopped();
-    if (bar) bar(loaded, total);
-  };
+  engine_options.on_load = until_stopped(progress_bar("Loading"));
   try {
-    server.serve(engine.emplace(model, engine_options));
-  } catch (const LoadingStopped&) {
-    show_status("");
+    server.serve(engine.emplace(model.path, engine_options));
+  } catch (const Stopped&) {
     return kSuccess;
   }
-  log_line(fmt::format("Serving {} on {}, with a context of {} tokens", options.defaults.model, engine->device_name(),
-                       engine->context_tokens()));
+  log_line(fmt::format("Serving {} on {}, with a {}", options.defaults.model, engine->device_name(),
+                       describe_plan(engine->context_tokens(), engine->offloaded_layers())));
 
-  while (!stop_requested()) std::this_thread::sleep_for(kSignalPoll);
+  while (!stop_requested() && !engine->failed()) std::this_thread::sleep_for(kSignalPoll);
+  if (engine->failed())
+    throw Error(ErrorKind::device, "the device has failed for good; check it with nvidia-smi, and start again");
   log_line(fmt::format("Stopping, in at most {}s; a second signal stops at once", options.drain_timeout.count()));
   return kSuccess;
 }

@@ -24,4 +24,12 @@ void catch_stop_signals() {
 
 bool stop_requested() { return requested; }
 
+ByteProgress until_stopped(ByteProgress progress) {
+  return [progress = std::move(progress)](std::size_t done, std::size_t total) {
+    if (!stop_requested()) return progress(done, total);
+    show_status("");
+    throw Stopped();
+  };
+}
+
 }  // namespace fresco::cli

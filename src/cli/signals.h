@@ -1,10 +1,17 @@
 #pragma once
 
+#include "cli/terminal.h"
+
 namespace fresco::cli {
 
 /// From now on, the first SIGINT or SIGTERM only asks the program to stop. A second ends it at once.
 void catch_stop_signals();
 
 [[nodiscard]] bool stop_requested();
+
+class Stopped : public std::exception {};
+
+/// The same, but it throws `Stopped` once a stop has been requested.
+ByteProgress until_stopped(ByteProgress progress);
 
 }  // namespace fresco::cli

@@ -44,17 +44,20 @@ void show_status(std::string_view text) {
   if (is_terminal(stderr)) write_raw(stderr, fmt::format("\r\x1B[K{}", text));
 }
 
-std::function<void(std::size_t, std::size_t)> loading_bar() {
-  if (!is_terminal(stderr)) return {};
+ByteProgress progress_bar(const std::string& label, bool logged) {
   namespace option = indicators::option;
-  auto bar = std::make_shared<indicators::ProgressBar>(option::BarWidth{30}, option::PrefixText{"Loading "},
-                                                       option::Stream{std::cerr});
-  return [bar](std::size_t loaded, std::size_t total) {
-    const std::size_t percent = 100 * loaded / total;
-    if (loaded == total) {
+  const auto bar = std::make_shared<indicators::ProgressBar>(option::BarWidth{30}, option::PrefixText{label + " "},
+                                                             option::Stream{std::cerr});
+  return [=, shown = std::size_t{0}](std::size_t done, std::size_t total) mutable {
+    const std::size_t percent = done == total ? 100 : 100 * done / total;
+    const std::size_t before = std::exchange(shown, percent);
+    const auto amount = [&] { return fmt::format("{:.1f} of {:.1f} GB", gigabytes(done), gigabytes(total)); };
+    if (!is_terminal(stderr)) {
+      if (logged && percent / 10 > before / 10) write_note(fmt::format("{}: {}%, {}\n", label, percent, amount()));
+    } else if (done == total) {
       show_status("");
-    } else if (percent != bar->current()) {
-      bar->set_option(option::PostfixText{fmt::format("{:.1f} of {:.1f} GB", gigabytes(loaded), gigabytes(total))});
+    } else if (percent != before) {
+      bar->set_option(option::PostfixText{amount()});
       bar->set_progress(percent);
     }
   };

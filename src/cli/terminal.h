@@ -1,6 +1,8 @@
 // Standard output and standard error. On a terminal, control characters in text never get through.
 #pragma once
 
+#include <fmt/format.h>
+
 #include <cstddef>
 #include <exception>
 #include <functional>
@@ -23,7 +25,16 @@ void report_error(std::string_view message);
 /// Replaces the current line of standard error, if that is a terminal. Empty text clears it.
 void show_status(std::string_view text);
 
-/// For `EngineOptions::on_load`: draws a bar if standard error is a terminal, and clears it at the end.
-std::function<void(std::size_t, std::size_t)> loading_bar();
+using ByteProgress = std::function<void(std::size_t done_bytes, std::size_t total_bytes)>;
+
+/// Draws a bar if standard error is a terminal, and clears it at the end. Elsewhere, `logged` writes a line at each
+/// tenth.
+ByteProgress progress_bar(const std::string& label, bool logged = false);
+
+/// One line of a report.
+template <class... Args>
+std::string labelled(std::string_view label, fmt::format_string<Args...> format, Args&&... args) {
+  return fmt::format("{:<10}{}\n", label, fmt::format(format, std::forward<Args>(args)...));
+}
 
 }  // namespace fresco::cli

@@ -115,13 +115,18 @@ BenchReport bench(const Config& config, const TensorSource& tensors, const Bench
     fail(ErrorKind::invalid, "--prompt-tokens is {}; with this canvas the model takes at most {}", report.prompt_tokens,
          config.context - report.canvas);
   }
+  const int least_context = std::max(report.prompt_tokens + report.canvas, options.image_tokens.value_or(0));
+  if (options.engine.context_tokens.value_or(least_context) < least_context) {
+    fail(ErrorKind::invalid, "--ctx-size is too small for this workload; give at least {}", least_context);
+  }
   if (touched) check_experts_touched(config, report.canvas, *touched);
 
   std::unique_ptr<Backend> backend = open_backend(options.engine);
   report.device = backend->traits().name;
   report.bytes_per_second = backend->measure_read_bandwidth();
+  report.link_bytes_per_second = backend->measure_link_bandwidth();
   EngineOptions engine = options.engine;
-  engine.context_tokens = std::max(report.prompt_tokens + report.canvas, options.image_tokens.value_or(0));
+  engine.context_tokens = engine.context_tokens.value_or(least_context);
   const Stopwatch watch;
   Runner runner(std::move(backend), config, tensors, engine);
   report.load_seconds = watch.seconds();
@@ -131,13 +136,13 @@ BenchReport bench(const Config& config, const TensorSource& tensors, const Bench
   if (config.vision && options.image_tokens) {
     report.vision = measure_vision(runner.model(), *config.vision, *options.image_tokens, options.steps);
   }
-  report.weight_bytes = runner.plan().weight_bytes;
-  report.cache_bytes = runner.plan().cache_bytes;
+  const MemoryPlan& plan = runner.plan();
+  report.weight_bytes = plan.weights.bytes;
+  report.cache_bytes = plan.cache_bytes;
   report.peak_bytes = runner.backend().memory().peak_bytes;
-  Config text_only = config;
-  text_only.vision.reset();
-  report.step_bytes =
-      step_bytes(config, weight_bytes(text_only, tensors), report.experts.touched, report.prompt_tokens);
+  report.step_bytes = step_bytes(config, plan.weights, report.experts.touched, report.prompt_tokens);
+  report.offloaded_layers = plan.offloaded_layers;
+  report.fetched_bytes = share_of(plan.weights.last_experts(plan.offloaded_layers), report.experts.touched, config);
   return report;
 }
 
@@ -149,13 +154,12 @@ BenchReport run_bench(const BenchOptions& options) {
     if (options.image_tokens) config.vision = synthetic_vision_config();
     return bench(config, SyntheticTensors(), options, options.experts_touched.value_or(kStandardExpertsTouched));
   }
-  Config config = read_config(*options.model);
-  const Checkpoint tensors(*options.model);
-  if (options.image_tokens) {
-    config.vision = read_vision_config(*options.model, tensors);
-    if (!config.vision) fail(ErrorKind::invalid, "this checkpoint has no vision tower; leave --image-tokens out");
+  const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(*options.model);
+  const Config config = checkpoint->config_with(options.image_tokens.has_value());
+  if (options.image_tokens && !config.vision) {
+    fail(ErrorKind::invalid, "this checkpoint has no vision tower; leave --image-tokens out");
   }
-  return bench(config, tensors, options, options.experts_touched);
+  return bench(config, *checkpoint, options, options.experts_touched);
 }
 
 }  // namespace fresco

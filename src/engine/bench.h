@@ -54,10 +54,17 @@ struct BenchReport {
   std::size_t step_bytes = 0;
   double bytes_per_second = 0;
 
+  int offloaded_layers = 0;
+  std::size_t fetched_bytes = 0;  ///< From the host, in a step.
+  double link_bytes_per_second = 0;
+
   std::size_t weight_bytes = 0;
   std::size_t cache_bytes = 0;
   std::size_t peak_bytes = 0;
 
+  [[nodiscard]] double link_ms() const {
+    return fetched_bytes > 0 ? static_cast<double>(fetched_bytes) / link_bytes_per_second * 1e3 : 0;
+  }
   [[nodiscard]] double floor_ms() const { return static_cast<double>(step_bytes) / bytes_per_second * 1e3; }
 };
 

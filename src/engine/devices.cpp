@@ -25,9 +25,9 @@ std::optional<int> card_number(std::string_view device) {
   return error == std::errc{} && rest == end && number >= 0 ? std::optional(number) : std::nullopt;
 }
 
-std::unique_ptr<Backend> open_card([[maybe_unused]] int number, [[maybe_unused]] std::optional<int> threads) {
+std::unique_ptr<Backend> open_card([[maybe_unused]] int number, [[maybe_unused]] const EngineOptions& options) {
 #if FRESCO_CUDA
-  return open_cuda_backend(number, threads);
+  return open_cuda_backend(number, options.threads, options.cuda_kernels);
 #else
   fail(ErrorKind::device, "this build has no CUDA; use the device cpu, or build with -DFRESCO_CUDA=ON");
 #endif
@@ -39,13 +39,21 @@ std::unique_ptr<Backend> open_backend(const EngineOptions& options) {
   if (options.threads && (*options.threads < 1 || *options.threads > kMaxThreads)) {
     fail(ErrorKind::invalid, "threads is {}; give a number from 1 to {}", *options.threads, kMaxThreads);
   }
-  if (const std::optional<int> number = card_number(options.device)) return open_card(*number, options.threads);
+  if (const std::string& name = options.cuda_kernels;
+      name != "auto" && name != "sm80" && name != "sm89" && name != "sm90") {
+    fail(ErrorKind::invalid, "the CUDA kernels '{}' are unknown; use auto, sm80, sm89 or sm90", name);
+  }
+  if (const std::optional<int> number = card_number(options.device)) return open_card(*number, options);
   if (options.device != "auto" && options.device != "cpu") {
     fail(ErrorKind::invalid, "the device '{}' is unknown; use auto, cpu, cuda or cuda:N", options.device);
   }
 #if FRESCO_CUDA
-  if (options.device == "auto" && has_usable_card()) return open_card(0, options.threads);
+  if (options.device == "auto" && has_usable_card()) return open_card(0, options);
 #endif
+  if (options.gpu_memory_bytes || options.offload_layers.value_or(0) > 0 || options.cuda_kernels != "auto") {
+    fail(ErrorKind::invalid,
+         "--gpu-memory, --offload-layers and --cuda-kernels need a card, and the device is the CPU; leave them out");
+  }
   return std::make_unique<CpuBackend>(options.threads);
 }
 

@@ -1,5 +1,6 @@
 #include "fresco/engine.h"
 
+#include <atomic>
 #include <thread>
 
 #include "base/error.h"
@@ -15,10 +16,9 @@ namespace fresco {
 std::string_view version() { return FRESCO_VERSION; }
 
 struct Engine::Impl {
-  Impl(std::unique_ptr<Backend> backend, const std::filesystem::path& folder, Config model, const Checkpoint& tensors,
-       const EngineOptions& options)
+  Impl(std::unique_ptr<Backend> backend, Config model, const Checkpoint& tensors, const EngineOptions& options)
       : config(std::move(model)),
-        tokenizer(folder / "tokenizer.json", config.vocabulary),
+        tokenizer(tensors.tokenizer(), config.vocabulary),
         reader(tokenizer, config, options.image_tokens),
         runner(std::move(backend), config, tensors, options),
         queue(options.max_waiting),
@@ -33,6 +33,7 @@ struct Engine::Impl {
                    {.emit = [&](Event event) { channel->send(std::move(event)); },
                     .cancelled = [&] { return channel->cancelled() || stop.stop_requested(); }});
         } catch (const std::exception& error) {
+          failed = runner.backend().lost();
           channel->fail(error);
         }
         order->job.plan.denoising.seed += 1;
@@ -45,15 +46,14 @@ struct Engine::Impl {
   const PromptReader reader;
   Runner runner;
   RequestQueue queue;
+  std::atomic<bool> failed = false;
   std::jthread thread;  // last, so that it ends before what it uses
 };
 
 Engine::Engine(const std::filesystem::path& model, const EngineOptions& options) {
   std::unique_ptr<Backend> backend = open_backend(options);
-  Config config = read_config(model);
-  const Checkpoint tensors(model);
-  if (options.vision) config.vision = read_vision_config(model, tensors);
-  impl_ = std::make_unique<Impl>(std::move(backend), model, std::move(config), tensors, options);
+  const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(model);
+  impl_ = std::make_unique<Impl>(std::move(backend), checkpoint->config_with(options.vision), *checkpoint, options);
 }
 
 Engine::Engine(Engine&& other) noexcept = default;
@@ -64,6 +64,7 @@ Stream Engine::submit(const Request& request) { return std::move(submit(request,
 
 std::vector<Stream> Engine::submit(const Request& request, int replies) {
   if (replies < 1) fail(ErrorKind::invalid, "replies is {}; give 1 or more", replies);
+  if (failed()) fail(ErrorKind::device, "the device has failed for good; start fresco again");
   Order order{.job = admit(request, impl_->reader, impl_->config, context_tokens())};
   std::vector<Stream> streams;
   streams.reserve(replies);
@@ -94,6 +95,10 @@ std::string Engine::token_bytes(Token token) const {
 Load Engine::load() const { return impl_->queue.load(); }
 
 int Engine::context_tokens() const { return impl_->runner.plan().context_tokens; }
+
+int Engine::offloaded_layers() const { return impl_->runner.plan().offloaded_layers; }
+
+bool Engine::failed() const { return impl_->failed; }
 
 std::string Engine::device_name() const { return impl_->runner.backend().traits().name; }
 

@@ -1,23 +1,51 @@
 #pragma once
 
-#include <optional>
+#include <array>
+#include <string>
 
-#include "backend/backend.h"
-#include "checkpoint/config.h"
+#include "checkpoint/quantised.h"
+#include "fresco/engine.h"
 #include "model/model.h"
 
 namespace fresco {
 
-struct MemoryPlan {
-  int context_tokens = 0;
-  Capacity capacity;
-  std::size_t weight_bytes = 0;
-  std::size_t cache_bytes = 0;
+inline constexpr auto kQuantizations =
+    std::to_array<std::pair<const char*, Quantization>>({{"fp8", Quantization::fp8},
+                                                         {"int8", Quantization::int8},
+                                                         {"int4", Quantization::int4},
+                                                         {"nvfp4", Quantization::nvfp4},
+                                                         {"int3", Quantization::int3}});
+
+inline QuantisedTensors quantised(const TensorSource& tensors, const DeviceTraits& device, Quantization quantization) {
+  return {tensors, Recipe::of(quantization, device.has_fp8)};
+}
+
+/// What there is to spend.
+struct Machine {
+  DeviceTraits device;
+  std::size_t device_bytes = 0;
+  std::size_t host_bytes = 0;
+
+  /// As it is now, within `options.gpu_memory_bytes`.
+  static Machine of(const Backend& backend, const EngineOptions& options);
 };
 
-/// Fits the model into `free_bytes`, before any is spent. A context that was not asked for is the model's, or as much
-/// as fits. Throws an `Error` with the bytes needed and free if nothing does.
-MemoryPlan plan_memory(const Config& config, std::size_t weight_bytes, const DeviceTraits& device,
-                       std::size_t free_bytes, std::optional<int> context_tokens);
+struct MemoryPlan {
+  int context_tokens = 0;
+  int offloaded_layers = 0;
+  Capacity capacity;
+  Footprint weights;
+  std::size_t cache_bytes = 0;
+  std::size_t device_bytes = 0;  ///< All that it needs there.
+};
+
+/// Fits the model into the machine, before anything is spent. What `options` leave open is settled in this order: as
+/// few offloaded layers as leave room for a fair context, then full prompt chunks, then as much context as fits. Throws
+/// an `Error` with the bytes needed and free if nothing fits.
+MemoryPlan plan_memory(const Config& config, const Footprint& weights, const Machine& machine,
+                       const EngineOptions& options);
+
+/// "context of N tokens", and the offloaded layers if there are any.
+std::string describe_plan(int context_tokens, int offloaded_layers);
 
 }  // namespace fresco

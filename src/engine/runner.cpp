@@ -15,9 +15,12 @@ Tokens Step::argmax() const {
 Runner::Runner(std::unique_ptr<Backend> backend, const Config& config, const TensorSource& tensors,
                const EngineOptions& options)
     : backend_(std::move(backend)),
-      plan_(plan_memory(config, weight_bytes(config, tensors), backend_->traits(), backend_->memory().free_bytes,
-                        options.context_tokens)),
-      model_(*backend_, config, load_weights(*backend_, config, tensors, options.on_load), plan_.capacity),
+      plan_(plan_memory(config, measure_weights(config, quantised(tensors, backend_->traits(), options.quantize)),
+                        Machine::of(*backend_, options), options)),
+      model_(*backend_, config,
+             load_weights(*backend_, config, quantised(tensors, backend_->traits(), options.quantize),
+                          plan_.offloaded_layers, options.on_load),
+             plan_.capacity),
       pools_{PagePool(plan_.capacity.pages[kSlidingPool]), PagePool(plan_.capacity.pages[kGlobalPool])} {}
 
 Sequence Runner::start(Prompt prompt, const SequencePlan& plan) { return {std::move(prompt), plan, 0, pools_}; }

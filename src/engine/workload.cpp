@@ -69,15 +69,19 @@ ExpertCounts count_experts(const Config& config, std::span<const int> loads) {
   return {sums.touched / config.layers(), sums.mean_load / config.layers(), sums.busiest_load / config.layers()};
 }
 
-std::size_t step_bytes(const Config& config, std::size_t weight_bytes, double touched_experts, int prompt_tokens) {
-  const std::size_t expert_bytes = area(3 * config.expert_width, config.hidden) * sizeof(Bf16);
-  const auto idle_experts = static_cast<std::size_t>(std::lround((config.experts - touched_experts) * config.layers()));
+std::size_t share_of(std::size_t expert_bytes, double experts, const Config& config) {
+  return std::llround(static_cast<double>(expert_bytes) * experts / config.experts);
+}
+
+std::size_t step_bytes(const Config& config, const Footprint& weights, double touched_experts, int prompt_tokens) {
+  const std::size_t idle_bytes =
+      share_of(weights.last_experts(config.layers()), config.experts - touched_experts, config);
   const std::size_t embedding_bytes = area(config.vocabulary, config.hidden) * sizeof(Bf16);
   const std::size_t cache_bytes =
       (Model::page_bytes(config, kSlidingPool) * std::min(prompt_tokens, config.window - 1) +
        Model::page_bytes(config, kGlobalPool) * prompt_tokens) /
       kPageTokens;
-  return weight_bytes - idle_experts * expert_bytes + embedding_bytes + cache_bytes;
+  return weights.bytes - weights.vision_bytes - idle_bytes + embedding_bytes + cache_bytes;
 }
 
 }  // namespace fresco

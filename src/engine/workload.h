@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "backend/operations.h"
-#include "checkpoint/config.h"
+#include "model/weights.h"
 
 namespace fresco {
 
@@ -26,8 +26,11 @@ struct ExpertCounts {
 /// `loads` is [layer][expert].
 ExpertCounts count_experts(const Config& config, std::span<const int> loads);
 
+/// What `experts` in each layer take of all experts' bytes.
+std::size_t share_of(std::size_t expert_bytes, double experts, const Config& config);
+
 /// The bytes of a step that reads each weight it uses and each visible cache entry once, but the embedding twice: for
 /// the head, and then for self-conditioning, which needs the head's result.
-std::size_t step_bytes(const Config& config, std::size_t weight_bytes, double touched_experts, int prompt_tokens);
+std::size_t step_bytes(const Config& config, const Footprint& weights, double touched_experts, int prompt_tokens);
 
 }  // namespace fresco

@@ -36,8 +36,8 @@ Model::Model(Backend& backend, Config config, Weights weights, const Capacity& c
   for (int layer = 0; layer < config_.layers(); ++layer) {
     const std::size_t elements = capacity.pages[pool_of(config_, layer)] * page_elements(config_.attention(layer));
     caches_.push_back({backend.allocate<Bf16>(elements), backend.allocate<Bf16>(elements)});
-    qkv_width = std::max(qkv_width, weights_.layers[layer].qkv.rows);
-    attended_width = std::max(attended_width, weights_.layers[layer].out.columns);
+    qkv_width = std::max(qkv_width, weights_.layers[layer].qkv.view.rows);
+    attended_width = std::max(attended_width, weights_.layers[layer].out.view.columns);
   }
   host_canvases_.resize(capacity.slots * slots().slot_bytes());
   canvases_ = backend.allocate<std::byte>(host_canvases_.size());
@@ -52,7 +52,8 @@ Model::Model(Backend& backend, Config config, Weights weights, const Capacity& c
   qkv_ = backend.allocate<float>(area(max_rows_, qkv_width));
   attended_ = backend.allocate<Bf16>(area(max_rows_, attended_width));
   dense_ = backend.allocate<float>(stream);
-  sparse_ = backend.allocate<float>(stream);
+  soft_ = backend.allocate<float>(area(round_up(capacity.slots * config_.canvas_length, row_granule_), config_.hidden));
+  expert_results_ = backend.allocate<Bf16>(stream * config_.top_k);
   choices_ = backend.allocate<Choice>(area(max_rows_, config_.top_k));
   loads_ = backend.allocate<int>(area(config_.layers(), config_.experts));
   ranked_ = backend.allocate<RankedToken>(area(capacity.slots * config_.canvas_length, kMaxAlternatives));
@@ -68,6 +69,15 @@ std::size_t Model::page_bytes(const Config& config, Pool pool) {
     if (pool_of(config, layer) == pool) bytes += 2 * page_elements(config.attention(layer)) * sizeof(Bf16);
   }
   return bytes;
+}
+
+std::size_t Model::activation_bytes(const Config& config, int prompt_rows) {
+  const int head_size = std::max(config.sliding.head_size, config.global.head_size);
+  const int kv_width = std::max(2 * config.sliding.kv_heads * config.sliding.head_size,
+                                config.global.kv_heads * config.global.head_size);
+  const int row_bytes = (18 + 2 * config.top_k) * config.hidden + 6 * config.heads * head_size + 4 * kv_width;
+  return area(prompt_rows + config.canvas_length, row_bytes) +
+         (config.vision ? VisionTower::activation_bytes(*config.vision) : 0);
 }
 
 void Model::forward(const Batch& batch, std::vector<KernelTime>* times) {
@@ -121,10 +131,10 @@ void Model::wire(const BatchView& batch) {
 }
 
 void Model::wire_input(const BatchView& batch) {
-  float* soft = sparse_.get();
+  float* soft = soft_.get();
   backend_.embed({.batch = batch,
                   .slots = slots(),
-                  .table = weights_.embedding.view(),
+                  .table = weights_.embedding.view,
                   .scale = embedding_scale(),
                   .soft_state = soft_state_.get(),
                   .soft_tokens = soft_tokens_.get(),
@@ -133,7 +143,7 @@ void Model::wire_input(const BatchView& batch) {
   if (const int rows = batch.shape.canvas_rows; rows > 0) {
     add_norm(rows, {.residual = soft, .outputs = {{{weights_.conditioning_norm.get(), normed_.get()}}}});
     backend_.gated_mlp({rows, normed_.get(), weights_.conditioning.view(), dense_.get()});
-    add_norm(rows, {.residual = residual_.get(), .branches = {{{dense_.get()}}}, .renormalise = true});
+    add_norm(rows, {.residual = residual_.get(), .branch = {dense_.get()}, .renormalise = true});
   }
   add_norm(batch.shape.rows,
            {.residual = residual_.get(), .outputs = {{{weights_.layers.front().input_norm.get(), normed_.get()}}}});
@@ -143,7 +153,7 @@ void Model::wire_attention(const BatchView& batch, int layer) {
   const LayerWeights& weights = weights_.layers[layer];
   const Pool pool = pool_of(config_, layer);
   const int rows = batch.shape.rows;
-  backend_.linear({"attention.qkv", rows, normed_.get(), weights.qkv.view(), qkv_.get()});
+  backend_.linear({"attention.qkv", rows, normed_.get(), weights.qkv.view, qkv_.get()});
   backend_.attention({.batch = batch,
                       .heads = config_.heads,
                       .kv_heads = config_.attention(layer).kv_heads,
@@ -158,9 +168,9 @@ void Model::wire_attention(const BatchView& batch, int layer) {
                       .keys = caches_[layer].keys.get(),
                       .values = caches_[layer].values.get(),
                       .out = attended_.get()});
-  backend_.linear({"attention.out", rows, attended_.get(), weights.out.view(), dense_.get()});
+  backend_.linear({"attention.out", rows, attended_.get(), weights.out.view, dense_.get()});
   add_norm(rows, {.residual = residual_.get(),
-                  .branches = {{{dense_.get(), weights.attention_out_norm.get()}}},
+                  .branch = {dense_.get(), weights.attention_out_norm.get()},
                   .outputs = {{{weights.mlp_in_norm.get(), normed_.get()},
                                {weights.router_norm.get(), router_in_.get()},
                                {weights.experts_in_norm.get(), experts_in_.get()}}}});
@@ -169,38 +179,39 @@ void Model::wire_attention(const BatchView& batch, int layer) {
 void Model::wire_feed_forward(const BatchView& batch, int layer) {
   const LayerWeights& weights = weights_.layers[layer];
   const int rows = batch.shape.rows;
-  backend_.gated_mlp({rows, normed_.get(), weights.mlp.view(), dense_.get()});
+  const Choice* choices = (pinned_choices_ ? pinned_choices_ : choices_).get();
   backend_.route({.rows = rows,
                   .in = router_in_.get(),
-                  .router = weights.router.view(),
+                  .router = weights.router.view,
                   .score_scale = 1 / embedding_scale(),
                   .expert_scales = weights.expert_scales.get(),
                   .top_k = config_.top_k,
                   .choices = choices_.get()});
   backend_.experts({.batch = batch,
                     .in = experts_in_.get(),
-                    .choices = (pinned_choices_ ? pinned_choices_ : choices_).get(),
+                    .choices = choices,
                     .top_k = config_.top_k,
                     .experts = config_.experts,
                     .weights = weights.experts.view(),
-                    .out = sparse_.get(),
-                    .loads = loads_.get() + area(layer, config_.experts)});
+                    .out = expert_results_.get(),
+                    .loads = loads_.get() + area(layer, config_.experts),
+                    .shared = {rows, normed_.get(), weights.mlp.view(), dense_.get()}});
   const Gain& next_norm = layer + 1 < config_.layers() ? weights_.layers[layer + 1].input_norm : weights_.final_norm;
-  add_norm(rows,
-           {.residual = residual_.get(),
-            .branches = {{{dense_.get(), weights.mlp_out_norm.get()}, {sparse_.get(), weights.experts_out_norm.get()}}},
-            .update_gain = weights.feed_forward_norm.get(),
-            .canvas_rows = batch.shape.canvas_rows,
-            .canvas_scale = weights.canvas_scale,
-            .prompt_scale = weights.prompt_scale,
-            .outputs = {{{next_norm.get(), normed_.get()}}}});
+  add_norm(rows, {.residual = residual_.get(),
+                  .branch = {dense_.get(), weights.mlp_out_norm.get()},
+                  .mixture = {expert_results_.get(), choices, config_.top_k, weights.experts_out_norm.get()},
+                  .update_gain = weights.feed_forward_norm.get(),
+                  .canvas_rows = batch.shape.canvas_rows,
+                  .canvas_scale = weights.canvas_scale,
+                  .prompt_scale = weights.prompt_scale,
+                  .outputs = {{{next_norm.get(), normed_.get()}}}});
 }
 
 void Model::wire_output(const BatchView& batch) {
   backend_.head({.batch = batch,
                  .slots = slots(),
                  .in = normed_.get(),
-                 .table = weights_.embedding.view(),
+                 .table = weights_.embedding.view,
                  .softcap = config_.softcap,
                  .soft_scale = embedding_scale(),
                  .soft_state = soft_state_.get(),

@@ -31,6 +31,8 @@ class Model {
 
   /// The KV cache's bytes for one page of a pool, over all its layers.
   static std::size_t page_bytes(const Config& config, Pool pool);
+  /// About what the constructor allocates for one pass's activations.
+  static std::size_t activation_bytes(const Config& config, int prompt_rows);
 
   /// Runs one pass and waits for it: prompt segments extend their caches, and each canvas takes one step. With `times`,
   /// the pass is profiled.
@@ -95,7 +97,8 @@ class Model {
   Buffer<float> qkv_;
   Buffer<Bf16> attended_;
   Buffer<float> dense_;
-  Buffer<float> sparse_;
+  Buffer<float> soft_;
+  Buffer<Bf16> expert_results_;
   Buffer<Choice> choices_;
   Buffer<Choice> pinned_choices_;
   Buffer<int> loads_;

@@ -11,8 +11,6 @@ namespace {
 /// Pictures have many more rows than batches, so they are padded more coarsely, to share as few graphs.
 constexpr int kGranules = 4;
 
-int most_patches(const VisionConfig& config) { return kImageBudgets.back() * config.pool_side * config.pool_side; }
-
 }  // namespace
 
 VisionTower::VisionTower(Backend& backend, const VisionConfig& config, VisionWeights weights)
@@ -22,7 +20,7 @@ VisionTower::VisionTower(Backend& backend, const VisionConfig& config, VisionWei
       row_granule_(kGranules * backend.traits().row_granule),
       frequencies_(backend.copy_in(rope_frequencies(config.rope_theta, PatchTurn::kPairs, PatchTurn::kPairs))),
       ones_(backend.copy_in(std::vector<float>(config.hidden, 1))) {
-  const int rows = round_up(most_patches(config), row_granule_);
+  const int rows = round_up(config.most_patches(), row_granule_);
   const int heads_width = config.heads * kPatchHeadSize;
   grid_ = backend.allocate<PatchGrid>(1);
   pixels_ = backend.allocate<std::uint8_t>(area(rows, kPatchValues));
@@ -32,12 +30,12 @@ VisionTower::VisionTower(Backend& backend, const VisionConfig& config, VisionWei
   qkv_ = backend.allocate<float>(area(rows, 3 * heads_width));
   attended_ = backend.allocate<Bf16>(area(rows, heads_width));
   update_ = backend.allocate<float>(area(rows, config.hidden));
-  soft_tokens_ = backend.allocate<float>(area(rows / (config.pool_side * config.pool_side), weights_.projection.rows));
+  soft_tokens_ =
+      backend.allocate<float>(area(rows / (config.pool_side * config.pool_side), weights_.projection.view.rows));
 }
 
-std::size_t VisionTower::working_bytes(const VisionConfig& config) {
-  const int row_floats = 4 * config.hidden + 4 * config.heads * kPatchHeadSize + 3 * config.mlp_width;
-  return area(most_patches(config), row_floats) * sizeof(float);
+std::size_t VisionTower::activation_bytes(const VisionConfig& config) {
+  return area(config.most_patches(), 3 * kPatchValues + 12 * config.hidden + 14 * config.heads * kPatchHeadSize);
 }
 
 void VisionTower::encode(const Picture& picture, float* out, std::vector<KernelTime>* times) {
@@ -48,15 +46,15 @@ void VisionTower::encode(const Picture& picture, float* out, std::vector<KernelT
   backend_.run_or_profile(PictureShape{rows}, [&] { wire(rows); }, times);
   backend_.copy(
       out, soft_tokens_.get(),
-      area(config_.tokens_of(picture.size.width, picture.size.height), weights_.projection.rows) * sizeof(float));
+      area(config_.tokens_of(picture.size.width, picture.size.height), weights_.projection.view.rows) * sizeof(float));
 }
 
 void VisionTower::wire(int rows) {
   backend_.cut_patches(
-      {rows, grid_.get(), pixels_.get(), weights_.position_table.view(), patches_.get(), residual_.get()});
-  backend_.linear({"vision.embed", rows, patches_.get(), weights_.patch_projection.view(), update_.get()});
+      {rows, grid_.get(), pixels_.get(), weights_.position_table.view, patches_.get(), residual_.get()});
+  backend_.linear({"vision.embed", rows, patches_.get(), weights_.patch_projection.view, update_.get()});
   add_norm(rows, {.residual = residual_.get(),
-                  .branches = {{{update_.get()}}},
+                  .branch = {update_.get()},
                   .outputs = {{{weights_.layers.front().input_norm.get(), normed_.get()}}}});
   for (int layer = 0; layer < config_.layers; ++layer) wire_layer(rows, layer);
 
@@ -71,12 +69,12 @@ void VisionTower::wire(int rows) {
                          .gain = weights_.pooled_gain.get(),
                          .out = update_.get()});
   add_norm(tokens, {.residual = update_.get(), .outputs = {{{ones_.get(), normed_.get()}}}});
-  backend_.linear({"vision.project", tokens, normed_.get(), weights_.projection.view(), soft_tokens_.get()});
+  backend_.linear({"vision.project", tokens, normed_.get(), weights_.projection.view, soft_tokens_.get()});
 }
 
 void VisionTower::wire_layer(int rows, int layer) {
   const VisionLayerWeights& weights = weights_.layers[layer];
-  backend_.linear({"vision.qkv", rows, normed_.get(), weights.qkv.view(), qkv_.get()});
+  backend_.linear({"vision.qkv", rows, normed_.get(), weights.qkv.view, qkv_.get()});
   backend_.patch_attention({.rows = rows,
                             .grid = grid_.get(),
                             .heads = config_.heads,
@@ -86,12 +84,12 @@ void VisionTower::wire_layer(int rows, int layer) {
                             .frequencies = frequencies_.get(),
                             .epsilon = config_.epsilon,
                             .out = attended_.get()});
-  backend_.linear({"vision.out", rows, attended_.get(), weights.out.view(), update_.get()});
+  backend_.linear({"vision.out", rows, attended_.get(), weights.out.view, update_.get()});
   add_norm(rows, {.residual = residual_.get(),
-                  .branches = {{{update_.get(), weights.attention_out_norm.get()}}},
+                  .branch = {update_.get(), weights.attention_out_norm.get()},
                   .outputs = {{{weights.mlp_in_norm.get(), normed_.get()}}}});
   backend_.gated_mlp({rows, normed_.get(), weights.mlp.view(), update_.get()});
-  AddNorm last{.residual = residual_.get(), .branches = {{{update_.get(), weights.mlp_out_norm.get()}}}};
+  AddNorm last{.residual = residual_.get(), .branch = {update_.get(), weights.mlp_out_norm.get()}};
   if (layer + 1 < config_.layers) last.outputs[0] = {weights_.layers[layer + 1].input_norm.get(), normed_.get()};
   add_norm(rows, last);
 }

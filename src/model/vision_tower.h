@@ -17,7 +17,7 @@ class VisionTower {
   void encode(const Picture& picture, float* out, std::vector<KernelTime>* times = nullptr);
 
   /// An upper bound on its activations and the backend's scratch for them.
-  static std::size_t working_bytes(const VisionConfig& config);
+  static std::size_t activation_bytes(const VisionConfig& config);
 
  private:
   void wire(int rows);

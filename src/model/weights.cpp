@@ -8,8 +8,17 @@ namespace {
 /// The table of tensor names and shapes. Without a backend it only counts.
 class Loader {
  public:
-  Loader(const Config& config, const TensorSource& source, Backend* backend, std::function<void(std::size_t)> on_bytes)
-      : config_(config), source_(source), backend_(backend), on_bytes_(std::move(on_bytes)) {}
+  struct Target {
+    Backend* backend = nullptr;
+    int offloaded_layers = 0;
+    std::function<void(std::size_t loaded_bytes)> on_progress;
+  };
+
+  Loader(const Config& config, const TensorSource& source, Target target)
+      : config_(config), source_(source), target_(std::move(target)) {}
+
+  /// Of what has been loaded.
+  [[nodiscard]] const Footprint& footprint() const { return footprint_; }
 
   Weights load() {
     const std::string root = "model.decoder.";
@@ -20,7 +29,9 @@ class Loader {
         .final_norm = norm(root + "norm"),
     };
     for (int index = 0; index < config_.layers(); ++index) weights.layers.push_back(layer(index));
+    const std::size_t text_bytes = footprint_.bytes;
     if (config_.vision) weights.vision = vision(*config_.vision);
+    footprint_.vision_bytes = footprint_.bytes - text_bytes;
     return weights;
   }
 
@@ -30,7 +41,7 @@ class Loader {
     const std::string in_encoder = fmt::format("model.encoder.language_model.layers.{}.", index);
     const int hidden = config_.hidden;
     const int experts = config_.experts;
-    const int width = config_.expert_width;
+
     const int head_size = config_.attention(index).head_size;
     const int query_width = config_.heads * head_size;
     const int kv_width = config_.attention(index).kv_heads * head_size;
@@ -46,14 +57,13 @@ class Loader {
         .out = place(projection(at + "self_attn.o_proj", hidden, query_width)),
         .attention_out_norm = norm(at + "post_attention_layernorm"),
         .mlp_in_norm = norm(at + "pre_feedforward_layernorm"),
-        .mlp = mlp(at + "mlp.", "", hidden, config_.mlp_width),
+        .mlp = mlp(at + "mlp.", "", hidden, config_.mlp_width, 1),
         .mlp_out_norm = norm(at + "post_feedforward_layernorm_1"),
         .router_norm = gain(at + "router.scale", hidden),
         .router = place(projection(at + "router.proj", experts, hidden)),
         .expert_scales = gain(at + "router.per_expert_scale", experts),
         .experts_in_norm = norm(at + "pre_feedforward_layernorm_2"),
-        .experts = {place(source_.matrix(at + "experts.gate_up_proj", {experts, 2LL * width, hidden})),
-                    place(source_.matrix(at + "experts.down_proj", {experts, hidden, width}))},
+        .experts = routed_experts(at, index),
         .experts_out_norm = norm(at + "post_feedforward_layernorm_2"),
         .feed_forward_norm = norm(at + "post_feedforward_layernorm"),
         .prompt_scale = source_.vector(in_encoder + "layer_scalar", 1).front(),
@@ -67,7 +77,7 @@ class Loader {
     VisionWeights weights{
         .patch_projection = place(projection(root + "patch_embedder.input_proj", hidden, kPatchValues)),
         .position_table =
-            place(source_.matrix(root + "patch_embedder.position_embedding_table", {2, config.positions, hidden})),
+            place(matrix(root + "patch_embedder.position_embedding_table", {2, config.positions, hidden})),
         .pooled_bias = gain(root + "std_bias", hidden),
         .pooled_gain = gain(root + "std_scale", hidden),
         .projection = place(projection("model.encoder.embed_vision.embedding_projection", config_.hidden, hidden)),
@@ -97,52 +107,72 @@ class Loader {
     };
   }
 
-  MlpWeights mlp(const std::string& at, const std::string& suffix, int hidden, int width) {
+  MlpWeights routed_experts(const std::string& at, int layer) {
+    const int experts = config_.experts;
+    const bool offloaded = layer >= config_.layers() - target_.offloaded_layers;
+    const Matrix gate_up = matrix(at + "experts.gate_up_proj", {experts, 2LL * config_.expert_width, config_.hidden});
+    const Matrix down = matrix(at + "experts.down_proj", {experts, config_.hidden, config_.expert_width});
+    footprint_.expert_bytes.push_back(gate_up.bytes() + down.bytes());
+    return {place(gate_up, {true, experts, offloaded}), place(down, {false, experts, offloaded})};
+  }
+
+  MlpWeights mlp(const std::string& at, const std::string& suffix, int hidden, int width, int experts = 0) {
     return {place(Matrix::stack({projection(at + "gate_proj" + suffix, width, hidden),
-                                 projection(at + "up_proj" + suffix, width, hidden)})),
-            place(projection(at + "down_proj" + suffix, hidden, width))};
+                                 projection(at + "up_proj" + suffix, width, hidden)}),
+                  {true, experts}),
+            place(projection(at + "down_proj" + suffix, hidden, width), {false, experts})};
   }
 
   [[nodiscard]] Matrix projection(const std::string& module, int outputs, int inputs) const {
-    return source_.matrix(module + ".weight", {outputs, inputs});
+    return matrix(module + ".weight", {outputs, inputs});
   }
 
-  Weight place(const Matrix& matrix) {
-    const Weight weight = backend_ != nullptr ? backend_->upload(matrix) : Weight{};
-    on_bytes_(matrix.bytes());
+  [[nodiscard]] Matrix matrix(const std::string& name, const Shape& shape) const {
+    const Matrix stored = source_.matrix(name, shape);
+    return stored.recoded(stays_bf16(name) ? kBf16 : runnable(stored.encoding()));
+  }
+
+  Weight place(const Matrix& matrix, const WeightRole& role = {}) {
+    const Weight weight = target_.backend != nullptr ? target_.backend->upload(matrix, role) : Weight{};
+    count(matrix.bytes());
     return weight;
+  }
+
+  void count(std::size_t bytes) {
+    footprint_.bytes += bytes;
+    if (target_.on_progress) target_.on_progress(footprint_.bytes);
   }
 
   Gain norm(const std::string& module) { return gain(module + ".weight", config_.hidden); }
 
   Gain gain(const std::string& name, int size) {
     const std::vector<float> values = source_.vector(name, size);
-    on_bytes_(values.size() * sizeof(float));
-    return backend_ != nullptr ? backend_->copy_in(values) : nullptr;
+    count(values.size() * sizeof(float));
+    return target_.backend != nullptr ? target_.backend->copy_in(values) : nullptr;
   }
 
   const Config& config_;
   const TensorSource& source_;
-  Backend* backend_;
-  std::function<void(std::size_t)> on_bytes_;
+  Target target_;
+  Footprint footprint_;
 };
 
 }  // namespace
 
-std::size_t weight_bytes(const Config& config, const TensorSource& source) {
-  std::size_t total = 0;
-  Loader(config, source, nullptr, [&](std::size_t bytes) { total += bytes; }).load();
-  return total;
+Footprint measure_weights(const Config& config, const TensorSource& source) {
+  Loader loader(config, source, {});
+  loader.load();
+  return loader.footprint();
 }
 
-Weights load_weights(Backend& backend, const Config& config, const TensorSource& source, const LoadProgress& progress) {
-  const std::size_t total = weight_bytes(config, source);
-  std::size_t loaded = 0;
-  const auto report = [&](std::size_t bytes) {
-    loaded += bytes;
-    if (progress) progress(loaded, total);
+Weights load_weights(Backend& backend, const Config& config, const TensorSource& source, int offloaded_layers,
+                     const LoadProgress& progress) {
+  const Footprint footprint = measure_weights(config, source);
+  backend.reserve(footprint.bytes - footprint.last_experts(offloaded_layers));
+  const auto report = [&](std::size_t loaded) {
+    if (progress) progress(loaded, footprint.bytes);
   };
-  return Loader(config, source, &backend, report).load();
+  return Loader(config, source, {&backend, offloaded_layers, report}).load();
 }
 
 }  // namespace fresco

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <numeric>
 #include <vector>
 
 #include "backend/backend.h"
@@ -15,7 +16,7 @@ struct MlpWeights {
   Weight gate_up;
   Weight down;
 
-  [[nodiscard]] MlpView view() const { return {gate_up.view(), down.view()}; }
+  [[nodiscard]] MlpView view() const { return {gate_up.view, down.view}; }
 };
 
 struct LayerWeights {
@@ -75,10 +76,22 @@ struct Weights {
 
 using LoadProgress = std::function<void(std::size_t loaded_bytes, std::size_t total_bytes)>;
 
-/// What the weights will take in a backend. Checks every tensor's name, shape and type, and reads no matrix.
-std::size_t weight_bytes(const Config& config, const TensorSource& source);
+/// What the weights will take in a backend.
+struct Footprint {
+  std::size_t bytes = 0;
+  std::size_t vision_bytes = 0;
+  std::vector<std::size_t> expert_bytes;  ///< [layer]
 
-Weights load_weights(Backend& backend, const Config& config, const TensorSource& source,
+  /// Of the last `layers` layers, which are the ones that are offloaded.
+  [[nodiscard]] std::size_t last_experts(int layers) const {
+    return std::reduce(expert_bytes.end() - layers, expert_bytes.end());
+  }
+};
+
+/// Checks every tensor's name, shape and type, and reads no matrix.
+Footprint measure_weights(const Config& config, const TensorSource& source);
+
+Weights load_weights(Backend& backend, const Config& config, const TensorSource& source, int offloaded_layers = 0,
                      const LoadProgress& progress = {});
 
 }  // namespace fresco

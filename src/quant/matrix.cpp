@@ -4,63 +4,131 @@
 
 #include <algorithm>
 #include <cstring>
+#include <mutex>
+#include <numeric>
 #include <utility>
+
+#include "quant/small_floats.h"
 
 namespace fresco {
 namespace {
 
-static_assert(std::endian::native == std::endian::little, "checkpoints are little-endian");
-
-template <class T>
-T load(const char* bytes, std::size_t index) {
-  T value;
-  std::memcpy(&value, bytes + index * sizeof(T), sizeof(T));
-  return value;
-}
-
-}  // namespace
-
-float load_number(NumberType type, const char* bytes, std::size_t index) {
-  if (type == NumberType::bf16) return to_float(load<Bf16>(bytes, index));
-  if (type == NumberType::f32) return load<float>(bytes, index);
-  return hwy::F32FromF16(hwy::BitCastScalar<hwy::float16_t>(load<std::uint16_t>(bytes, index)));
-}
-
-Matrix::Matrix(int rows, int columns, Reader reader) : rows_(rows), columns_(columns), reader_(std::move(reader)) {}
-
-Matrix::Matrix(int rows, int columns, NumberType type, const std::shared_ptr<const char>& bytes)
-    : Matrix(rows, columns, [type, bytes](std::size_t first, std::span<Bf16> out) {
-        if (type == NumberType::bf16) {
-          std::memcpy(out.data(), bytes.get() + first * sizeof(Bf16), out.size_bytes());
-        } else {
-          for (Bf16& value : out) value = to_bf16(load_number(type, bytes.get(), first++));
-        }
-      }) {
-  if (type == NumberType::bf16 && reinterpret_cast<std::uintptr_t>(bytes.get()) % alignof(Bf16) == 0) {
-    resident_ = std::reinterpret_pointer_cast<const Bf16>(bytes);
+template <class T, class Widen>
+void load_as(const char* bytes, std::size_t first, std::span<float> out, Widen widen) {
+  for (std::size_t i = 0; i < out.size(); ++i) {
+    T value;
+    std::memcpy(&value, bytes + (first + i) * sizeof(T), sizeof(T));
+    out[i] = widen(value);
   }
 }
 
-void Matrix::read(ThreadPool& pool, std::size_t first, std::span<Bf16> out) const {
-  constexpr std::size_t kPiece = 1U << 19U;
-  pool.for_each(static_cast<int>(ceil_div(out.size(), kPiece)), [&](int piece) {
-    const std::size_t offset = piece * kPiece;
-    read(first + offset, out.subspan(offset, std::min(kPiece, out.size() - offset)));
-  });
+/// The calling thread's room for one row.
+std::span<float> row_values(int columns) {
+  thread_local std::vector<float> values;
+  values.resize(columns);
+  return values;
+}
+
+/// Reads through `row`. The result is valid until the thread reads another.
+std::span<const float> decode_row(const Matrix& matrix, int index, EncodedRow& row) {
+  matrix.read(index, row);
+  const std::span values = row_values(matrix.columns());
+  row.decode(values);
+  return values;
+}
+
+bool holds_exactly(Encoding to, Encoding from) {
+  return to.kind == Encoding::Kind::affine && from.kind == to.kind && to.bits >= from.bits &&
+         from.group % to.group == 0;
+}
+
+Encoding holding_both(Encoding a, Encoding b) {
+  if (a == b) return a;
+  if (a.kind != b.kind) return kBf16;
+  return affine(std::max(a.bits, b.bits), std::gcd(a.group, b.group));
+}
+
+/// A tensor's largest magnitude, found by the first thread that needs it.
+struct Peak {
+  std::once_flag found;
+  float value = 0;
+};
+
+}  // namespace
+
+void load_numbers(NumberType type, const char* bytes, std::size_t first, std::span<float> out) {
+  switch (type) {
+    case NumberType::bf16:
+      return load_as<Bf16>(bytes, first, out, [](Bf16 value) { return to_float(value); });
+    case NumberType::f16:
+      return load_as<hwy::float16_t>(bytes, first, out, [](hwy::float16_t value) { return hwy::F32FromF16(value); });
+    case NumberType::f32:
+      return load_as<float>(bytes, first, out, std::identity{});
+    case NumberType::e4m3:
+      return load_as<std::uint8_t>(bytes, first, out, [](std::uint8_t code) { return from_e4m3(code); });
+  }
+}
+
+float load_number(NumberType type, const char* bytes, std::size_t index) {
+  float value = 0;
+  load_numbers(type, bytes, index, {&value, 1});
+  return value;
+}
+
+Matrix::Matrix(int rows, int columns, Encoding encoding, Reader reader)
+    : rows_(rows), columns_(columns), encoding_(encoding), reader_(std::move(reader)) {}
+
+Matrix::Matrix(int rows, int columns, NumberType type, const std::shared_ptr<const char>& bytes)
+    : Matrix(rows, columns, kBf16, [type, bytes](int row, EncodedRow& out) {
+        if (type == NumberType::bf16) {
+          std::memcpy(out.codes.data(), bytes.get() + row * out.codes.size(), out.codes.size());
+          return;
+        }
+        const std::span values = row_values(out.columns);
+        load_numbers(type, bytes.get(), area(row, out.columns), values);
+        out.encode(kBf16, values);
+      }) {
+  if (type == NumberType::bf16 && reinterpret_cast<std::uintptr_t>(bytes.get()) % alignof(Bf16) == 0) resident_ = bytes;
+}
+
+void Matrix::read(int row, EncodedRow& out) const {
+  out.reset(encoding_, columns_);
+  reader_(row, out);
 }
 
 Matrix Matrix::stack(std::vector<Matrix> parts) {
-  int rows = 0;
-  for (const Matrix& part : parts) rows += part.rows();
-  const int columns = parts.front().columns();
-  return {rows, columns, [parts = std::move(parts)](std::size_t first, std::span<Bf16> out) {
-            for (const Matrix& part : parts) {
-              const std::size_t skipped = std::min(first, part.size());
-              const std::size_t count = std::min(out.size(), part.size() - skipped);
-              if (count > 0) part.read(skipped, out.first(count));
-              out = out.subspan(count);
-              first -= skipped;
-            }
+  Encoding encoding = parts.front().encoding();
+  for (const Matrix& part : parts) encoding = holding_both(encoding, part.encoding());
+  std::vector<int> starts{0};
+  for (Matrix& part : parts) {
+    part = part.recoded(encoding);
+    starts.push_back(starts.back() + part.rows());
+  }
+  const auto shared = std::make_shared<const std::vector<Matrix>>(std::move(parts));
+  return {starts.back(), shared->front().columns(), encoding, [shared, starts](int row, EncodedRow& out) {
+            const auto part = std::ranges::upper_bound(starts, row) - starts.begin() - 1;
+            (*shared)[part].read(row - starts[part], out);
+          }};
+}
+
+Matrix Matrix::recoded(Encoding to, int tensors) const {
+  if (to == encoding_) return *this;
+  if (holds_exactly(to, encoding_)) {
+    return {rows_, columns_, to, [source = *this, to](int row, EncodedRow& out) {
+              source.read(row, out);
+              out.widen(to);
+            }};
+  }
+  const auto peaks = std::make_shared<std::vector<Peak>>(tensors);
+  return {rows_, columns_, to, [source = *this, to, peaks, tensor_rows = rows_ / tensors](int row, EncodedRow& out) {
+            Peak& peak = (*peaks)[row / tensor_rows];
+            const auto find_peak = [&] {
+              for (int i = row - row % tensor_rows, end = i + tensor_rows; i < end; ++i) {
+                peak.value = std::max(peak.value, peak_of(decode_row(source, i, out)));
+              }
+            };
+            if (to == kNvfp4) std::call_once(peak.found, find_peak);
+            out.encode(to, decode_row(source, row, out), peak.value);
           }};
 }
 

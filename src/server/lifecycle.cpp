@@ -24,6 +24,7 @@ std::shared_ptr<Engine> Lifecycle::begin_work() {
   if (draining_) throw shutting_down();
   if (engine_ == nullptr)
     throw protocol::Failure(503, "model_loading", "the model is still loading; try again shortly");
+  if (engine_->failed()) throw protocol::Failure(503, "device_failed", "the device has failed; the server is stopping");
   working_ += 1;
   Engine* engine = engine_;
   lock.unlock();

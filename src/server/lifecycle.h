@@ -17,7 +17,7 @@ class Lifecycle {
   void serve(Engine& engine);
 
   /// The engine, for one piece of work, which a drain waits for as long as the pointer lives. Throws a
-  /// `protocol::Failure` while loading or draining.
+  /// `protocol::Failure` while loading or draining, or once the device has failed.
   std::shared_ptr<Engine> begin_work();
 
   /// Refuses new work and waits for the rest. After `grace`, that is told to end.

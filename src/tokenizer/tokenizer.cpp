@@ -33,8 +33,7 @@ void refuse_other_tokenizers(const Field& root) {
 
 }  // namespace
 
-Tokenizer::Tokenizer(const std::filesystem::path& file, int vocabulary) : pieces_(vocabulary) {
-  const Field root = Field::read(file);
+Tokenizer::Tokenizer(const Field& root, int vocabulary) : pieces_(vocabulary) {
   refuse_other_tokenizers(root);
   const Vocabulary ids = read_vocabulary(root["model"]["vocab"]);
   read_markers(root["added_tokens"]);

@@ -3,7 +3,6 @@
 #include <array>
 #include <bitset>
 #include <cstdint>
-#include <filesystem>
 #include <optional>
 #include <span>
 #include <string>
@@ -27,7 +26,7 @@ class Tokenizer {
   };
 
   /// Reads a `tokenizer.json` for a model whose embedding has `vocabulary` rows.
-  Tokenizer(const std::filesystem::path& file, int vocabulary);
+  Tokenizer(const Field& root, int vocabulary);
 
   /// Encodes valid UTF-8. The result never holds a marker, whatever the text says.
   [[nodiscard]] Tokens encode(std::string_view text) const;

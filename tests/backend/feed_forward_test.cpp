@@ -4,53 +4,127 @@
 #include <numeric>
 #include <set>
 
+#include "quant/small_floats.h"
 #include "support/backend_fixture.h"
 
 namespace fresco::test {
 namespace {
 
-using FeedForward = OnEachBackend;
-FRESCO_ON_EACH_BACKEND(FeedForward);
+constexpr std::array kEncodings{kBf16, kFp8, kNvfp4, affine(3), affine(4), affine(4, 32), affine(8), affine(8, 16)};
 
-/// CUDA rounds an MLP's middle, and each expert's result, to bf16.
+/// An MLP's middle and an expert's result may each be rounded to bf16.
 constexpr double kMlpTolerance = 2 * kBf16Tolerance;
 
-Floats mlp(std::span<const float> gate_up, std::span<const float> down, std::span<const float> in) {
-  const Floats both = product(gate_up, in);
-  Floats middle(both.size() / 2);
-  for (std::size_t i = 0; i < middle.size(); ++i) {
-    const double x = both[i];
-    const double gelu = x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
-    middle[i] = static_cast<float>(gelu * both[middle.size() + i]);
+/// A weight in the backend, and the values that it stands for.
+struct Placed {
+  WeightView view;
+  Floats values;
+};
+
+struct PlacedMlp {
+  Placed gate_up;
+  Placed down;
+
+  [[nodiscard]] MlpView view() const { return {gate_up.view, down.view}; }
+};
+
+class FeedForward : public OnEachBackend {
+ protected:
+  /// Rows and groups differ in size, so that a misplaced scale shows.
+  Placed place(int rows, int columns, Encoding encoding, const WeightRole& role = {}, float deviation = 1) {
+    Floats values = random(area(rows, columns), deviation);
+    for (std::size_t i = 0; i < values.size(); ++i)
+      values[i] *= 0.5F + 0.25F * static_cast<float>(scramble(i / 16) % 3 + i / columns % 3);
+    const Matrix matrix = matrix_of(values, columns).recoded(encoding);
+    values = values_of(matrix);
+    // Tensor cores take bf16, in which only affine values are not exact.
+    if (device() == "cuda" && encoding.kind == Encoding::Kind::affine) values = values_of(matrix_of(values, columns));
+    return {put_weight(matrix, role), values};
   }
-  return product(down, middle);
-}
+
+  PlacedMlp place_mlp(int hidden, int width, std::pair<Encoding, Encoding> encodings, int experts,
+                      bool offloaded = false) {
+    const int count = std::max(experts, 1);
+    return {place(count * 2 * width, hidden, encodings.first, {true, experts, offloaded}, 0.1F),
+            place(count * hidden, width, encodings.second, {false, experts, offloaded})};
+  }
+
+  [[nodiscard]] bool rounds_inputs(const Placed& weight) const {
+    return weight.view.encoding == kFp8 && backend_->traits().has_fp8;
+  }
+
+  /// One of `parts` equal parts of the weight times a row, which is rounded as operations.h says.
+  [[nodiscard]] Floats times(const Placed& weight, std::span<const float> row, int part = 0, int parts = 1) const {
+    Floats in(row.begin(), row.end());
+    if (rounds_inputs(weight)) {
+      const float scale = peak_of(in) * (1 / kLargestE4m3);
+      for (float& value : in) value = from_e4m3(to_e4m3(value * (1 / scale))) * scale;
+    }
+    return product(row_of(weight.values, part, static_cast<int>(weight.values.size()) / parts), in);
+  }
+
+  [[nodiscard]] testing::AssertionResult is_mlp(std::span<const float> actual, const PlacedMlp& mlp,
+                                                std::span<const float> in, int expert = 0, int experts = 1) const {
+    const Floats both = times(mlp.gate_up, in, expert, experts);
+    Floats middle(both.size() / 2);
+    for (std::size_t i = 0; i < middle.size(); ++i) {
+      const double x = both[i];
+      const double gelu = x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+      middle[i] = static_cast<float>(gelu * both[middle.size() + i]);
+    }
+    // A middle that differs in its last bits may round to the next e4m3, an eighth away.
+    return is_close(actual, times(mlp.down, middle, expert, experts), rounds_inputs(mlp.down) ? 0.08 : kMlpTolerance);
+  }
+
+  void check_projection(int rows, int outputs, int inputs, Encoding encoding) {
+    const Placed weight = place(outputs, inputs, encoding);
+    const Floats in = random(area(rows, inputs));
+    auto* out = room_for<float>(area(rows, outputs));
+    run(&Backend::linear, {"test", rows, put_bf16(in), weight.view, out});
+    const Floats actual = get(out, area(rows, outputs));
+    for (int row = 0; row < rows; ++row) {
+      ASSERT_TRUE(is_close(row_of(actual, row, outputs), times(weight, row_of(in, row, inputs)),
+                           rounds_inputs(weight) ? kBf16Tolerance : 1e-4))
+          << encoding.bits << " bits in groups of " << encoding.group << ", row " << row << " of " << rows;
+    }
+  }
+
+  void check_mlp(int rows, int hidden, int width, std::pair<Encoding, Encoding> encodings) {
+    const PlacedMlp mlp = place_mlp(hidden, width, encodings, 0);
+    const Floats in = random(area(rows, hidden));
+    auto* out = room_for<float>(area(rows, hidden));
+    run(&Backend::gated_mlp, {rows, put_bf16(in), mlp.view(), out});
+    const Floats actual = get(out, area(rows, hidden));
+    for (int row = 0; row < rows; ++row) {
+      ASSERT_TRUE(is_mlp(row_of(actual, row, hidden), mlp, row_of(in, row, hidden))) << encodings.first.bits << " bits";
+    }
+  }
+
+  void check_experts(int hidden, int width, std::pair<Encoding, Encoding> encodings, bool offloaded);
+};
+FRESCO_ON_EACH_BACKEND(FeedForward);
 
 TEST_P(FeedForward, Projects) {
   for (const auto& [rows, outputs, inputs] : {std::tuple{1, 8, 64}, {17, 108, 320}, {64, 704, 2816}, {130, 196, 704}}) {
-    const Floats weight = random(area(outputs, inputs));
-    const Floats in = random(area(rows, inputs));
-    auto* out = room_for<float>(area(rows, outputs));
-    run(&Backend::linear, {"test", rows, put_bf16(in), put_weight(weight, inputs), out});
-    const Floats actual = get(out, area(rows, outputs));
-    for (int row = 0; row < rows; ++row) {
-      ASSERT_TRUE(is_close(row_of(actual, row, outputs), product(weight, row_of(in, row, inputs)), 1e-4)) << rows;
+    check_projection(rows, outputs, inputs, kBf16);
+  }
+}
+
+TEST_P(FeedForward, ProjectsByEachEncoding) {
+  for (const Encoding encoding : kEncodings) {
+    for (const auto& [rows, outputs, inputs] :
+         {std::tuple{4, 128, 64}, {52, 384, 2816}, {132, 8192, 64}, {644, 3072, 64}}) {
+      check_projection(rows, outputs, inputs, encoding);
     }
   }
 }
 
 TEST_P(FeedForward, RunsAGatedMlp) {
   for (const auto& [rows, hidden, width] : {std::tuple{1, 128, 64}, {37, 384, 832}, {9, 144, 272}}) {
-    const Floats gate_up = random(area(2 * width, hidden), 0.2F);
-    const Floats down = random(area(hidden, width));
-    const Floats in = random(area(rows, hidden));
-    auto* out = room_for<float>(area(rows, hidden));
-    run(&Backend::gated_mlp, {rows, put_bf16(in), {put_weight(gate_up, hidden), put_weight(down, width)}, out});
-    const Floats actual = get(out, area(rows, hidden));
-    for (int row = 0; row < rows; ++row) {
-      ASSERT_TRUE(is_close(row_of(actual, row, hidden), mlp(gate_up, down, row_of(in, row, hidden)), kMlpTolerance));
-    }
+    check_mlp(rows, hidden, width, {kBf16, kBf16});
   }
+  for (const Encoding encoding : kEncodings) check_mlp(36, 384, 320, {encoding, encoding});
+  check_mlp(36, 384, 320, {kFp8, kBf16});
 }
 
 TEST_P(FeedForward, RoutesToTheTopExperts) {
@@ -90,49 +164,56 @@ TEST_P(FeedForward, RoutesNanToDistinctExperts) {
 }
 
 // Expert 0 takes every row, and so several tiles; the last takes none; padding rows hold NaN.
-TEST_P(FeedForward, SumsExpertsUnderUnevenLoads) {
-  constexpr int kExperts = 40;
+void FeedForward::check_experts(int hidden, int width, std::pair<Encoding, Encoding> encodings, bool offloaded) {
+  constexpr int kExperts = 20;
   constexpr int kTopK = 3;
-  for (const auto& [hidden, width] : {std::pair{128, 64}, {384, 704}}) {
-    const Scene scene = put_batch({{.length = 37}, {.kind = SegmentKind::prompt, .length = 100}});
-    const int rows = scene.packed.shape.rows;
-    const Floats gate_up = random(area(kExperts * 2 * width, hidden), 0.1F);
-    const Floats down = random(area(kExperts * hidden, width));
-    Floats in = random(area(rows, hidden));
-    std::vector<Choice> choices;
-    std::vector<int> loads(kExperts);
-    for (int row = 0; row < rows; ++row) {
-      const bool padding = scene.host().rows[row].segment == kPadding;
-      if (padding) std::fill_n(&in[area(row, hidden)], hidden, NAN);
-      for (const int expert : {1 + row % 2, 0, 3 + row * row % (kExperts - 4)}) {
-        choices.push_back({expert, random(1).front()});
-        loads[expert] += padding ? 0 : 1;
-      }
+  const Scene scene = put_batch({{.length = 37}, {.kind = SegmentKind::prompt, .length = 100}});
+  const int rows = scene.packed.shape.rows;
+  const PlacedMlp routed = place_mlp(hidden, width, encodings, kExperts, offloaded);
+  const PlacedMlp shared = place_mlp(hidden, 192, {encodings.second, encodings.first}, 1);
+  Floats in = random(area(rows, hidden));
+  const Floats shared_in = random(area(rows, hidden));
+  std::vector<Choice> choices;
+  std::vector<int> loads(kExperts);
+  for (int row = 0; row < rows; ++row) {
+    const bool padding = scene.host().rows[row].segment == kPadding;
+    if (padding) std::fill_n(&in[area(row, hidden)], hidden, NAN);
+    for (const int expert : {1 + row % 3 % 2, 0, 3 + row * row % 13}) {
+      choices.push_back({expert, 1});
+      loads[expert] += padding ? 0 : 1;
     }
-    const Experts op{.batch = scene.device,
-                     .in = put_bf16(in),
-                     .choices = put(choices),
-                     .top_k = kTopK,
-                     .experts = kExperts,
-                     .weights = {put_weight(gate_up, hidden), put_weight(down, width)},
-                     .out = put(random(area(rows, hidden))),
-                     .loads = room_for<int>(kExperts)};
-    run(&Backend::experts, op);
+  }
+  const Experts op{.batch = scene.device,
+                   .in = put_bf16(in),
+                   .choices = put(choices),
+                   .top_k = kTopK,
+                   .experts = kExperts,
+                   .weights = routed.view(),
+                   .out = room_for<Bf16>(area(rows * kTopK, hidden)),
+                   .loads = room_for<int>(kExperts),
+                   .shared = {rows, put_bf16(shared_in), shared.view(), room_for<float>(area(rows, hidden))}};
+  run(&Backend::experts, op);
 
-    EXPECT_EQ(backend_->copy_out(op.loads, kExperts), loads);
-    const Floats actual = get(op.out, area(rows, hidden));
-    for (int row = 0; row < rows; ++row) {
-      if (scene.host().rows[row].segment == kPadding) continue;
-      Floats expected(hidden);
-      for (const auto& [expert, weight] : std::span(choices).subspan(area(row, kTopK), kTopK)) {
-        const Floats result = mlp(row_of(gate_up, expert, 2 * width * hidden), row_of(down, expert, hidden * width),
-                                  row_of(in, row, hidden));
-        for (int i = 0; i < hidden; ++i) expected[i] += weight * result[i];
-      }
-      ASSERT_TRUE(is_close(row_of(actual, row, hidden), expected, kMlpTolerance)) << "row " << row;
+  EXPECT_EQ(backend_->copy_out(op.loads, kExperts), loads);
+  const Floats results = get(op.out, area(rows * kTopK, hidden));
+  const Floats shared_results = get(op.shared.out, area(rows, hidden));
+  for (int row = 0; row < rows; ++row) {
+    if (scene.host().rows[row].segment == kPadding) continue;
+    SCOPED_TRACE(testing::Message() << "row " << row << ", " << encodings.first.bits << " bits");
+    ASSERT_TRUE(is_mlp(row_of(shared_results, row, hidden), shared, row_of(shared_in, row, hidden)));
+    for (int choice = row * kTopK; choice < (row + 1) * kTopK; ++choice) {
+      ASSERT_TRUE(
+          is_mlp(row_of(results, choice, hidden), routed, row_of(in, row, hidden), choices[choice].expert, kExperts));
     }
   }
 }
+
+TEST_P(FeedForward, RunsExpertsUnderUnevenLoads) {
+  for (const Encoding encoding : kEncodings) check_experts(128, 64, {encoding, encoding}, false);
+  check_experts(384, 704, {kFp8, kBf16}, false);
+}
+
+TEST_P(FeedForward, RunsOffloadedExperts) { check_experts(256, 320, {affine(4), kNvfp4}, true); }
 
 }  // namespace
 }  // namespace fresco::test

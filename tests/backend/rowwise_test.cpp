@@ -55,14 +55,18 @@ TEST_P(Rowwise, NormsBranchesAndScalesEachKindOfRow) {
   for (const int width : {128, 144, 2816, kMaxHidden}) {
     const std::size_t size = area(kRows, width);
     const Floats residual = random(size);
-    const std::array branches{random(size, 30), random(size, 0.01F)};
+    const Floats branch = random(size, 30);
+    const Floats results = random(2 * size, 0.01F);
+    std::vector<Choice> choices;
+    for (const float weight : random(area(kRows, 2))) choices.push_back({0, weight});
     std::array<Floats, 6> gains;
     for (Floats& gain : gains) gain = random(width);
     AddNorm op{.rows = kRows,
                .width = width,
                .epsilon = kEpsilon,
                .residual = put(residual),
-               .branches = {{{put(branches[0]), put(gains[3])}, {put(branches[1]), put(gains[4])}}},
+               .branch = {put(branch), put(gains[3])},
+               .mixture = {put_bf16(results), put(choices), 2, put(gains[4])},
                .update_gain = put(gains[5]),
                .canvas_rows = 2,
                .canvas_scale = 0.5F,
@@ -71,8 +75,9 @@ TEST_P(Rowwise, NormsBranchesAndScalesEachKindOfRow) {
     run(&Backend::add_norm, op);
 
     for (int row = 0; row < kRows; ++row) {
-      const Floats update =
-          sum(normed(row_of(branches[0], row, width), gains[3]), normed(row_of(branches[1], row, width), gains[4]));
+      const auto weighted = [&](int choice) { return scaled(row_of(results, choice, width), choices[choice].weight); };
+      const Floats update = sum(normed(row_of(branch, row, width), gains[3]),
+                                normed(sum(weighted(2 * row), weighted(2 * row + 1)), gains[4]));
       const Floats expected =
           scaled(sum(row_of(residual, row, width), normed(update, gains[5])), row < 2 ? 0.5F : 0.75F);
       EXPECT_TRUE(is_close(get(op.residual + area(row, width), width), expected, 1e-5));
@@ -92,7 +97,7 @@ TEST_P(Rowwise, AddsAPlainBranchAndRenormalises) {
                    .width = kWidth,
                    .epsilon = kEpsilon,
                    .residual = put(residual),
-                   .branches = {{{put(branch)}}},
+                   .branch = {put(branch)},
                    .renormalise = true};
   run(&Backend::add_norm, op);
   EXPECT_TRUE(is_close(get(op.residual, kWidth), normed(sum(residual, branch)), 1e-5));

@@ -19,7 +19,7 @@ json demo_config() { return json::parse(read_file(std::filesystem::path(kDemoMod
 Config read(const std::string& text) {
   const TempFolder folder;
   folder.write("config.json", text);
-  return read_config(folder.path());
+  return config_in(folder.path());
 }
 
 Config read_patched(const char* patch) {
@@ -36,7 +36,7 @@ auto sizes(const Config& c) {
 }
 
 TEST_F(WithTestData, TheSyntheticModelHasTheRealShape) {
-  const Config real = read_config(data("formats/google"));
+  const Config real = config_in(data("formats/google"));
   EXPECT_EQ(sizes(synthetic_config(30)), sizes(real));
   EXPECT_THAT(real.generation.stop_tokens, testing::ElementsAre(1, 106, 50));
 }
@@ -47,17 +47,17 @@ TEST_F(WithTestData, TheSyntheticTowerHasTheRealShape) {
                       c.rope_theta, c.epsilon);
   };
   EXPECT_EQ(tower(synthetic_vision_config()),
-            tower(read_vision_config(data("formats/google"), SyntheticTensors()).value_or(VisionConfig{})));
+            tower(read_vision_config(Field::read(data("formats/google/config.json"))).value_or(VisionConfig{})));
 }
 
 TEST(ConfigTest, ReadsSizesAsTransformersSavesThem) {
   const Config saved = read_patched(R"({"text_config": {"global_head_dim": null, "num_global_key_value_heads": null,
       "per_layer_config": {"03": {"head_dim": 512, "num_key_value_heads": 1}}}})");
-  EXPECT_EQ(sizes(saved), sizes(read_config(kDemoModel)));
+  EXPECT_EQ(sizes(saved), sizes(config_in(kDemoModel)));
 }
 
 TEST(ConfigTest, AByteOrderMarkChangesNothing) {
-  EXPECT_EQ(sizes(read("\uFEFF" + demo_config().dump(2))), sizes(read_config(kDemoModel)));
+  EXPECT_EQ(sizes(read("\uFEFF" + demo_config().dump(2))), sizes(config_in(kDemoModel)));
 }
 
 TEST(ConfigTest, WithoutAGenerationConfigTheModelsStopTokensHold) {
@@ -69,8 +69,6 @@ TEST(ConfigTest, RefusesByNameAndSaysWhatIsSupported) {
   const std::vector<std::pair<const char*, const char*>> cases{
       {R"({"model_type": "llama"})", R"(model_type is "llama"; fresco supports "diffusion_gemma")"},
       {R"({"model_type": null})", "model_type is missing"},
-      {R"({"quantization_config": {"bits": 4}})",
-       "quantization_config is an object; fresco supports checkpoints without"},
       {R"({"text_config": 3})", "text_config is 3; fresco supports an object"},
       {R"({"eos_token_id": [1, 5000]})", "eos_token_id[1] is 5000"},
       {R"({"text_config": {"num_attention_heads": 0}})",

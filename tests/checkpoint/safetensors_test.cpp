@@ -4,7 +4,8 @@
 #include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
 
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/schemes.h"
+#include "support/backend_fixture.h"
 #include "support/files.h"
 
 namespace fresco::test {
@@ -45,23 +46,23 @@ std::string refusal(const std::string& bytes) {
 TEST(Safetensors, ReadsEachNumberType) {
   const TempFolder folder;
   folder.write("model.safetensors", good_file());
-  const Checkpoint checkpoint(folder.path());
+  const RawTensors tensors = read_safetensors_folder(folder.path());
   for (const char* name : {"b", "h", "f"}) {
-    EXPECT_THAT(checkpoint.vector(name, 2), ElementsAre(1.5, -2)) << name;
-    std::array<Bf16, 1> second{};
-    checkpoint.matrix(name, {2}).read(1, second);
-    EXPECT_EQ(to_float(second[0]), -2) << name;
+    EXPECT_THAT(tensors.take(name).floats(2), ElementsAre(1.5, -2)) << name;
+    EXPECT_THAT(values_of(read_matrix(tensors, name, {2})), ElementsAre(1.5, -2)) << name;
   }
 }
 
 TEST(Safetensors, NamesATensorThatIsNotAsTheModelNeedsIt) {
   const TempFolder folder;
-  folder.write("model.safetensors", file_of(entry("w", "U32", "2, 2", "0, 16")));
+  folder.write("model.safetensors",
+               file_of(entry("w", "U32", "2, 1", "0, 8") + "," + entry("v", "F16", "2, 2", "8, 16")));
   const auto asking_for = [&](const char* name, const Shape& shape) {
-    return error_of(ErrorKind::checkpoint, [&] { (void)Checkpoint(folder.path()).matrix(name, shape); });
+    return error_of(ErrorKind::checkpoint, [&] { read_matrix(read_safetensors_folder(folder.path()), name, shape); });
   };
   EXPECT_THAT(asking_for("x", {2, 2}), HasSubstr("lacks tensor x"));
-  EXPECT_THAT(asking_for("w", {4, 1}), HasSubstr("tensor w has the shape [2, 2], but config.json implies [4, 1]"));
+  EXPECT_THAT(asking_for("v", {4, 1}),
+              HasSubstr("tensor v has the shape [2, 2], but the model's configuration implies [4, 1]"));
   EXPECT_THAT(asking_for("w", {2, 2}), HasSubstr("tensor w is U32; fresco supports BF16, F16 and F32"));
 }
 

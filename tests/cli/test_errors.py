@@ -46,7 +46,7 @@ def test_a_prompt_is_needed_and_must_be_utf8(fresco):
         (["-p", "a", "--image", "/dev/null"], "/dev/null is empty"),
         (["-p", "a", "--image", "LICENSE"], "LICENSE is in a format"),
         (["-p", "a", "--image", "tests/parity/red-blue.png", "--no-vision"], "no vision tower"),
-        (["-p", "a", "-m", "missing"], "missing is not a folder"),
+        (["-p", "a", "-m", "./missing"], "missing is not a folder"),
         (["-p", "a", "-m", "docs"], "config.json"),
         (["-p", "a", "--trace", "missing/trace"], "cannot write missing/trace"),
         (["-p", "a", "--device", "cuda:99"], "card|CUDA"),

@@ -76,8 +76,9 @@ class GenerationTest : public testing::Test {
   Script script_;
 
  private:
-  Config config_ = read_config(kDemoModel);
-  Runner runner_{std::make_unique<ScriptedBackend>(script_), config_, Checkpoint(kDemoModel), {.context_tokens = 512}};
+  Config config_ = config_in(kDemoModel);
+  Runner runner_{
+      std::make_unique<ScriptedBackend>(script_), config_, *open_checkpoint(kDemoModel), {.context_tokens = 512}};
 };
 
 TEST_F(GenerationTest, AnEmptyFirstBlockIsDenoisedAgainFromNewNoise) {

@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "checkpoint/config.h"
+#include "checkpoint/checkpoint.h"
 #include "fresco/error.h"
 #include "tokenizer/tokenizer.h"
 
@@ -18,7 +18,8 @@ inline void require(bool holds) {
 }
 
 inline const Tokenizer& tokenizer() {
-  static const Tokenizer demo("models/demo/tokenizer.json", read_config("models/demo").vocabulary);
+  static const Tokenizer demo(open_checkpoint("models/demo")->tokenizer(),
+                              open_checkpoint("models/demo")->config().vocabulary);
   return demo;
 }
 

@@ -17,8 +17,9 @@ class ModelTest : public OnEachBackend {
   void SetUp() override {
     OnEachBackend::SetUp();
     if (IsSkipped()) return;
-    model_ = std::make_unique<Model>(*backend_, config_, load_weights(*backend_, config_, Checkpoint(kProbeModel)),
-                                     Capacity{.prompt_rows = 256, .slots = 2, .pages = {kPages, kPages}});
+    model_ =
+        std::make_unique<Model>(*backend_, config_, load_weights(*backend_, config_, *open_checkpoint(kProbeModel)),
+                                Capacity{.prompt_rows = 256, .slots = 2, .pages = {kPages, kPages}});
   }
 
   Sequence start(int prompt_tokens, int canvas, int slot) {
@@ -49,7 +50,7 @@ class ModelTest : public OnEachBackend {
 
  private:
   static constexpr int kPages = 16;
-  Config config_ = read_config(kProbeModel);
+  Config config_ = config_in(kProbeModel);
   PerPool<PagePool> pools_{PagePool(kPages), PagePool(kPages)};
   std::unique_ptr<Model> model_;
 };

@@ -1,16 +1,32 @@
 #include "quant/matrix.h"
 
 #include <gtest/gtest.h>
+#include <rapidcheck/gtest.h>
 
 #include <cmath>
+
+#include "quant/small_floats.h"
+#include "support/backend_fixture.h"
 
 namespace fresco::test {
 namespace {
 
-Matrix counting(int rows, int columns, int start) {
-  return {rows, columns, [=](std::size_t first, std::span<Bf16> out) {
-            for (Bf16& value : out) value = {static_cast<std::uint16_t>(start + first++)};
-          }};
+Matrix gaussian(int rows, int columns, float deviation = 0.02F) {
+  std::mt19937 generator(rows);
+  std::normal_distribution<float> normal(0, deviation);
+  Floats values(area(rows, columns));
+  for (float& value : values) value = normal(generator);
+  return matrix_of(values, columns);
+}
+
+double relative_error(const Floats& actual, const Floats& expected) {
+  double error = 0;
+  double size = 0;
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    error += std::pow(actual[i] - expected[i], 2);
+    size += std::pow(expected[i], 2);
+  }
+  return std::sqrt(error / size);
 }
 
 TEST(Bf16Test, RoundsToNearestEvenAndKeepsNan) {
@@ -20,23 +36,74 @@ TEST(Bf16Test, RoundsToNearestEvenAndKeepsNan) {
   EXPECT_TRUE(std::isnan(to_float(to_bf16(std::bit_cast<float>(0x7F800001)))));
 }
 
-TEST(MatrixTest, AStackReadsAcrossItsParts) {
-  const Matrix stack = Matrix::stack({counting(2, 3, 0), counting(1, 3, 6), counting(3, 3, 9)});
-  ASSERT_EQ(stack.rows(), 6);
-  for (std::size_t first = 0; first < stack.size(); ++first) {
-    for (std::size_t count = 1; first + count <= stack.size(); ++count) {
-      std::vector<Bf16> out(count);
-      stack.read(first, out);
-      for (std::size_t i = 0; i < count; ++i) ASSERT_EQ(out[i].bits, first + i);
+void check_rounding(int largest_code, float (*from)(std::uint8_t), std::uint8_t (*to)(float)) {
+  for (int code = 0; code < largest_code; ++code) {
+    const float middle = (from(code) + from(code + 1)) / 2;
+    EXPECT_EQ(to(std::nextafter(middle, 0.0F)), code);
+    EXPECT_EQ(to(middle), code + code % 2);
+    EXPECT_EQ(to(std::nextafter(middle, INFINITY)), code + 1);
+    EXPECT_EQ(from(to(-from(code + 1))), -from(code + 1));
+  }
+  EXPECT_EQ(to(1e30F), largest_code);
+}
+
+TEST(SmallFloats, RoundToNearestEvenAndSaturate) {
+  check_rounding(0x7E, from_e4m3, to_e4m3);
+  check_rounding(7, from_e2m1, to_e2m1);
+  EXPECT_EQ(from_e4m3(1), 0x1p-9F);
+  EXPECT_EQ(from_e4m3(0x7E), kLargestE4m3);
+  EXPECT_EQ(from_e2m1(7), kLargestE2m1);
+  EXPECT_TRUE(std::isnan(from_e4m3(to_e4m3(NAN))));
+}
+
+RC_GTEST_PROP(Codes, ComeBackFromTheirStreamOfBits, ()) {
+  const int bits = *rc::gen::inRange(2, 9);
+  const std::size_t eights = *rc::gen::inRange(1, 9);
+  const auto codes = *rc::gen::container<std::vector<std::uint8_t>>(
+      8 * eights, rc::gen::cast<std::uint8_t>(rc::gen::resize(100, rc::gen::inRange(0, 1 << bits))));
+  std::vector<std::uint8_t> packed(eights * bits);
+  std::vector<std::uint8_t> unpacked(codes.size());
+  pack_codes(bits, codes, packed.data());
+  unpack_codes(bits, packed.data(), unpacked);
+  RC_ASSERT(unpacked == codes);
+}
+
+TEST(MatrixTest, EachEncodingErrsAsItsBitsSuggest) {
+  const Matrix source = gaussian(32, 256);
+  for (const auto& [encoding, error] :
+       {std::pair{affine(8), 0.0055}, {kFp8, 0.026}, {affine(4), 0.09}, {kNvfp4, 0.095}, {affine(3), 0.195}}) {
+    EXPECT_NEAR(relative_error(values_of(source.recoded(encoding)), values_of(source)), error, error / 8)
+        << encoding.bits;
+  }
+}
+
+TEST(MatrixTest, ZerosStayZerosAndDamageStaysVisible) {
+  for (const Encoding encoding : {kFp8, kNvfp4, affine(4)}) {
+    Floats values(128);
+    EXPECT_EQ(values_of(matrix_of(values, 64).recoded(encoding)), values);
+    for (const float bad : {NAN, INFINITY}) {
+      values[70] = bad;
+      EXPECT_FALSE(std::isfinite(values_of(matrix_of(values, 64).recoded(encoding))[70])) << encoding.bits;
     }
   }
 }
 
-TEST(MatrixTest, ThreadsShareALongRead) {
-  ThreadPool pool(3);
-  std::vector<Bf16> out(1'200'001);
-  counting(2000, 1000, 0).read(pool, 5, out);
-  for (std::size_t i = 0; i < out.size(); ++i) ASSERT_EQ(out[i].bits, static_cast<std::uint16_t>(5 + i));
+TEST(MatrixTest, Nvfp4ScalesEachTensorForItself) {
+  const Matrix small = gaussian(4, 64, 1e-7F);
+  Floats values = values_of(Matrix::stack({small, gaussian(4, 64, 100)}).recoded(kNvfp4, 2));
+  values.resize(values.size() / 2);
+  EXPECT_LT(relative_error(values, values_of(small)), 0.12);
+}
+
+TEST(MatrixTest, AStackKeepsTheValuesOfUnlikeAffineParts) {
+  const std::vector parts{gaussian(2, 128).recoded(affine(4, 32)), gaussian(1, 128).recoded(affine(6, 16)),
+                          gaussian(3, 128).recoded(affine(3, 128))};
+  Floats expected;
+  for (const Matrix& part : parts) std::ranges::copy(values_of(part), std::back_inserter(expected));
+  const Matrix stack = Matrix::stack(parts);
+  EXPECT_EQ(stack.encoding(), affine(6, 16));
+  EXPECT_EQ(values_of(stack.recoded(runnable(stack.encoding()))), expected);
+  EXPECT_EQ(Matrix::stack({parts[0], gaussian(1, 128)}).encoding(), kBf16);
 }
 
 TEST(MatrixTest, OnlyAlignedBf16IsUsedInPlace) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <regex>
 
 #include "engine/devices.h"
 
@@ -19,10 +20,33 @@ std::vector<Bf16> as_bf16(const Floats& values) {
 
 }  // namespace
 
+Matrix matrix_of(const Floats& values, int columns) {
+  const auto rounded = std::make_shared<const std::vector<Bf16>>(as_bf16(values));
+  return {static_cast<int>(values.size()) / columns,
+          columns,
+          NumberType::bf16,
+          {rounded, reinterpret_cast<const char*>(rounded->data())}};
+}
+
+Floats values_of(const Matrix& matrix) {
+  Floats values(area(matrix.rows(), matrix.columns()));
+  EncodedRow row;
+  for (int index = 0; index < matrix.rows(); ++index) {
+    matrix.read(index, row);
+    row.decode(std::span(values).subspan(area(index, row.columns), row.columns));
+  }
+  return values;
+}
+
 void OnEachBackend::SetUp() {
   if (GetParam() == "cpu_baseline") hwy::SetSupportedTargetsForTest(HWY_STATIC_TARGET);
-  if (device() == "cuda" && open_backend({})->traits().name.starts_with("CPU")) GTEST_SKIP() << "no CUDA card";
-  backend_ = open_backend({.device = device(), .threads = 3});
+  try {
+    backend_ = open_backend(
+        {.device = device(), .threads = 3, .cuda_kernels = device() == "cuda" ? GetParam().substr(5) : "auto"});
+  } catch (const Error& error) {
+    if (!std::regex_search(error.what(), std::regex("finds no card|has no CUDA|cannot run the kernels"))) throw;
+    GTEST_SKIP() << error.what();
+  }
 }
 
 void OnEachBackend::TearDown() { hwy::SetSupportedTargetsForTest(0); }
@@ -36,13 +60,10 @@ Floats OnEachBackend::random(std::size_t count, float deviation) {
 
 Bf16* OnEachBackend::put_bf16(const Floats& values) { return put(as_bf16(values)); }
 
-WeightView OnEachBackend::put_weight(const Floats& values, int columns) {
-  const std::vector<Bf16> rounded = as_bf16(values);
-  const Weight weight = backend_->upload(
-      {static_cast<int>(values.size()) / columns, columns,
-       [&](std::size_t first, std::span<Bf16> out) { std::copy_n(&rounded[first], out.size(), out.begin()); }});
-  buffers_.push_back(weight.data);
-  return weight.view();
+WeightView OnEachBackend::put_weight(const Matrix& matrix, const WeightRole& role) {
+  const Weight weight = backend_->upload(matrix, role);
+  buffers_.push_back(weight.memory);
+  return weight.view;
 }
 
 Scene OnEachBackend::put_batch(const std::vector<SegmentSpec>& specs) {

@@ -13,6 +13,12 @@ namespace fresco::test {
 
 using Floats = std::vector<float>;
 
+/// Rounded to bf16.
+Matrix matrix_of(const Floats& values, int columns);
+
+/// All that a matrix decodes to.
+Floats values_of(const Matrix& matrix);
+
 struct SegmentSpec {
   SegmentKind kind = SegmentKind::canvas;
   int length = 0;
@@ -34,13 +40,14 @@ struct Scene {
   }
 };
 
-/// Runs a test on the CPU's best instruction set, on its baseline, and on CUDA, which is skipped without a card.
+/// Runs a test on the CPU's best instruction set, on its baseline, and with each generation of CUDA kernels, which is
+/// skipped without a card that runs it.
 class OnEachBackend : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override;
   void TearDown() override;
 
-  [[nodiscard]] static std::string device() { return GetParam() == "cuda" ? "cuda" : "cpu"; }
+  [[nodiscard]] static std::string device() { return GetParam().starts_with("cuda") ? "cuda" : "cpu"; }
 
   /// Normally distributed, and exact in bf16.
   Floats random(std::size_t count, float deviation = 1);
@@ -57,7 +64,8 @@ class OnEachBackend : public testing::TestWithParam<std::string> {
     return put(std::vector<T>(count));
   }
   Bf16* put_bf16(const Floats& values);
-  WeightView put_weight(const Floats& values, int columns);
+  WeightView put_weight(const Matrix& matrix, const WeightRole& role = {});
+  WeightView put_weight(const Floats& values, int columns) { return put_weight(matrix_of(values, columns)); }
   Scene put_batch(const std::vector<SegmentSpec>& specs);
   CanvasSlots put_slots(int slots, int length);
 
@@ -78,8 +86,8 @@ class OnEachBackend : public testing::TestWithParam<std::string> {
   int runs_ = 0;
 };
 
-#define FRESCO_ON_EACH_BACKEND(Suite)                                               \
-  INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values("cpu", "cpu_baseline", "cuda"), \
+#define FRESCO_ON_EACH_BACKEND(Suite)                                                                              \
+  INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values("cpu", "cpu_baseline", "cuda_sm80", "cuda_sm89", "cuda_sm90"), \
                            [](const auto& test) { return test.param; })
 
 /// No element is further from its expected value than `tolerance` times the largest of those.

@@ -6,8 +6,6 @@
 #include <fstream>
 #include <sstream>
 
-#include "checkpoint/config.h"
-
 namespace fresco::test {
 namespace {
 
@@ -33,9 +31,14 @@ void TempFolder::write(const std::string& name, std::string_view bytes) const {
   std::ofstream(path_ / name, std::ios::binary) << bytes;
 }
 
+Config config_in(const std::filesystem::path& folder) {
+  const std::filesystem::path settings = folder / "generation_config.json";
+  return read_config(Field::read(folder / "config.json"),
+                     std::filesystem::exists(settings) ? Field::read(settings) : Field::parse("{}", settings));
+}
+
 const Tokenizer& demo_tokenizer() {
-  static const Tokenizer tokenizer(std::filesystem::path(kDemoModel) / "tokenizer.json",
-                                   read_config(kDemoModel).vocabulary);
+  static const Tokenizer tokenizer(open_checkpoint(kDemoModel)->tokenizer(), config_in(kDemoModel).vocabulary);
   return tokenizer;
 }
 
@@ -53,7 +56,7 @@ const Tokenizer& WithTestData::real_tokenizer() {
     std::filesystem::copy_file(data("formats/tokenizer/tokenizer.json.xz"), folder.path() / "tokenizer.json.xz");
     // NOLINTNEXTLINE(bugprone-command-processor): the path is one that this test made
     EXPECT_EQ(std::system(fmt::format("xz -d '{}/tokenizer.json.xz'", folder.path().string()).c_str()), 0);
-    return Tokenizer(folder.path() / "tokenizer.json", read_config(data("formats/google")).vocabulary);
+    return Tokenizer(Field::read(folder.path() / "tokenizer.json"), config_in(data("formats/google")).vocabulary);
   }();
   return tokenizer;
 }

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "checkpoint/checkpoint.h"
 #include "fresco/error.h"
 #include "tokenizer/tokenizer.h"
 
@@ -31,6 +32,9 @@ class TempFolder {
  private:
   std::filesystem::path path_;
 };
+
+/// The folder needs no weights.
+Config config_in(const std::filesystem::path& folder);
 
 const Tokenizer& demo_tokenizer();
 

@@ -86,7 +86,8 @@ TEST(TokenizerTest, RefusesAFileThatDoesNotSuitTheModel) {
     file.merge_patch(json::parse(patch));
     const TempFolder folder;
     folder.write("tokenizer.json", file.dump());
-    return error_of(ErrorKind::checkpoint, [&] { Tokenizer(folder.path() / "tokenizer.json", vocabulary); });
+    return error_of(ErrorKind::checkpoint,
+                    [&] { Tokenizer(Field::read(folder.path() / "tokenizer.json"), vocabulary); });
   };
   EXPECT_THAT(refusal("{}", 960), HasSubstr("ids below config.json's vocab_size (960)"));
   EXPECT_THAT(refusal(R"({"added_tokens": [{"id": 1024, "content": "<x>"}]})", 1024),

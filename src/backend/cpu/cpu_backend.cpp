@@ -5,26 +5,17 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
-#include <fstream>
 #include <limits>
 
 #include "backend/cpu/panel_math.h"
 #include "base/error.h"
+#include "base/host.h"
 #include "base/stopwatch.h"
 
 namespace fresco {
 namespace {
 
 constexpr std::size_t kKibibyte = 1024;
-
-/// What the kernel could hand out without swapping. Unlimited where it does not say.
-std::size_t available_bytes() {
-  std::ifstream info("/proc/meminfo");
-  for (std::string word; info >> word;) {
-    if (std::size_t amount = 0; word == "MemAvailable:" && info >> amount) return amount * kKibibyte;
-  }
-  return std::numeric_limits<std::size_t>::max();
-}
 
 }  // namespace
 
@@ -37,7 +28,7 @@ DeviceTraits CpuBackend::traits() const {
 MemoryUse CpuBackend::memory() const {
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
-  return {.free_bytes = available_bytes(), .peak_bytes = usage.ru_maxrss * kKibibyte};
+  return {.free_bytes = available_host_bytes(), .peak_bytes = usage.ru_maxrss * kKibibyte};
 }
 
 // calloc leaves large blocks untouched, so the KV cache takes memory only as the context fills.
@@ -49,11 +40,26 @@ Buffer<void> CpuBackend::allocate_bytes(std::size_t bytes) {
   return {memory, std::free};
 }
 
-Weight CpuBackend::upload(const Matrix& matrix) {
-  if (matrix.resident()) return {matrix.resident(), matrix.rows(), matrix.columns()};
-  const Buffer<Bf16> copy = allocate<Bf16>(matrix.size());
-  matrix.read(shop_.pool, 0, {copy.get(), matrix.size()});
-  return {copy, matrix.rows(), matrix.columns()};
+Weight CpuBackend::upload(const Matrix& matrix, const WeightRole& /*role*/) {
+  constexpr int kTaskRows = 64;
+  const Encoding encoding = matrix.encoding();
+  const auto weight = [&](const Buffer<const void>& memory) {
+    return Weight{memory, {static_cast<const std::byte*>(memory.get()), matrix.rows(), matrix.columns(), encoding}};
+  };
+  if (matrix.resident()) return weight(matrix.resident());
+  const Buffer<std::byte> copy = allocate<std::byte>(matrix.bytes());
+  const int row_bytes = encoding.row_bytes(matrix.columns());
+  shop_.pool.for_each(ceil_div(matrix.rows(), kTaskRows), [&](int task) {
+    EncodedRow row;
+    for (int index = task * kTaskRows; index < std::min((task + 1) * kTaskRows, matrix.rows()); ++index) {
+      matrix.read(index, row);
+      std::byte* out = copy.get() + area(index, row_bytes);
+      std::memcpy(out, row.codes.data(), row.codes.size());
+      row.store_groups(0, row.columns, out + row.codes.size());
+      if (encoding.has_row_scale()) std::memcpy(out + row_bytes - sizeof(float), &row.row_scale, sizeof(float));
+    }
+  });
+  return weight(copy);
 }
 
 void CpuBackend::write(void* to, std::span<const std::byte> from) {

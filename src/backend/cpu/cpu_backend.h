@@ -16,7 +16,7 @@ class CpuBackend : public Backend {
   [[nodiscard]] MemoryUse memory() const override;
 
   Buffer<void> allocate_bytes(std::size_t bytes) override;
-  Weight upload(const Matrix& matrix) override;
+  Weight upload(const Matrix& matrix, const WeightRole& role) override;
   void write(void* to, std::span<const std::byte> from) override;
   void copy(void* to, const void* from, std::size_t bytes) override;
   void read(const void* from, std::span<std::byte> to) override;

@@ -21,16 +21,18 @@ int tiles(int channels) { return ceil_div(channels, kTileChannels); }
 /// The rows of `weight` that make up one tile.
 Factor tile_of(const WeightView& weight, int tile) {
   const int first = tile * kTileChannels;
-  return {.data = weight.data + area(first, weight.columns),
+  return {.data = weight.data + area(first, weight.encoding.row_bytes(weight.columns)),
           .outputs = std::min(kTileChannels, weight.rows - first),
           .inputs = weight.columns,
-          .stride = weight.columns};
+          .columns = weight.columns,
+          .encoding = weight.encoding};
 }
 
 /// Part `index` of a matrix that stacks `parts` equal ones.
 WeightView part_of(const WeightView& stacked, int index, int parts) {
   const int rows = stacked.rows / parts;
-  return {stacked.data + area(index * rows, stacked.columns), rows, stacked.columns};
+  return {stacked.data + area(index * rows, stacked.encoding.row_bytes(stacked.columns)), rows, stacked.columns,
+          stacked.encoding};
 }
 
 /// One tile of `weight in`, in the calling thread's own scratch.
@@ -70,7 +72,7 @@ struct ExpertTask {
   std::span<const int> choices;
 };
 
-void run_expert(const Experts& op, const ExpertTask& task, float* results) {
+void run_expert(const Experts& op, const ExpertTask& task) {
   thread_local Scratch input;
   thread_local Scratch middle;
   const int hidden = op.weights.hidden();
@@ -85,7 +87,7 @@ void run_expert(const Experts& op, const ExpertTask& task, float* results) {
   }
   for (int tile = 0; tile < tiles(hidden); ++tile) {
     project_tile(part_of(op.weights.down, task.expert, op.experts), tile, gated, rows,
-                 [&](int row) { return results + area(task.choices[row], hidden); });
+                 [&](int row) { return op.out + area(task.choices[row], hidden); });
   }
 }
 
@@ -133,8 +135,8 @@ void route(Workshop& shop, const Route& op) {
 }
 
 void experts(Workshop& shop, const Experts& op) {
+  gated_mlp(shop, op.shared);
   const int rows = op.batch.shape.rows;
-  const int hidden = op.weights.hidden();
   std::vector<std::vector<int>> chosen(op.experts);
   for (int choice = 0; choice < rows * op.top_k; ++choice) {
     if (op.batch.rows[choice / op.top_k].segment != kPadding) chosen[op.choices[choice].expert].push_back(choice);
@@ -147,18 +149,7 @@ void experts(Workshop& shop, const Experts& op) {
     }
   }
 
-  float* results = shop.output.floats(area(rows * op.top_k, hidden));
-  shop.pool.for_each(static_cast<int>(tasks.size()), [&](int task) { run_expert(op, tasks[task], results); });
-  shop.pool.for_each(rows, [&](int row) {
-    if (op.batch.rows[row].segment == kPadding) return;
-    float* out = op.out + area(row, hidden);
-    std::fill_n(out, hidden, 0);
-    for (int choice = row * op.top_k; choice < (row + 1) * op.top_k; ++choice) {
-      const float* result = results + area(choice, hidden);
-      const float weight = op.choices[choice].weight;
-      for (int i = 0; i < hidden; ++i) out[i] += weight * result[i];
-    }
-  });
+  shop.pool.for_each(static_cast<int>(tasks.size()), [&](int task) { run_expert(op, tasks[task]); });
 }
 
 }  // namespace fresco::cpu

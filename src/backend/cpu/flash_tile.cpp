@@ -21,7 +21,7 @@ FlashTile::FlashTile(int queries, int head_size, std::function<Bf16*(int)> row_a
 }
 
 void FlashTile::add(const Bf16* keys, const Bf16* values, int count, const std::function<KeyRange(int)>& visible) {
-  multiply({.data = keys, .outputs = count, .inputs = head_size_, .stride = head_size_}, queries_, scores_);
+  multiply({.data = keys, .outputs = count, .inputs = head_size_, .columns = head_size_}, queries_, scores_);
   for (int query = 0; query < count_; ++query) {
     const auto [begin, end] = visible(query);
     if (begin <= 0 && count <= end) continue;
@@ -35,7 +35,7 @@ void FlashTile::add(const Bf16* keys, const Bf16* values, int count, const std::
   multiply({.data = values,
             .outputs = head_size_,
             .inputs = count,
-            .stride = head_size_,
+            .columns = head_size_,
             .transposed = true,
             .accumulate = true},
            scores_, sums_);

@@ -1,11 +1,13 @@
 // The one matrix product of the CPU backend. A tile of weights (96 x 256) is decoded to float32 once and stays in L2; a
 // panel's 256 channels stay in L1; the micro-kernel broadcasts weights over 12 accumulators, and so is bound by fused
-// multiply-adds. Another weight encoding needs only another `decode`.
+// multiply-adds.
 #include "backend/cpu/gemm.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "backend/cpu/simd_targets.h"
+#include "quant/small_floats.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/gemm.cpp"
@@ -24,7 +26,71 @@ constexpr int kVectors = kPanelRows / kLanes;
 constexpr int kMicroChannels = std::max(1, 12 / kVectors);
 constexpr int kTileInputs = 256;
 
-HWY_INLINE void decode(const Bf16* in, int count, float* out) {
+/// Eight codes of fewer than eight bits come from one word.
+using Eight = hn::CappedTag<float, 8>;
+using Codes = hn::RebindToUnsigned<Eight>;
+constexpr int kCodeLanes = hn::MaxLanes(Codes());
+
+template <class T>
+HWY_INLINE T load(const std::uint8_t* bytes) {
+  T value;
+  std::memcpy(&value, bytes, sizeof value);
+  return value;
+}
+
+/// Reads up to a byte past the codes, where a row's groups lie.
+template <int Bits>
+HWY_INLINE hn::Vec<Codes> load_codes(const std::uint8_t* row, int column) {
+  const Codes codes;
+  if constexpr (Bits == 8) {
+    return hn::PromoteTo(codes, hn::LoadU(hn::Rebind<std::uint8_t, Codes>(), row + column));
+  } else {
+    const auto word = hn::Set(codes, load<std::uint32_t>(row + area(column / 8, Bits)) >> column % 8 * Bits);
+    return (word >> hn::Iota(codes, 0) * hn::Set(codes, Bits)) & hn::Set(codes, (1U << Bits) - 1);
+  }
+}
+
+/// Codes of a sign, an exponent and `Fraction` bits. Read as if it were normal, a subnormal is too large by half its
+/// distance from the least normal number.
+template <int Bits, int Fraction, int Bias>
+HWY_INLINE hn::Vec<Eight> small_float(hn::Vec<Codes> code) {
+  const Codes codes;
+  const auto size = code & hn::Set(codes, (1U << (Bits - 1)) - 1);
+  const auto normal = hn::BitCast(Eight(), hn::ShiftLeft<23 - Fraction>(size) + hn::Set(codes, (127U - Bias) << 23U));
+  const auto value = hn::Min(normal, normal + normal - hn::Set(Eight(), 2.0F / (1 << Bias)));
+  return hn::Or(value, hn::BitCast(Eight(), hn::ShiftLeft<32 - Bits>(code ^ size)));
+}
+
+template <Encoding::Kind Kind, int Bits>
+HWY_INLINE void decode_codes(const Factor& factor, const std::uint8_t* row, int first, int count, float* out) {
+  const Encoding encoding = factor.encoding;
+  const std::uint8_t* group = row + encoding.code_bytes(factor.columns) + encoding.group_bytes(first);
+  const float row_scale =
+      encoding.has_row_scale() ? load<float>(row + encoding.row_bytes(factor.columns) - sizeof(float)) : 1;
+  const int run = Kind == Encoding::Kind::fp8 ? count : encoding.group;
+  for (const std::uint8_t* codes = row + encoding.code_bytes(first); count > 0; count -= run) {
+    auto scale = hn::Set(Eight(), row_scale);
+    auto offset = hn::Zero(Eight());
+    if constexpr (Kind == Encoding::Kind::nvfp4) scale = hn::Set(Eight(), row_scale * from_e4m3(*group++));
+    if constexpr (Kind == Encoding::Kind::affine) {
+      scale = hn::Set(Eight(), to_float(load<AffineGroup>(group).scale));
+      offset = hn::Set(Eight(), to_float(load<AffineGroup>(group).offset));
+      group += sizeof(AffineGroup);
+    }
+    for (int done = 0; done < run; done += 16, codes += area(2, Bits), out += 16) {
+      HWY_UNROLL(4)
+      for (int i = 0; i < 16; i += kCodeLanes) {
+        const auto code = load_codes<Bits>(codes, i);
+        auto level = hn::ConvertTo(Eight(), hn::BitCast(hn::RebindToSigned<Eight>(), code));
+        if constexpr (Kind == Encoding::Kind::fp8) level = small_float<8, 3, 7>(code);
+        if constexpr (Kind == Encoding::Kind::nvfp4) level = small_float<4, 1, 1>(code);
+        hn::StoreU(hn::MulAdd(level, scale, offset), Eight(), out + i);
+      }
+    }
+  }
+}
+
+HWY_INLINE void decode_bf16(const Bf16* in, int count, float* out) {
   const Floats floats;
   const hn::Rebind<hwy::bfloat16_t, Floats> halves;
   int i = 0;
@@ -33,6 +99,20 @@ HWY_INLINE void decode(const Bf16* in, int count, float* out) {
     hn::StoreU(hn::PromoteTo(floats, packed), floats, out + i);
   }
   for (; i < count; ++i) out[i] = to_float(in[i]);
+}
+
+/// Some columns of one stored row.
+HWY_INLINE void decode(const Factor& factor, int index, int first, int count, float* out) {
+  using enum Encoding::Kind;
+  const auto [kind, bits, group] = factor.encoding;
+  const auto* row =
+      static_cast<const std::uint8_t*>(factor.data) + area(index, factor.encoding.row_bytes(factor.columns));
+  if (kind == bf16) decode_bf16(reinterpret_cast<const Bf16*>(row) + first, count, out);
+  if (kind == fp8) decode_codes<fp8, 8>(factor, row, first, count, out);
+  if (kind == nvfp4) decode_codes<nvfp4, 4>(factor, row, first, count, out);
+  if (kind == affine && bits == 3) decode_codes<affine, 3>(factor, row, first, count, out);
+  if (kind == affine && bits == 4) decode_codes<affine, 4>(factor, row, first, count, out);
+  if (kind == affine && bits == 8) decode_codes<affine, 8>(factor, row, first, count, out);
 }
 
 /// A tile keeps the orientation of its factor.
@@ -91,11 +171,9 @@ void multiply_tiles(const Factor& factor, const Panels& in, const Panels& out) {
       const int outputs = std::min(kTileChannels, factor.outputs - output);
       for (int line = 0; line < (Transposed ? inputs : outputs); ++line) {
         if constexpr (Transposed) {
-          decode(factor.data + area(input + line, factor.stride) + output, outputs,
-                 &tile[area(line, Layout::kInputStride)]);
+          decode(factor, input + line, output, outputs, &tile[area(line, Layout::kInputStride)]);
         } else {
-          decode(factor.data + area(output + line, factor.stride) + input, inputs,
-                 &tile[area(line, Layout::kOutputStride)]);
+          decode(factor, output + line, input, inputs, &tile[area(line, Layout::kOutputStride)]);
         }
       }
       for (int panel = 0; panel < in.count; ++panel) {

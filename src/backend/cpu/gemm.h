@@ -1,18 +1,20 @@
 #pragma once
 
 #include "backend/cpu/panels.h"
+#include "quant/encoding.h"
 
 namespace fresco::cpu {
 
 /// Output channels that share one decoded tile. Tasks should be cut at multiples of it.
 inline constexpr int kTileChannels = 96;
 
-/// The bf16 operand of a product.
+/// The operand of a product that is not in panels. A stored row is its codes, its groups, and its scale.
 struct Factor {
-  const Bf16* data;
+  const void* data;
   int outputs;
   int inputs;
-  int stride;
+  int columns;  ///< Of a stored row.
+  Encoding encoding;
   bool transposed = false;  ///< Stored as [input][output], not [output][input].
   bool accumulate = false;  ///< Add to the output instead of replacing it.
 };

@@ -30,8 +30,7 @@ void compute_logits(Workshop& shop, const Head& op, const Panels& logits) {
     const int first = tile * kTileChannels;
     const int tokens = std::min(kTileChannels, op.table.rows - first);
     const Panels out = logits.from_channel(first);
-    multiply({.data = op.table.data + area(first, hidden), .outputs = tokens, .inputs = hidden, .stride = hidden}, in,
-             out);
+    multiply({.data = op.table.row(first), .outputs = tokens, .inputs = hidden, .columns = hidden}, in, out);
     for (int panel = 0; panel < out.count; ++panel) apply_softcap(out.panel(panel), tokens, op.softcap);
   });
 }
@@ -98,10 +97,10 @@ void expect_embeddings(Workshop& shop, const Head& op, const Panels& probabiliti
   const Panels partials = shop.output.panels(op.batch.shape.canvas_rows, slices * hidden);
   shop.pool.for_each(slices, [&](int slice) {
     const int first = slice * slice_tokens;
-    multiply({.data = op.table.data + area(first, hidden),
+    multiply({.data = op.table.row(first),
               .outputs = hidden,
               .inputs = std::min(slice_tokens, op.table.rows - first),
-              .stride = hidden,
+              .columns = hidden,
               .transposed = true},
              probabilities.from_channel(first), partials.from_channel(slice * hidden));
   });

@@ -32,4 +32,9 @@ void unpack_row(const Panels& panels, int row, int channels, float* out) {
   for (int channel = 0; channel < channels; ++channel) out[channel] = in[area(channel, kPanelRows)];
 }
 
+void unpack_row(const Panels& panels, int row, int channels, Bf16* out) {
+  const float* in = &panels.at(row, 0);
+  for (int channel = 0; channel < channels; ++channel) out[channel] = to_bf16(in[area(channel, kPanelRows)]);
+}
+
 }  // namespace fresco::cpu

@@ -46,5 +46,6 @@ void pack_panel(const Panels& panels, int index, int rows, int channels,
                 const std::function<const Bf16*(int row)>& row_at);
 
 void unpack_row(const Panels& panels, int row, int channels, float* out);
+void unpack_row(const Panels& panels, int row, int channels, Bf16* out);
 
 }  // namespace fresco::cpu

@@ -10,14 +10,24 @@
 namespace fresco::cpu {
 namespace {
 
+std::vector<float> mix(const AddNorm::Mixture& mixture, int row, int width) {
+  std::vector<float> sum(width);
+  for (int choice = row * mixture.top_k; choice < (row + 1) * mixture.top_k; ++choice) {
+    const Bf16* result = mixture.results + area(choice, width);
+    const float weight = mixture.choices[choice].weight;
+    for (int i = 0; i < width; ++i) sum[i] += weight * to_float(result[i]);
+  }
+  return sum;
+}
+
 void add_branches(const AddNorm& op, int row, float* residual) {
   std::vector<float> update(op.width);
-  for (const auto& [values, gain] : op.branches) {
-    if (values == nullptr) continue;
-    const float* branch = values + area(row, op.width);
+  const auto add = [&](const float* branch, const float* gain) {
     const float factor = gain != nullptr ? norm_factor(branch, op.width, op.epsilon) : 1;
     for (int i = 0; i < op.width; ++i) update[i] += branch[i] * (gain != nullptr ? factor * gain[i] : 1);
-  }
+  };
+  if (op.branch.values != nullptr) add(op.branch.values + area(row, op.width), op.branch.gain);
+  if (op.mixture.results != nullptr) add(mix(op.mixture, row, op.width).data(), op.mixture.gain);
   if (op.update_gain != nullptr) {
     const float factor = norm_factor(update.data(), op.width, op.epsilon);
     for (int i = 0; i < op.width; ++i) update[i] *= factor * op.update_gain[i];
@@ -43,7 +53,7 @@ void embed(Workshop& shop, const Embed& op) {
       std::copy_n(op.soft_tokens + area(segment.first_soft_token + index, hidden), hidden, op.out + area(row, hidden));
       return;
     }
-    const Bf16* entry = op.table.data + area(input_token(op.batch, op.slots, segment, index), hidden);
+    const Bf16* entry = op.table.row(input_token(op.batch, op.slots, segment, index));
     std::transform(entry, entry + hidden, op.out + area(row, hidden),
                    [&](Bf16 value) { return to_float(value) * op.scale; });
     if (segment.kind != SegmentKind::canvas) return;

@@ -55,8 +55,8 @@ void cut_patches(Workshop& shop, const CutPatches& op) {
       op.patches[area(patch, kPatchValues) + i] =
           to_bf16(static_cast<float>(op.pixels[grid.pixel_offset(patch, i)]) * (2.0F / 255) - 1);
     }
-    const Bf16* by_column = op.position_table.data + area(patch % grid.columns, hidden);
-    const Bf16* by_row = op.position_table.data + area(op.position_table.rows / 2 + patch / grid.columns, hidden);
+    const Bf16* by_column = op.position_table.row(patch % grid.columns);
+    const Bf16* by_row = op.position_table.row(op.position_table.rows / 2 + patch / grid.columns);
     for (int i = 0; i < hidden; ++i)
       op.positions[area(patch, hidden) + i] = to_float(by_column[i]) + to_float(by_row[i]);
   });

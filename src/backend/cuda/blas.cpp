@@ -1,11 +1,12 @@
 #include "backend/cuda/blas.h"
 
+#include "backend/cuda/tiles.h"
 #include "base/error.h"
 
 namespace fresco::cuda {
 namespace {
 
-constexpr std::size_t kWorkspaceBytes = 64U << 20U;
+constexpr std::size_t kWorkspaceBytes = 32U << 20U;
 
 void check_blas(cublasStatus_t status, const char* action) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
@@ -29,17 +30,28 @@ Blas::Blas() : workspace_(allocate_device(kWorkspaceBytes)) {
 }
 
 // The algorithm is the heuristic's first choice and never a timed one, so that one seed gives one output.
-void Blas::multiply(Queue& queue, const Linear& op, cublasOperation_t weight_operation) {
+void Blas::multiply(Queue& queue, const Linear& op, cublasOperation_t weight_operation, const void* rows,
+                    const float* scales) {
+  const cudaDataType type = scales != nullptr ? CUDA_R_8F_E4M3 : CUDA_R_16BF;
   const bool projects = weight_operation == CUBLAS_OP_T;
-  auto weight = layout(CUDA_R_16BF, op.weight.rows, op.weight.columns);
-  auto in = layout(CUDA_R_16BF, op.rows, projects ? op.weight.columns : op.weight.rows);
+  auto weight = layout(type, op.weight.rows, op.weight.columns);
+  auto in = layout(type, op.rows, projects ? op.weight.columns : op.weight.rows);
   auto out = layout(CUDA_R_32F, op.rows, projects ? op.weight.rows : op.weight.columns);
 
   cublasLtMatmulDescOpaque_t product{};
   check_blas(cublasLtMatmulDescInit(&product, CUBLAS_COMPUTE_32F, CUDA_R_32F), op.name);
-  check_blas(
-      cublasLtMatmulDescSetAttribute(&product, CUBLASLT_MATMUL_DESC_TRANSA, &weight_operation, sizeof weight_operation),
-      op.name);
+  const auto set = [&](cublasLtMatmulDescAttributes_t attribute, const auto& value) {
+    check_blas(cublasLtMatmulDescSetAttribute(&product, attribute, static_cast<const void*>(&value), sizeof value),
+               op.name);
+  };
+  set(CUBLASLT_MATMUL_DESC_TRANSA, weight_operation);
+  if (scales != nullptr) {
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, row_scales_of(op.weight));
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, scales);
+    set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, std::int8_t{1});
+  }
   cublasLtMatmulPreferenceOpaque_t preference{};
   check_blas(cublasLtMatmulPreferenceInit(&preference), op.name);
   check_blas(cublasLtMatmulPreferenceSetAttribute(&preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
@@ -55,7 +67,7 @@ void Blas::multiply(Queue& queue, const Linear& op, cublasOperation_t weight_ope
 
   const float one = 1;
   const float zero = 0;
-  check_blas(cublasLtMatmul(handle_.get(), &product, &one, op.weight.data, &weight, op.in, &in, &zero, op.out, &out,
+  check_blas(cublasLtMatmul(handle_.get(), &product, &one, op.weight.data, &weight, rows, &in, &zero, op.out, &out,
                             op.out, &out, &choice.algo, workspace_.get(), kWorkspaceBytes, queue.stream()),
              op.name);
   queue.launched(op.name);

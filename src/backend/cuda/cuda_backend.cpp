@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backend/cuda/blas.h"
+#include "backend/cuda/products.h"
 #include "backend/cuda/sm80/kernels.h"
 #include "backend/cuda/uploader.h"
 #include "base/error.h"
@@ -35,13 +35,41 @@ cudaDeviceProp select_card(int card) {
   return properties;
 }
 
+cuda::Generation choose_generation(const cudaDeviceProp& properties, std::string_view wanted) {
+  constexpr std::array<std::string_view, 3> kNames{"sm80", "sm89", "sm90"};
+  const int capability = sm80::compiled_capability();
+  const int newest = properties.major == 9 && capability == 90 ? 2 : capability >= 89 ? 1 : 0;
+  const auto chosen = wanted == "auto" ? newest : std::ranges::find(kNames, wanted) - kNames.begin();
+  if (chosen > newest) {
+    fail(ErrorKind::device, "the {} cannot run the kernels {}; use {} or auto", properties.name, wanted,
+         kNames[newest]);
+  }
+  return static_cast<cuda::Generation>(chosen);
+}
+
+double best_rate(std::size_t bytes, const std::vector<KernelTime>& times) {
+  return static_cast<double>(bytes) / std::ranges::min(times, {}, &KernelTime::milliseconds).milliseconds * 1e3;
+}
+
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(int card, const cudaDeviceProp& properties, std::optional<int> threads)
-      : card_(card), name_(properties.name), queue_(properties.multiProcessorCount), uploader_(threads) {}
+  CudaBackend(int card, const cudaDeviceProp& properties, std::optional<int> threads, std::string_view kernels)
+      : card_(card),
+        name_(properties.name),
+        queue_(properties.multiProcessorCount, choose_generation(properties, kernels)),
+        uploader_(threads, queue_.stream()) {}
 
   [[nodiscard]] DeviceTraits traits() const override {
-    return {.name = name_, .row_granule = 64, .prompt_chunk = 2048};
+    return {.name = name_,
+            .row_granule = 64,
+            .prompt_chunk = 2048,
+            .is_card = true,
+            .has_fp8 = queue_.generation() != cuda::Generation::sm80};
+  }
+
+  // An error that cannot be cleared comes back from every call.
+  [[nodiscard]] bool lost() const override {
+    return cudaSetDevice(card_) != cudaSuccess || cudaStreamSynchronize(queue_.stream()) != cudaSuccess;
   }
 
   // While a model is loaded nothing is given back, so what is in use now is the peak.
@@ -60,11 +88,14 @@ class CudaBackend final : public Backend {
     return buffer;
   }
 
-  Weight upload(const Matrix& matrix) override {
+  void reserve(std::size_t bytes) override {
     make_current();
-    const auto data = std::static_pointer_cast<Bf16>(Buffer<void>(cuda::allocate_device(matrix.bytes())));
-    uploader_.upload(matrix, data.get(), queue_.stream());
-    return {data, matrix.rows(), matrix.columns()};
+    uploader_.reserve(bytes);
+  }
+
+  Weight upload(const Matrix& matrix, const WeightRole& role) override {
+    make_current();
+    return uploader_.upload(matrix, role, products_.wants_tiles(matrix, role));
   }
 
   // A copy from pageable memory has taken its source by the time that the call returns.
@@ -100,11 +131,24 @@ class CudaBackend final : public Backend {
     const std::vector<KernelTime> times = profile([&] {
       for (int round = 0; round < 5; ++round) sm80::read_all(queue_.begin_operation(), data.get(), bytes);
     });
-    return static_cast<double>(bytes) / std::ranges::min(times, {}, &KernelTime::milliseconds).milliseconds * 1e3;
+    return best_rate(bytes, times);
+  }
+
+  double measure_link_bandwidth() override {
+    constexpr std::size_t kBytes = 256U << 20U;
+    const Buffer<void> to = allocate_bytes(kBytes);
+    const cuda::PinnedMemory from = cuda::allocate_pinned(kBytes);
+    const std::vector<KernelTime> times = profile([&] {
+      for (int round = 0; round < 5; ++round) {
+        write(to.get(), {static_cast<const std::byte*>(from.get()), kBytes});
+        queue_.launched("copy");
+      }
+    });
+    return best_rate(kBytes, times);
   }
 
   void embed(const Embed& op) override { sm80::embed(queue_.begin_operation(), op); }
-  void linear(const Linear& op) override { blas_.project(queue_.begin_operation(), op); }
+  void linear(const Linear& op) override { products().linear(op); }
   void add_norm(const AddNorm& op) override { sm80::add_norm(queue_.begin_operation(), op); }
 
   void attention(const Attention& op) override {
@@ -112,14 +156,7 @@ class CudaBackend final : public Backend {
     sm80::attend(queue_, op);
   }
 
-  void gated_mlp(const GatedMlp& op) override {
-    const int width = op.weights.width();
-    auto* gate_up = queue_.begin_operation().scratch<float>(area(op.rows, 2 * width));
-    auto* gated = queue_.scratch<Bf16>(area(op.rows, width));
-    blas_.project(queue_, {"mlp.gate_up", op.rows, op.in, op.weights.gate_up, gate_up});
-    sm80::apply_gate(queue_, gate_up, op.rows, width, gated);
-    blas_.project(queue_, {"mlp.down", op.rows, gated, op.weights.down, op.out});
-  }
+  void gated_mlp(const GatedMlp& op) override { products().gated_mlp(op); }
 
   void route(const Route& op) override {
     auto* scores = queue_.begin_operation().scratch<float>(area(op.rows, op.router.rows));
@@ -127,7 +164,7 @@ class CudaBackend final : public Backend {
     sm80::choose_experts(queue_, op, scores);
   }
 
-  void experts(const Experts& op) override { sm80::experts(queue_.begin_operation(), op); }
+  void experts(const Experts& op) override { products().experts(op); }
 
   void head(const Head& op) override {
     const int rows = op.batch.shape.canvas_rows;
@@ -149,10 +186,16 @@ class CudaBackend final : public Backend {
   /// The current card belongs to the thread, and a backend is made on one thread and run on another.
   void make_current() const { check(cudaSetDevice(card_), "selecting the card"); }
 
+  cuda::Products& products() {
+    queue_.begin_operation();
+    return products_;
+  }
+
   int card_;
   std::string name_;
   cuda::Queue queue_;
   cuda::Blas blas_;
+  cuda::Products products_{queue_, blas_};
   cuda::Uploader uploader_;
 };
 
@@ -164,8 +207,8 @@ bool has_usable_card() {
          major >= kOldestArchitecture;
 }
 
-std::unique_ptr<Backend> open_cuda_backend(int card, std::optional<int> threads) {
-  return std::make_unique<CudaBackend>(card, select_card(card), threads);
+std::unique_ptr<Backend> open_cuda_backend(int card, std::optional<int> threads, std::string_view kernels) {
+  return std::make_unique<CudaBackend>(card, select_card(card), threads, kernels);
 }
 
 }  // namespace fresco

@@ -4,7 +4,8 @@
 
 namespace fresco::cuda {
 
-Queue::Queue(int multiprocessors) : stream_(make_stream()), multiprocessors_(multiprocessors) {}
+Queue::Queue(int multiprocessors, Generation generation)
+    : stream_(make_stream()), multiprocessors_(multiprocessors), generation_(generation) {}
 
 void Queue::run(const PassShape& shape, const Backend::Wiring& wiring) {
   auto graph = graphs_.find(shape);
@@ -52,6 +53,8 @@ ExecutableHandle Queue::compile(const Backend::Wiring& wiring) {
   if (scratch_wanted_ > scratch_bytes_) {
     check(cudaStreamSynchronize(stream()), "running a graph");
     graphs_.clear();  // they point into the old scratch
+    // The card never holds both, and if the larger does not fit, the next pass asks again for what it needs.
+    scratch_ = allocate_device(scratch_bytes_ = kAlignment);
     scratch_ = allocate_device(scratch_wanted_);
     scratch_bytes_ = scratch_wanted_;
     graph = record(wiring);

@@ -8,16 +8,22 @@
 
 namespace fresco::cuda {
 
+/// The newest kernels that may be used. Each generation also has those before it.
+enum class Generation : std::uint8_t { sm80, sm89, sm90 };
+
 /// The stream that kernels are launched on, the graphs recorded from it, and their working memory.
 ///
 /// Operations only ever run while a graph is being recorded. Recording also measures the scratch that they ask for; if
 /// that is more than there is, the scratch grows and the graph is recorded again before anything runs.
 class Queue {
  public:
-  explicit Queue(int multiprocessors);
+  Queue(int multiprocessors, Generation generation);
 
   [[nodiscard]] cudaStream_t stream() const { return stream_.get(); }
   [[nodiscard]] int multiprocessors() const { return multiprocessors_; }
+  [[nodiscard]] Generation generation() const { return generation_; }
+  /// Whether a kernel may start before the last has ended.
+  [[nodiscard]] bool overlaps_launches() const { return generation_ == Generation::sm90 && !profiling_; }
 
   void run(const PassShape& shape, const Backend::Wiring& wiring);
   std::vector<KernelTime> profile(const Backend::Wiring& wiring);
@@ -51,6 +57,7 @@ class Queue {
 
   StreamHandle stream_;
   int multiprocessors_;
+  Generation generation_;
   std::size_t scratch_bytes_ = kAlignment;
   DeviceMemory scratch_ = allocate_device(scratch_bytes_);
   std::size_t scratch_used_ = 0;

@@ -41,7 +41,13 @@ DeviceMemory allocate_device(std::size_t bytes) {
 
 PinnedMemory allocate_pinned(std::size_t bytes) {
   void* memory = nullptr;
-  check(cudaMallocHost(&memory, bytes), "allocating pinned memory");
+  const cudaError_t status = cudaMallocHost(&memory, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();
+    fail(ErrorKind::device, "cannot pin {:.2f} GB more of the host's RAM; free some, or offload fewer layers",
+         gigabytes(bytes));
+  }
+  check(status, "allocating pinned memory");
   return PinnedMemory(memory);
 }
 

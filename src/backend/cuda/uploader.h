@@ -3,19 +3,22 @@
 #include <array>
 #include <optional>
 
+#include "backend/backend.h"
 #include "backend/cuda/runtime.h"
 #include "base/thread_pool.h"
-#include "quant/matrix.h"
 
 namespace fresco::cuda {
 
-/// Moves weights to the card through two pinned buffers: threads fill one while the other is being copied.
+/// Lays weights out and moves them through two pinned buffers: threads fill one while the other is being copied.
 class Uploader {
  public:
-  explicit Uploader(std::optional<int> threads);
+  Uploader(std::optional<int> threads, cudaStream_t stream);
 
-  /// The last copies may still be running on `stream` when it returns.
-  void upload(const Matrix& matrix, Bf16* to, cudaStream_t stream);
+  /// Later matrices are cut from one allocation while it lasts, as the driver rounds each up to 2 MiB.
+  void reserve(std::size_t bytes);
+
+  /// As tiles.h says, or else row by row and then the rows' scales. The last copies may still run when it returns.
+  Weight upload(const Matrix& matrix, const WeightRole& role, bool tiled);
 
  private:
   struct Stage {
@@ -23,8 +26,13 @@ class Uploader {
     EventHandle copied;
   };
 
+  Buffer<std::byte> allocate(std::size_t bytes);
+
   ThreadPool pool_;
+  cudaStream_t stream_;
   std::array<Stage, 2> stages_;
+  Buffer<std::byte> reserve_;
+  std::size_t reserve_left_ = 0;
 };
 
 }  // namespace fresco::cuda

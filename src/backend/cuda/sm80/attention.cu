@@ -119,6 +119,7 @@ __device__ void walk_keys(const Attention& op, const Segment& segment, int first
 template <int HeadSize>
 __global__ void __launch_bounds__(kThreads) attend_kernel(const Attention op, const Splits splits) {
   constexpr int kSlices = Shared<HeadSize>::kSlices;
+  await_inputs();
   const QueryTile tile = find_tile(op, block_x(), Shared<HeadSize>::kQueries);
   if (tile.segment == nullptr) return;
   const Segment& segment = *tile.segment;
@@ -165,6 +166,7 @@ __global__ void __launch_bounds__(kThreads) attend_kernel(const Attention op, co
 
 /// Blocks: rows, and pieces of a row with four channels to a thread.
 __global__ void join_splits_kernel(const Attention op, const Splits splits) {
+  await_inputs();
   const int column = 4 * (block_y() * thread_count() + thread_index());
   if (op.batch.rows[block_x()].segment == kPadding || column >= op.heads * op.head_size) return;
   const int head = block_x() * op.heads + column / op.head_size;

@@ -9,6 +9,7 @@ constexpr int kThreads = 512;
 constexpr int kLoads = 8;  // in flight for each thread
 
 __global__ void read_kernel(const uint4* data, std::size_t count, unsigned* sink) {
+  await_inputs();
   const std::size_t first = area(block_x(), kThreads * kLoads) + thread_index();
   unsigned bits = 0;
 #pragma unroll

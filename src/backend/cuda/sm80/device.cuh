@@ -2,10 +2,12 @@
 #pragma once
 
 #include <cuda_bf16.h>
+#include <cuda_fp8.h>
 
 #include <cstdint>
 
 #include "backend/cuda/queue.h"
+#include "quant/small_floats.h"
 
 namespace fresco::cuda {
 
@@ -16,16 +18,37 @@ struct Grid {
   dim3 blocks;
   int threads;
   int shared_bytes = 0;
+  int cluster_blocks = 1;  ///< Along x, on Hopper.
 };
 
+/// The kernel must call `await_inputs`.
 template <class... Parameters, class... Arguments>
 void launch(Queue& queue, const char* name, void (*kernel)(Parameters...), const Grid& grid,
             const Arguments&... arguments) {
   if (grid.shared_bytes > 0) {
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes), name);
   }
-  kernel<<<grid.blocks, grid.threads, grid.shared_bytes, queue.stream()>>>(arguments...);
+  std::array<cudaLaunchAttribute, 2> attributes{};
+  cudaLaunchConfig_t config{grid.blocks, dim3(grid.threads), static_cast<std::size_t>(grid.shared_bytes),
+                            queue.stream(), attributes.data()};
+  if (queue.overlaps_launches()) {
+    attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (grid.cluster_blocks > 1) {
+    attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
+    attributes[config.numAttrs++].val.clusterDim = {static_cast<unsigned>(grid.cluster_blocks), 1, 1};
+  }
+  check(cudaLaunchKernelEx(&config, kernel, arguments...), name);
   queue.launched(name);
+}
+
+/// On Hopper a kernel starts while the one before it still runs. Until this call it may read only weights, and write
+/// only shared memory.
+__device__ inline void await_inputs() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
 }
 
 __device__ inline int thread_index() { return static_cast<int>(threadIdx.x); }
@@ -35,6 +58,7 @@ __device__ inline int warp_index() { return thread_index() / kWarpSize; }
 __device__ inline int block_x() { return static_cast<int>(blockIdx.x); }
 __device__ inline int block_y() { return static_cast<int>(blockIdx.y); }
 __device__ inline int block_z() { return static_cast<int>(blockIdx.z); }
+__device__ inline int block_count() { return static_cast<int>(gridDim.x); }
 
 /// Combines the values of each aligned group of `Lanes` lanes. Every lane gets its group's result.
 template <int Lanes = kWarpSize, class T, class Combine>
@@ -95,11 +119,25 @@ __device__ inline std::uint32_t pack_bf16(float first, float second) {
 __device__ inline float4 load4(const float* from) { return *reinterpret_cast<const float4*>(from); }
 __device__ inline void store4(float* to, float4 value) { *reinterpret_cast<float4*>(to) = value; }
 
-__device__ inline float4 load4(const Bf16* from) {
-  const uint2 bits = *reinterpret_cast<const uint2*>(from);
+__device__ inline float4 widen(uint2 bits) {
   return {__uint_as_float(bits.x << 16U), __uint_as_float(bits.x & 0xFFFF0000U), __uint_as_float(bits.y << 16U),
           __uint_as_float(bits.y & 0xFFFF0000U)};
 }
+
+__device__ inline float4 load4(const Bf16* from) { return widen(*reinterpret_cast<const uint2*>(from)); }
+
+/// Eight bf16 as the pairs of columns `i` and `i + 4`.
+__device__ inline uint4 pair_columns(uint4 eight) {
+  return {__byte_perm(eight.x, eight.z, 0x5410), __byte_perm(eight.x, eight.z, 0x7632),
+          __byte_perm(eight.y, eight.w, 0x5410), __byte_perm(eight.y, eight.w, 0x7632)};
+}
+
+__device__ inline float peak(float4 a) { return fmaxf(fmaxf(fabsf(a.x), fabsf(a.y)), fmaxf(fabsf(a.z), fabsf(a.w))); }
+
+/// What to divide values by, so that the largest becomes e4m3's.
+__device__ inline float e4m3_scale(float peak) { return fmaxf(peak, 1e-20F) * (1 / kLargestE4m3); }
+
+__device__ inline std::uint32_t pack_e4m3(float4 value) { return __nv_fp8x4_e4m3(value).__x; }
 
 __device__ inline void store2(Bf16* to, float2 value) {
   *reinterpret_cast<std::uint32_t*>(to) = pack_bf16(value.x, value.y);

@@ -76,6 +76,7 @@ __device__ std::uint64_t best_up_to(std::uint64_t limit, const Head& op, const L
 
 /// Blocks: chunks, rows.
 __global__ void __launch_bounds__(kThreads) peaks_kernel(const Head op, const Logits logits) {
+  await_inputs();
   if (op.batch.rows[block_y()].segment == kPadding) return;
   const std::uint64_t best = best_up_to(UINT64_MAX, op, logits, block_y(), block_x());
   if (thread_index() == 0) logits.peaks[area(block_y(), logits.chunks) + block_x()] = best;
@@ -83,6 +84,7 @@ __global__ void __launch_bounds__(kThreads) peaks_kernel(const Head op, const Lo
 
 /// Blocks: chunks, rows.
 __global__ void __launch_bounds__(kThreads) weigh_kernel(const Head op, const Logits logits, Bf16* weights) {
+  await_inputs();
   const int row = block_y();
   if (op.batch.rows[row].segment == kPadding) return;
   const Denoising& rule = op.batch.segments[op.batch.rows[row].segment].denoising;
@@ -108,6 +110,7 @@ __global__ void __launch_bounds__(kThreads) weigh_kernel(const Head op, const Lo
 __global__ void __launch_bounds__(kThreads) sample_kernel(const Head op, const Logits logits) {
   __shared__ float chunk_masses[kMaxChunks];
   __shared__ float thread_masses[kThreads];
+  await_inputs();
   const int row = block_x();
   if (op.batch.rows[row].segment == kPadding) return;
   const Segment& segment = op.batch.segments[op.batch.rows[row].segment];
@@ -151,6 +154,7 @@ __global__ void __launch_bounds__(kThreads) sample_kernel(const Head op, const L
 
 /// Blocks: rows. Takes the best of the chunks' peaks, and finds that chunk's next best, as often as is asked.
 __global__ void __launch_bounds__(kThreads) rank_kernel(const Head op, const Logits logits) {
+  await_inputs();
   const int row = block_x();
   if (op.batch.rows[row].segment == kPadding) return;
   const Segment& segment = op.batch.segments[op.batch.rows[row].segment];
@@ -169,6 +173,7 @@ __global__ void __launch_bounds__(kThreads) rank_kernel(const Head op, const Log
 }
 
 __global__ void keep_soft_state_kernel(const Head op, const float* mixture) {
+  await_inputs();
   const int row = block_x();
   if (op.batch.rows[row].segment == kPadding) return;
   const Segment& segment = op.batch.segments[op.batch.rows[row].segment];
@@ -183,6 +188,7 @@ __global__ void keep_soft_state_kernel(const Head op, const float* mixture) {
 
 /// Blocks: segments.
 __global__ void __launch_bounds__(kThreads) accept_kernel(const Accept op) {
+  await_inputs();
   const Segment segment = op.batch.segments[block_x()];
   if (segment.kind != SegmentKind::canvas) return;
   const Denoising& rule = segment.denoising;

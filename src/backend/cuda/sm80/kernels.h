@@ -1,6 +1,7 @@
 // Launchers of the kernels that every card from sm_80 on can run. None needs more than 99 KiB of shared memory.
 #pragma once
 
+#include "backend/cuda/product.h"
 #include "backend/cuda/queue.h"
 #include "backend/vision_operations.h"
 
@@ -17,7 +18,18 @@ void rotate_and_cache(Queue& queue, const Attention& op);
 void attend(Queue& queue, const Attention& op);
 
 void choose_experts(Queue& queue, const Route& op, const float* scores);
-void experts(Queue& queue, const Experts& op);
+void dispatch(Queue& queue, const Dispatch& dispatch);
+
+/// The most tokens in a tile of a product.
+inline constexpr int kTileTokens = 64;
+/// Also clears `counter`, if there is one.
+void make_operand(Queue& queue, const Bf16* in, int rows, const Operand& to, int* counter);
+void multiply(Queue& queue, const char* name, const Product& product);
+/// To row-major e4m3, with a scale for each row.
+void quantise_rows(Queue& queue, const Bf16* in, int rows, int columns, std::uint8_t* codes, float* scales);
+
+/// The compute capability, such as 89, whose code the current card runs.
+int compiled_capability();
 
 /// From logits before the softcap: each row's statistics and draw, and its softmax `weights`, the top one being 1.
 void summarise_logits(Queue& queue, const Head& op, const float* logits, Bf16* weights);

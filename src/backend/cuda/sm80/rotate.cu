@@ -15,6 +15,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize) rotate_kernel(const Attenti
   constexpr int kParts = HeadSize / kWarpChannels;
   alignas(16) __shared__ float cosines[kHalf];
   alignas(16) __shared__ float sines[kHalf];
+  await_inputs();
 
   const int row = block_x();
   if (op.batch.rows[row].segment == kPadding) return;

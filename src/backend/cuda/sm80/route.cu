@@ -12,6 +12,7 @@ constexpr int kLaneScores = kMaxExperts / kWarpSize;
 static_assert(kMaxTopK <= kWarpSize, "a lane keeps one choice");
 
 __global__ void choose_experts_kernel(const Route op, const float* all_scores) {
+  await_inputs();
   const int row = block_x() * kWarps + warp_index();
   if (row >= op.rows) return;
   const float* scores = all_scores + area(row, op.router.rows);

@@ -25,6 +25,7 @@ struct Heads {
 
 /// Blocks: patches.
 __global__ void cut_patches_kernel(const CutPatches op) {
+  await_inputs();
   const PatchGrid grid = *op.grid;
   const int patch = block_x();
   if (patch >= grid.patches()) return;
@@ -34,8 +35,8 @@ __global__ void cut_patches_kernel(const CutPatches op) {
     store4(op.patches + area(patch, kPatchValues) + i, values * (2.0F / 255) - float4{1, 1, 1, 1});
   }
   const int hidden = op.position_table.columns;
-  const Bf16* by_column = op.position_table.data + area(patch % grid.columns, hidden);
-  const Bf16* by_row = op.position_table.data + area(op.position_table.rows / 2 + patch / grid.columns, hidden);
+  const Bf16* by_column = op.position_table.row(patch % grid.columns);
+  const Bf16* by_row = op.position_table.row(op.position_table.rows / 2 + patch / grid.columns);
   for (int i = 4 * thread_index(); i < hidden; i += 4 * thread_count()) {
     store4(op.positions + area(patch, hidden) + i, load4(by_column + i) + load4(by_row + i));
   }
@@ -46,6 +47,7 @@ __global__ void __launch_bounds__(kRotateWarps* kWarpSize)
     rotate_patches_kernel(const PatchAttention op, const Heads heads) {
   constexpr int kParts = ceil_div(kStride, kWarpSize);
   __shared__ float2 turns[kPatchHeadSize];
+  await_inputs();
   const PatchGrid grid = *op.grid;
   const int patch = block_x();
   if (patch >= grid.patches()) return;
@@ -95,6 +97,7 @@ __device__ void load_tile(Bf16* tile, const Bf16* from, int valid) {
 __global__ void __launch_bounds__(kThreads, 3) attend_patches_kernel(const PatchAttention op, const Heads heads) {
   alignas(16) __shared__ Bf16 keys[2][kTileKeys * kStride];
   alignas(16) __shared__ Bf16 values[2][kTileKeys * kStride];
+  await_inputs();
   using Warp = FlashWarp<kChannels, kTileKeys>;
   const int patches = op.grid->patches();
   const int head = block_y();
@@ -138,6 +141,7 @@ __global__ void __launch_bounds__(kThreads, 3) attend_patches_kernel(const Patch
 
 /// Blocks: soft tokens.
 __global__ void pool_patches_kernel(const PoolPatches op) {
+  await_inputs();
   const PatchGrid grid = *op.grid;
   const int pooled = op.side * op.side;
   const int channel = 4 * thread_index();

@@ -1,0 +1,17 @@
+// The GGUF container, version 2 or 3.
+#pragma once
+
+#include "base/json.h"
+#include "checkpoint/raw_tensors.h"
+
+namespace fresco {
+
+struct Gguf {
+  Field metadata;      ///< One flat object.
+  RawTensors tensors;  ///< With their shapes in row-major order.
+};
+
+/// Maps the file and checks all of its header.
+Gguf read_gguf(const std::filesystem::path& file);
+
+}  // namespace fresco

@@ -1,0 +1,23 @@
+// GGUF's tensor types. Each quantised one that fresco reads is affine, and so loads without loss.
+#pragma once
+
+#include "checkpoint/raw_tensors.h"
+
+namespace fresco {
+
+struct BlockType {
+  std::uint32_t id;
+  std::string_view name;
+  int values;  ///< In a block.
+  int bytes;
+  Encoding encoding;
+  /// Gives one code in each byte, and each group's scale and offset. Null for plain numbers.
+  void (*unpack)(const std::uint8_t* block, std::uint8_t* codes, float* scales, float* offsets);
+};
+
+/// Refuses `tensor` if its type is not one that fresco reads.
+const BlockType& block_type(std::uint32_t id, const RawTensor& tensor);
+
+Matrix gguf_matrix(const RawTensor& tensor, const Shape& shape);
+
+}  // namespace fresco

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "checkpoint/tensor_source.h"
+#include "fresco/engine.h"
+
+namespace fresco {
+
+/// Which matrices get which encoding. The embedding, the routers and the vision tower stay as they are.
+struct Recipe {
+  Encoding experts;
+  Encoding dense;
+
+  /// `fp8` says whether dense matrices may be FP8 where `quantization` names only the experts.
+  static Recipe of(Quantization quantization, bool fp8);
+};
+
+/// Another source's matrices, quantised row by row as they are read. Those with as few bits already are left alone.
+class QuantisedTensors final : public TensorSource {
+ public:
+  /// `source` must outlive it.
+  QuantisedTensors(const TensorSource& source, Recipe recipe) : source_(source), recipe_(recipe) {}
+
+  [[nodiscard]] Matrix matrix(const std::string& name, const Shape& shape) const override;
+  [[nodiscard]] std::vector<float> vector(const std::string& name, int size) const override {
+    return source_.vector(name, size);
+  }
+
+ private:
+  const TensorSource& source_;
+  Recipe recipe_;
+};
+
+}  // namespace fresco

@@ -1,0 +1,215 @@
+#include "checkpoint/schemes.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstring>
+#include <nlohmann/json.hpp>
+
+namespace fresco {
+namespace {
+
+constexpr std::string_view kSchemes =
+    "plain bf16, f16 or f32, MLX affine, compressed-tensors FP8, INT4, INT8 and NVFP4, ModelOpt NVFP4, and GGUF";
+
+bool is_one_of(const Field& field, std::initializer_list<std::string_view> texts) {
+  return field.is_text() && std::ranges::find(texts, field.text()) != texts.end();
+}
+
+std::string name_compressed_tensors(const Field& settings) {
+  for (const auto* key : {"sparsity_config", "transform_config"}) {
+    if (!settings[key].json().empty()) settings[key].refuse("checkpoints without it");
+  }
+  for (const auto& [name, group] : settings["config_groups"].members()) {
+    const Field format = (group["format"].present() ? group : settings)["format"];
+    if (!is_one_of(format, {"float-quantized", "pack-quantized", "nvfp4-pack-quantized"})) format.refuse(kSchemes);
+    group["weights"]["symmetric"].expect_flag(true);
+    if (const Field strategy = group["weights"]["strategy"]; is_one_of(strategy, {"block"})) {
+      strategy.refuse("scales for each tensor, channel or group");
+    }
+  }
+  return "compressed-tensors " + settings["format"].text();
+}
+
+/// Scales of any plain type, each shared by the rows or columns that it has none for.
+class Numbers {
+ public:
+  explicit Numbers(const RawTensor& tensor)
+      : type_(tensor.dtype == "F8_E4M3" ? NumberType::e4m3 : tensor.number_type()), bytes_(tensor.bytes) {}
+
+  [[nodiscard]] float at(int index) const { return load_number(type_, bytes_.get(), index); }
+  void read_row(int row, std::span<float> out) const { load_numbers(type_, bytes_.get(), row * out.size(), out); }
+
+ private:
+  NumberType type_;
+  std::shared_ptr<const char> bytes_;
+};
+
+/// The tensors of one linear layer.
+class Module {
+ public:
+  Module(const RawTensors& tensors, std::string name, Shape shape)
+      : tensors_(tensors), name_(std::move(name)), shape_(std::move(shape)) {}
+
+  [[nodiscard]] bool exists() const { return has("weight") || has("weight_packed"); }
+
+  [[nodiscard]] Matrix read() const {
+    for (const auto* part : {"weight_zero_point", "weight_g_idx", "weight_scale_inv", "pre_quant_scale", "qweight"}) {
+      if (has(part)) take(part).refuse(fmt::format("is of another scheme; fresco supports {}", kSchemes));
+    }
+    // Activations are scaled as they come, and shapes are known.
+    for (const auto* part : {"input_scale", "input_global_scale", "weight_shape"}) {
+      if (has(part)) take(part);
+    }
+    if (has("scales")) return mlx();
+    if (has("weight_scale_2")) return nvfp4(take("weight"), scalar("weight_scale_2"));
+    if (has("weight_global_scale")) return nvfp4(take("weight_packed"), 1 / scalar("weight_global_scale"));
+    if (has("weight_packed")) return symmetric_integers();
+    return has("weight_scale") ? fp8() : take("weight").plain_matrix(shape_);
+  }
+
+ private:
+  [[nodiscard]] bool has(const char* part) const { return tensors_.contains(name_ + "." + part); }
+  const RawTensor& take(const char* part) const { return tensors_.take(name_ + "." + part); }  // NOLINT(*-nodiscard)
+  [[nodiscard]] int columns() const { return static_cast<int>(shape_.back()); }
+
+  [[nodiscard]] Shape with_columns(int count) const {
+    Shape shape = shape_;
+    shape.back() = count;
+    return shape;
+  }
+
+  [[nodiscard]] float scalar(const char* part) const {
+    const RawTensor& tensor = take(part);
+    if (!tensor.shape.empty()) tensor.expect_shape({1});
+    return Numbers(tensor).at(0);
+  }
+
+  [[nodiscard]] Numbers group_numbers(const char* part, Encoding encoding) const {
+    take(part).expect_shape(with_columns(encoding.groups(columns())));
+    return Numbers(take(part));
+  }
+
+  /// The bits and the group size follow from how wide the tensors are.
+  [[nodiscard]] Encoding affine_encoding(const RawTensor& words, const RawTensor& scales,
+                                         std::initializer_list<int> widths) const {
+    const auto* bits =
+        std::ranges::find_if(widths, [&](int b) { return words.shape == with_columns(columns() * b / 32); });
+    if (bits == widths.end() || columns() % 32 != 0) words.expect_shape(with_columns(columns() / 8));
+    for (int group = 16; columns() % group == 0; group *= 2) {
+      if (scales.shape == with_columns(columns() / group) && bits != widths.end()) return affine(*bits, group);
+    }
+    scales.refuse("has no scale for each group; fresco supports groups of a power of two, from 16");
+  }
+
+  /// Every scheme's codes are already fresco's stream of bits.
+  template <class ReadScales>
+  [[nodiscard]] Matrix matrix(const RawTensor& codes, Encoding encoding, ReadScales read_scales) const {
+    return {rows_of(shape_), columns(), encoding, [bytes = codes.bytes, read_scales](int row, EncodedRow& out) {
+              std::memcpy(out.codes.data(), bytes.get() + row * out.codes.size(), out.codes.size());
+              read_scales(row, out);
+            }};
+  }
+
+  [[nodiscard]] Matrix mlx() const {
+    take("weight").expect_dtype("U32");
+    const Encoding encoding = affine_encoding(take("weight"), take("scales"), {2, 3, 4, 5, 6, 8});
+    return matrix(take("weight"), encoding,
+                  [scales = group_numbers("scales", encoding), offsets = group_numbers("biases", encoding)](
+                      int row, EncodedRow& out) {
+                    scales.read_row(row, out.scales);
+                    offsets.read_row(row, out.offsets);
+                  });
+  }
+
+  [[nodiscard]] Matrix symmetric_integers() const {
+    take("weight_packed").expect_dtype("I32");
+    const Encoding encoding = affine_encoding(take("weight_packed"), take("weight_scale"), {4, 8});
+    return matrix(take("weight_packed"), encoding,
+                  [scales = group_numbers("weight_scale", encoding),
+                   zero = static_cast<float>(1 << (encoding.bits - 1))](int row, EncodedRow& out) {
+                    scales.read_row(row, out.scales);
+                    std::ranges::transform(out.scales, out.offsets.begin(), [&](float scale) { return -zero * scale; });
+                  });
+  }
+
+  [[nodiscard]] Matrix fp8() const {
+    take("weight").expect_dtype("F8_E4M3");
+    take("weight").expect_shape(shape_);
+    const RawTensor& scale = take("weight_scale");
+    const bool shared = scale.shape.empty() || scale.shape == Shape{1};
+    if (!shared) scale.expect_shape(with_columns(1));
+    return matrix(take("weight"), kFp8, [shared, scales = Numbers(scale)](int row, EncodedRow& out) {
+      out.row_scale = scales.at(shared ? 0 : row);
+    });
+  }
+
+  [[nodiscard]] Matrix nvfp4(const RawTensor& codes, float tensor_scale) const {
+    if (columns() % kNvfp4.group != 0) codes.refuse("has rows that are no whole groups of 16; quantise it again");
+    codes.expect_dtype("U8");
+    codes.expect_shape(with_columns(columns() / 2));
+    take("weight_scale").expect_dtype("F8_E4M3");
+    return matrix(codes, kNvfp4,
+                  [tensor_scale, scales = group_numbers("weight_scale", kNvfp4)](int row, EncodedRow& out) {
+                    scales.read_row(row, out.scales);
+                    out.row_scale = tensor_scale;
+                  });
+  }
+
+  const RawTensors& tensors_;
+  std::string name_;
+  Shape shape_;
+};
+
+}  // namespace
+
+std::string name_modelopt_scheme(const Field& settings) {
+  if (!is_one_of(settings["quant_algo"], {"NVFP4"})) settings["quant_algo"].refuse(kSchemes);
+  return "ModelOpt NVFP4";
+}
+
+std::string name_scheme(const Field& config) {
+  if (const Field mlx = config["quantization"]; mlx.present()) {
+    if (mlx["mode"].present() && !is_one_of(mlx["mode"], {"affine"})) mlx["mode"].refuse(kSchemes);
+    return fmt::format("MLX {}-bit", mlx["bits"].integer(2, 8));
+  }
+  if (const Field settings = config["quantization_config"]; settings.present()) {
+    if (is_one_of(settings["quant_method"], {"compressed-tensors"})) return name_compressed_tensors(settings);
+    if (is_one_of(settings["quant_method"], {"modelopt"})) return name_modelopt_scheme(settings);
+    settings["quant_method"].refuse(kSchemes);
+  }
+  return kPlainLayout;
+}
+
+std::string module_of(const std::string& name) {
+  return name.ends_with(".weight") ? name.substr(0, name.rfind('.')) : name;
+}
+
+std::vector<std::string> expert_modules(const std::string& name, const Shape& shape) {
+  std::vector<std::string> modules;
+  if (!is_experts(name)) return modules;
+  for (int expert = 0; expert < shape.front(); ++expert) {
+    const std::string at = fmt::format("{}.{}.", name.substr(0, name.rfind('.')), expert);
+    if (name.ends_with("gate_up_proj")) {
+      modules.insert(modules.end(), {at + "gate_proj", at + "up_proj"});
+    } else {
+      modules.push_back(at + "down_proj");
+    }
+  }
+  return modules;
+}
+
+Matrix read_matrix(const RawTensors& tensors, const std::string& name, const Shape& shape) {
+  if (name == module_of(name) && tensors.contains(name)) return tensors.take(name).plain_matrix(shape);
+  const std::vector<std::string> names = expert_modules(name, shape);
+  if (names.empty() || !Module(tensors, names.front(), {}).exists())
+    return Module(tensors, module_of(name), shape).read();
+  std::vector<Matrix> parts;
+  parts.reserve(names.size());
+  for (const std::string& part : names) {
+    parts.push_back(Module(tensors, part, {rows_of(shape) / std::ssize(names), shape.back()}).read());
+  }
+  return Matrix::stack(std::move(parts));
+}
+
+}  // namespace fresco

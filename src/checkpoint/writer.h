@@ -1,0 +1,49 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+
+#include "base/thread_pool.h"
+#include "checkpoint/quantised.h"
+#include "checkpoint/raw_tensors.h"
+
+namespace fresco {
+
+/// Saves a checkpoint in the layout that others read for its encodings: MLX's for affine ones, and compressed-tensors'
+/// for FP8 and NVFP4. It is a source itself, and saves what it has been asked for.
+class CheckpointWriter final : public TensorSource {
+ public:
+  /// `source` must outlive it.
+  CheckpointWriter(const TensorSource& source, Recipe recipe) : source_(source, recipe), recipe_(recipe) {}
+
+  [[nodiscard]] Matrix matrix(const std::string& name, const Shape& shape) const override;
+  [[nodiscard]] std::vector<float> vector(const std::string& name, int size) const override;
+
+  /// Writes the weights, and the other files of `original`, into a folder that exists.
+  void write(const std::filesystem::path& original, const std::filesystem::path& folder, ThreadPool& pool,
+             const std::function<void(std::size_t done_bytes, std::size_t total_bytes)>& progress) const;
+
+ private:
+  /// One of the tensors that a module's rows are stored in.
+  struct Part {
+    RawTensor tensor;
+    /// Appends a row's share. The first row's may be all that there is.
+    std::function<void(const EncodedRow& row, std::string& out)> append;
+  };
+
+  struct Module {
+    std::string name;
+    Matrix rows;
+    std::vector<Part> parts;
+  };
+
+  void add(const std::string& name, const Shape& shape, const Matrix& rows) const;
+  [[nodiscard]] std::string header() const;
+  [[nodiscard]] std::string config(const std::filesystem::path& original) const;
+
+  QuantisedTensors source_;
+  Recipe recipe_;
+  mutable std::vector<Module> modules_;
+};
+
+}  // namespace fresco
