@@ -181,9 +181,9 @@ ExitCode run(const GenerateCommand& command) {
   EngineOptions options = command.engine;
   options.vision = options.vision && !command.images.empty();
   options.on_load = progress_bar("Loading");
-  const ChosenModel model = choose_model(command.model, options);
+  const std::filesystem::path model = choose_model(command.model, options);
   const Stopwatch watch;
-  Engine engine(model.path, options);
+  Engine engine(model, options);
   const double load_seconds = watch.seconds();
   Stream stream = engine.submit(request);
   catch_stop_signals();

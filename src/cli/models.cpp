@@ -21,6 +21,11 @@ namespace fs = std::filesystem;
 
 constexpr int kPublishedLayers = 30;
 
+bool is_path(const std::string& text) {
+  std::error_code error;
+  return fs::exists(text, error) || text.ends_with(".gguf") || !hub::ModelName::parse(text);
+}
+
 hub::ModelName parse_name(const std::string& text) {
   const auto name = hub::ModelName::parse(text);
   if (!name)
@@ -62,25 +67,25 @@ fs::path fetch(const hub::ModelName& name, const ModelChoice& choice, const Engi
       printable(fmt::format("Downloading {} at {:.7}: {:.2f} GB into {}\nIt {}\n", name.text(), snapshot.revision,
                             gigabytes(snapshot.bytes()), store.folder_of(name).string(), fit)));
   const auto wait = [] { write_note("Waiting for another process that is downloading it\n"); };
-  return hub::download(snapshot, store.folder_of(name), {wait, progress_bar("Downloading", true)});
+  return hub::download(snapshot, store.folder_of(name), {wait, until_stopped(progress_bar("Downloading", true))});
 }
 
 }  // namespace
 
-ChosenModel choose_model(const ModelChoice& choice, const EngineOptions& engine) {
+std::string model_name(const ModelChoice& choice) {
+  const std::string text = choice.name.value_or(FRESCO_DEMO_MODEL);
+  if (const auto name = hub::ModelName::parse(text); name && !is_path(text)) return name->name;
+  return (fs::current_path() / text / "").lexically_normal().parent_path().filename();
+}
+
+fs::path choose_model(const ModelChoice& choice, const EngineOptions& engine) {
   if (!choice.name) {
     write_note(
         "Using the demo model, a toy that knows a few answers. For the real one, pass -m "
         "diffusiongemma-26B-A4B-it-4bit.\n");
-    const fs::path demo = fs::read_symlink("/proc/self/exe").parent_path().parent_path() / FRESCO_DEMO_MODEL;
-    return {demo, demo.filename()};
+    return fs::read_symlink("/proc/self/exe").parent_path().parent_path() / FRESCO_DEMO_MODEL;
   }
-  const std::string& text = *choice.name;
-  if (std::error_code error; fs::exists(text, error) || text.ends_with(".gguf") || !hub::ModelName::parse(text)) {
-    return {text, (fs::absolute(text.empty() ? "." : text) / "").lexically_normal().parent_path().filename()};
-  }
-  const hub::ModelName name = parse_name(text);
-  return {fetch(name, choice, engine, true), name.name};
+  return is_path(*choice.name) ? fs::path(*choice.name) : fetch(parse_name(*choice.name), choice, engine, true);
 }
 
 ExitCode run(const DownloadCommand& command) {
@@ -106,7 +111,7 @@ ExitCode run(const RemoveCommand& command) {
 ExitCode run(const InspectCommand& command) {
   ModelChoice local = command.model;
   local.offline = true;
-  const fs::path path = choose_model(local, command.engine).path;
+  const fs::path path = choose_model(local, command.engine);
   const Inspection found = inspect(path, command.engine);
   const Config& config = found.config;
   const std::size_t experts = found.weights.last_experts(config.layers());
@@ -125,7 +130,7 @@ ExitCode run(const InspectCommand& command) {
 }
 
 ExitCode run(const QuantizeCommand& command) {
-  const fs::path model = choose_model(command.model, command.engine).path;
+  const fs::path model = choose_model(command.model, command.engine);
   EngineOptions options = command.engine;
   options.on_load = until_stopped(progress_bar("Quantising", true));
   catch_stop_signals();

@@ -5,13 +5,11 @@
 
 namespace fresco::cli {
 
-struct ChosenModel {
-  std::filesystem::path path;
-  std::string name;  ///< For clients.
-};
+/// For clients: the last part of its path or name.
+std::string model_name(const ModelChoice& choice);
 
 /// A path as it is; a name where it lies, or else downloaded, after a note on its size and on how it fits `engine`.
 /// With none, the demo model and a note that says what it is.
-ChosenModel choose_model(const ModelChoice& choice, const EngineOptions& engine);
+std::filesystem::path choose_model(const ModelChoice& choice, const EngineOptions& engine);
 
 }  // namespace fresco::cli

@@ -29,6 +29,7 @@ void add_keys(std::string_view text, char separator, const std::string& source, 
 
 server::ServerOptions server_options(const ServeCommand& command) {
   server::ServerOptions options = command.server;
+  options.defaults.model = command.alias.value_or(model_name(command.model));
 
   if (command.template_kwargs) protocol::apply_template_kwargs(*command.template_kwargs, options.defaults);
   options.defaults.thinking = command.thinking.value_or(options.defaults.thinking);
@@ -52,9 +53,7 @@ void log_line(std::string_view line) { write_note(printable(line) + "\n"); }
 }  // namespace
 
 ExitCode run(const ServeCommand& command) {
-  server::ServerOptions options = server_options(command);
-  const ChosenModel model = choose_model(command.model, command.engine);
-  options.defaults.model = command.alias.value_or(model.name);
+  const server::ServerOptions options = server_options(command);
   allow_all_descriptors();
   catch_stop_signals();
 
@@ -67,7 +66,7 @@ ExitCode run(const ServeCommand& command) {
   EngineOptions engine_options = command.engine;
   engine_options.on_load = until_stopped(progress_bar("Loading"));
   try {
-    server.serve(engine.emplace(model.path, engine_options));
+    server.serve(engine.emplace(choose_model(command.model, command.engine), engine_options));
   } catch (const Stopped&) {
     return kSuccess;
   }

@@ -160,11 +160,16 @@ class Download {
     };
     std::array<std::future<void>, kConnections> workers;
     for (std::future<void>& worker : workers) worker = std::async(std::launch::async, work);
-    for (std::future<void>& worker : workers) {
-      while (worker.wait_for(kProgressPoll) == std::future_status::timeout) {
-        listener_.on_progress(std::min(done_bytes_.load(), snapshot_.bytes() - 1), snapshot_.bytes());
+    try {
+      for (std::future<void>& worker : workers) {
+        while (worker.wait_for(kProgressPoll) == std::future_status::timeout) {
+          listener_.on_progress(std::min(done_bytes_.load(), snapshot_.bytes() - 1), snapshot_.bytes());
+        }
+        worker.get();
       }
-      worker.get();
+    } catch (...) {
+      next = count;
+      throw;
     }
   }
 
