@@ -50,7 +50,8 @@ if(FRESCO_CUDA)
             sm80/route.cu sm80/rowwise.cu sm80/vision.cu
     PUBLIC fresco_backend
     PRIVATE fresco_sm90 CUDA::cudart_static CUDA::cublasLt)
-  fresco_library(fresco_sm90 backend/cuda/sm90 SOURCES product.cu PUBLIC fresco_cuda)
+  fresco_library(fresco_sm90 backend/cuda/sm90 SOURCES attention.cu head.cu product.cu tensor_map.cpp
+    PUBLIC fresco_cuda PRIVATE CUDA::cudart_static)
   set_target_properties(fresco_sm90 PROPERTIES CUDA_ARCHITECTURES 90a-real)
   foreach(target fresco_cuda fresco_sm90)
     target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-lineinfo>")

@@ -1,5 +1,9 @@
 #include "backend/batch.h"
 
+#include <algorithm>
+
+#include "backend/rules.h"
+
 namespace fresco {
 namespace {
 
@@ -7,6 +11,13 @@ template <class T>
 void append_bytes(std::vector<std::byte>& bytes, const std::vector<T>& values) {
   const auto added = std::as_bytes(std::span(values));
   bytes.insert(bytes.end(), added.begin(), added.end());
+}
+
+bool needs_logits(const Segment& segment) {
+  constexpr float kLeastPlainTemperature = 0.25F;
+  const Denoising& rule = segment.denoising;
+  return segment.kind == SegmentKind::canvas && (rule.ranked_tokens > 0 || rule.schedule < kLeastPlainSchedule ||
+                                                 (draws(rule) && rule.temperature < kLeastPlainTemperature));
 }
 
 }  // namespace
@@ -46,6 +57,7 @@ Batch::Packed Batch::pack(int granule) const {
   };
   Packed packed;
   packed.shape.segments = static_cast<int>(segments.size());
+  packed.shape.keeps_logits = std::ranges::any_of(segments, needs_logits);
   packed.shape.canvas_rows = place(true);
   packed.shape.rows = place(false);
   append_bytes(packed.bytes, segments);

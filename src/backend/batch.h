@@ -70,6 +70,9 @@ struct BatchShape {
   int rows = 0;
   int canvas_rows = 0;  ///< These come first.
   int segments = 0;
+  /// A canvas asks for its most likely tokens, or is so cold that softmax weights in bf16 would not serve in place of
+  /// the logits.
+  bool keeps_logits = false;
 
   auto operator<=>(const BatchShape&) const = default;
 };

@@ -21,11 +21,19 @@ struct WeightView {
   int columns = 0;
   Encoding encoding;
   bool tiled = false;  ///< In an order that only the backend's products know.
+  /// [row], if `linear` wants its input as `Fp8Rows`; else null.
+  const float* fp8_scales = nullptr;
 
   /// For a table, which is always bf16 and row-major.
   [[nodiscard]] FRESCO_HOST_DEVICE const Bf16* row(int index) const {
     return reinterpret_cast<const Bf16*>(data) + area(index, columns);
   }
+};
+
+/// Rows rounded to e4m3, each with a scale. An operation that is given these leaves its result there, and not as bf16.
+struct Fp8Rows {
+  std::uint8_t* codes = nullptr;
+  float* scales = nullptr;
 };
 
 /// `down(gelu_tanh(gate x) * up x)`. The gate's rows come first. For experts, each holds all experts in order.
@@ -56,6 +64,8 @@ struct Linear {
   const Bf16* in;
   WeightView weight;
   float* out;
+  Fp8Rows fp8_in;         ///< If set, in place of `in`.
+  bool unscaled = false;  ///< With `fp8_in`: leave its scales and the weight's to the reader, which is quicker.
 };
 
 struct Choice {
@@ -73,6 +83,9 @@ struct AddNorm {
   struct Branch {
     const float* values = nullptr;
     const float* gain = nullptr;
+    /// What an unscaled `Linear` left out.
+    const float* row_scales = nullptr;
+    const float* channel_scales = nullptr;
   };
   struct Mixture {
     const Bf16* results = nullptr;  ///< [rows][top_k][width]
@@ -97,6 +110,7 @@ struct AddNorm {
   float prompt_scale = 1;
   bool renormalise = false;
   std::array<Output, 3> outputs{};
+  Fp8Rows fp8_out;  ///< For the first output.
 };
 
 /// Norms each head, rotates queries and keys, writes keys and values to the cache, and attends as `visible_keys` says.
@@ -116,6 +130,7 @@ struct Attention {
   Bf16* keys;
   Bf16* values;
   Bf16* out;  ///< [rows][heads][head_size]
+  Fp8Rows fp8_out;
 
   [[nodiscard]] FRESCO_HOST_DEVICE int group() const { return heads / kv_heads; }
   [[nodiscard]] FRESCO_HOST_DEVICE int qkv_width() const {

@@ -50,6 +50,10 @@ inline constexpr float kLeastTemperature = 1e-6F;
 
 FRESCO_HOST_DEVICE inline bool draws(const Denoising& rule) { return rule.temperature >= kLeastTemperature; }
 
+/// Within these, `exp(logit / schedule)` fits a float.
+inline constexpr float kLeastPlainSchedule = 0.4F;
+inline constexpr float kLargestPlainSoftcap = 30;
+
 /// What turns a logit's distance from the top into the log of its weight in the draw.
 FRESCO_HOST_DEVICE inline float draw_sharpness(const Denoising& rule) {
   return 1 / (rule.schedule * (draws(rule) ? rule.temperature : 1));

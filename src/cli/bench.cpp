@@ -35,7 +35,8 @@ std::string as_json(const BenchReport& report) {
       {"fetched_bytes", report.fetched_bytes},
       {"link_bytes_per_second", report.link_bytes_per_second},
       {"prefill_ms", report.prefill_ms},
-      {"commit_ms", report.commit_ms},
+      {"first_step_ms", report.first_step_ms},
+      {"block_steps", report.block_steps()},
       {"load_seconds", report.load_seconds},
       {"peak_bytes", report.peak_bytes},
       {"weight_bytes", report.weight_bytes},
@@ -74,7 +75,8 @@ std::string as_table(const BenchReport& report) {
                      gigabytes(report.fetched_bytes), report.offloaded_layers, report.link_bytes_per_second / 1e9);
   }
   text += labelled("prefill", "{:.2f} ms", report.prefill_ms);
-  text += labelled("commit", "{:.2f} ms", report.commit_ms);
+  text += labelled("block", "{:.2f} steps' time for 12: the first takes {:.2f} ms with the commit",
+                   report.block_steps(), report.first_step_ms);
   text += labelled("load", "{:.2f} s", report.load_seconds);
   text += labelled("memory", "{:.2f} GB at peak; weights {:.2f}, KV cache {:.2f}", gigabytes(report.peak_bytes),
                    gigabytes(report.weight_bytes), gigabytes(report.cache_bytes));

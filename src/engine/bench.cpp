@@ -81,7 +81,7 @@ Tokens random_tokens(int count, int vocabulary) {
 
 void measure(Runner& runner, const Config& config, int steps, BenchReport& report) {
   const Sampling sampling{.seed = 0, .max_denoising_steps = 1 + steps + kRounds, .max_canvas_length = report.canvas};
-  const SequencePlan plan = plan_sequence(sampling, config, report.canvas);
+  const SequencePlan plan = plan_sequence(sampling, config, 2 * report.canvas);
   std::vector<double> prefills;
   std::vector<double> commits;
   for (int round = 0; round <= kRounds; ++round) {
@@ -92,7 +92,7 @@ void measure(Runner& runner, const Config& config, int steps, BenchReport& repor
     commits.push_back(fill_cache(runner, sequence));
   }
   report.prefill_ms = median({prefills.begin() + 1, prefills.end()});
-  report.commit_ms = median({commits.begin() + 1, commits.end()});
+  report.first_step_ms = median({commits.begin() + 1, commits.end()});
 }
 
 /// From a resized picture's pixels in host memory to its soft tokens.

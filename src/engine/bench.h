@@ -47,7 +47,7 @@ struct BenchReport {
   double fastest_step_ms = 0;
   double slowest_step_ms = 0;
   double prefill_ms = 0;
-  double commit_ms = 0;
+  double first_step_ms = 0;          ///< Of a later block: it also commits the one before.
   std::vector<KernelTotal> kernels;  ///< Of one step, the slowest first.
   std::optional<VisionReport> vision;
 
@@ -62,6 +62,8 @@ struct BenchReport {
   std::size_t cache_bytes = 0;
   std::size_t peak_bytes = 0;
 
+  /// A block of 12 steps with its commit, in steps' time.
+  [[nodiscard]] double block_steps() const { return 11 + first_step_ms / step_ms; }
   [[nodiscard]] double link_ms() const {
     return fetched_bytes > 0 ? static_cast<double>(fetched_bytes) / link_bytes_per_second * 1e3 : 0;
   }

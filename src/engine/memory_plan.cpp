@@ -40,7 +40,7 @@ MemoryPlan plan_for(const Config& config, const Footprint& weights, const Settin
   MemoryPlan plan{.context_tokens = setting.context, .offloaded_layers = setting.offloaded_layers, .weights = weights};
   const int rows = std::min(std::max(setting.prompt_chunk, config.vision ? kImageBudgets.back() : 0), setting.context);
   const int positions = setting.context + config.canvas_length;
-  const int in_window = config.window + std::max(rows, config.canvas_length);
+  const int in_window = config.window + std::max(rows, 2 * config.canvas_length);
   plan.capacity = {
       .prompt_rows = rows,
       .pages = {PageTable::pages_spanning(std::min(positions, in_window)), ceil_div(positions, kPageTokens)}};

@@ -29,7 +29,7 @@ std::optional<Step> Runner::advance(Sequence& sequence, std::vector<KernelTime>*
   Batch batch;
   sequence.schedule(batch, plan_.capacity.prompt_rows);
   model_.forward(batch, times);
-  const Segment& segment = batch.segments().front();
+  const Segment& segment = batch.segments().back();
   if (segment.kind != SegmentKind::canvas) return {};
 
   const CanvasResult result = model_.result(segment);

@@ -52,7 +52,12 @@ std::vector<Choice> uneven_routing(const Config& config, int rows, int canvas_ro
 
   std::vector<Choice> choices;
   deal(choices, experts, canvas_rows, config.top_k, touched);
-  if (const int rest = rows - canvas_rows; rest > 0)
+  if (const int block = std::min(canvas_rows, rows - canvas_rows); block > 0) {
+    std::vector<int> others = experts;
+    std::ranges::sort(others, {}, [&](int expert) { return scramble(config.experts + expert); });
+    deal(choices, others, block, config.top_k, std::min(touched, most_touched(config, block)));
+  }
+  if (const int rest = rows - 2 * canvas_rows; rest > 0)
     deal(choices, experts, rest, config.top_k, most_touched(config, rest));
   return choices;
 }

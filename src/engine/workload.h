@@ -13,7 +13,8 @@ namespace fresco {
 void check_experts_touched(const Config& config, int canvas_rows, int touched);
 
 /// Routing for `Model::pin_routing`. The first `canvas_rows` touch exactly `touched` experts, unevenly: the busiest has
-/// at least four times the mean load, where the sizes allow it. Later rows, which only a prompt has, use all.
+/// at least four times the mean load, where the sizes allow it. As many again, a block that is being committed, touch
+/// as many experts, picked anew. Later rows, which only a prompt has, use all.
 std::vector<Choice> uneven_routing(const Config& config, int rows, int canvas_rows, int touched);
 
 /// Each as the mean over the layers.

@@ -30,7 +30,7 @@ Model::Model(Backend& backend, Config config, Weights weights, const Capacity& c
                 round_up(capacity.slots * config_.canvas_length, row_granule_)),
       frequencies_{backend.copy_in(frequencies_of(config_.sliding)), backend.copy_in(frequencies_of(config_.global))},
       max_batch_bytes_(Batch::packed_bytes({.rows = max_rows_, .segments = max_rows_},
-                                           capacity.pages[kSlidingPool] + capacity.pages[kGlobalPool])) {
+                                           2 * (capacity.pages[kSlidingPool] + capacity.pages[kGlobalPool]))) {
   int qkv_width = 0;
   int attended_width = 0;
   for (int layer = 0; layer < config_.layers(); ++layer) {
@@ -51,6 +51,8 @@ Model::Model(Backend& backend, Config config, Weights weights, const Capacity& c
   experts_in_ = backend.allocate<Bf16>(stream);
   qkv_ = backend.allocate<float>(area(max_rows_, qkv_width));
   attended_ = backend.allocate<Bf16>(area(max_rows_, attended_width));
+  fp8_codes_ = backend.allocate<std::uint8_t>(area(max_rows_, std::max(attended_width, config_.hidden)));
+  fp8_scales_ = backend.allocate<float>(max_rows_);
   dense_ = backend.allocate<float>(stream);
   soft_ = backend.allocate<float>(area(round_up(capacity.slots * config_.canvas_length, row_granule_), config_.hidden));
   expert_results_ = backend.allocate<Bf16>(stream * config_.top_k);
@@ -75,7 +77,7 @@ std::size_t Model::activation_bytes(const Config& config, int prompt_rows) {
   const int head_size = std::max(config.sliding.head_size, config.global.head_size);
   const int kv_width = std::max(2 * config.sliding.kv_heads * config.sliding.head_size,
                                 config.global.kv_heads * config.global.head_size);
-  const int row_bytes = (18 + 2 * config.top_k) * config.hidden + 6 * config.heads * head_size + 4 * kv_width;
+  const int row_bytes = (18 + 2 * config.top_k) * config.hidden + 7 * config.heads * head_size + 4 * kv_width;
   return area(prompt_rows + config.canvas_length, row_bytes) +
          (config.vision ? VisionTower::activation_bytes(*config.vision) : 0);
 }
@@ -125,7 +127,8 @@ void Model::wire(const BatchView& batch) {
   wire_input(batch);
   for (int layer = 0; layer < config_.layers(); ++layer) {
     wire_attention(batch, layer);
-    wire_feed_forward(batch, layer);
+    // Of a prompt's last layer, only the keys and values are ever read.
+    if (layer + 1 < config_.layers() || batch.shape.canvas_rows > 0) wire_feed_forward(batch, layer);
   }
   if (batch.shape.canvas_rows > 0) wire_output(batch);
 }
@@ -145,15 +148,16 @@ void Model::wire_input(const BatchView& batch) {
     backend_.gated_mlp({rows, normed_.get(), weights_.conditioning.view(), dense_.get()});
     add_norm(rows, {.residual = residual_.get(), .branch = {dense_.get()}, .renormalise = true});
   }
-  add_norm(batch.shape.rows,
-           {.residual = residual_.get(), .outputs = {{{weights_.layers.front().input_norm.get(), normed_.get()}}}});
+  add_norm(batch.shape.rows, {.residual = residual_.get(),
+                              .outputs = {{{weights_.layers.front().input_norm.get(), normed_.get()}}},
+                              .fp8_out = input_of(weights_.layers.front().qkv)});
 }
 
 void Model::wire_attention(const BatchView& batch, int layer) {
   const LayerWeights& weights = weights_.layers[layer];
   const Pool pool = pool_of(config_, layer);
   const int rows = batch.shape.rows;
-  backend_.linear({"attention.qkv", rows, normed_.get(), weights.qkv.view, qkv_.get()});
+  backend_.linear({"attention.qkv", rows, normed_.get(), weights.qkv.view, qkv_.get(), input_of(weights.qkv)});
   backend_.attention({.batch = batch,
                       .heads = config_.heads,
                       .kv_heads = config_.attention(layer).kv_heads,
@@ -167,10 +171,13 @@ void Model::wire_attention(const BatchView& batch, int layer) {
                       .window = pool == kSlidingPool ? config_.window : 0,
                       .keys = caches_[layer].keys.get(),
                       .values = caches_[layer].values.get(),
-                      .out = attended_.get()});
-  backend_.linear({"attention.out", rows, attended_.get(), weights.out.view, dense_.get()});
+                      .out = attended_.get(),
+                      .fp8_out = input_of(weights.out)});
+  backend_.linear(
+      {"attention.out", rows, attended_.get(), weights.out.view, dense_.get(), input_of(weights.out), true});
   add_norm(rows, {.residual = residual_.get(),
-                  .branch = {dense_.get(), weights.attention_out_norm.get()},
+                  .branch = {dense_.get(), weights.attention_out_norm.get(), input_of(weights.out).scales,
+                             weights.out.view.fp8_scales},
                   .outputs = {{{weights.mlp_in_norm.get(), normed_.get()},
                                {weights.router_norm.get(), router_in_.get()},
                                {weights.experts_in_norm.get(), experts_in_.get()}}}});
@@ -196,7 +203,9 @@ void Model::wire_feed_forward(const BatchView& batch, int layer) {
                     .out = expert_results_.get(),
                     .loads = loads_.get() + area(layer, config_.experts),
                     .shared = {rows, normed_.get(), weights.mlp.view(), dense_.get()}});
-  const Gain& next_norm = layer + 1 < config_.layers() ? weights_.layers[layer + 1].input_norm : weights_.final_norm;
+  const bool last = layer + 1 == config_.layers();
+  const Gain& next_norm = last ? weights_.final_norm : weights_.layers[layer + 1].input_norm;
+  const Weight& next_weight = last ? Weight{} : weights_.layers[layer + 1].qkv;
   add_norm(rows, {.residual = residual_.get(),
                   .branch = {dense_.get(), weights.mlp_out_norm.get()},
                   .mixture = {expert_results_.get(), choices, config_.top_k, weights.experts_out_norm.get()},
@@ -204,7 +213,8 @@ void Model::wire_feed_forward(const BatchView& batch, int layer) {
                   .canvas_rows = batch.shape.canvas_rows,
                   .canvas_scale = weights.canvas_scale,
                   .prompt_scale = weights.prompt_scale,
-                  .outputs = {{{next_norm.get(), normed_.get()}}}});
+                  .outputs = {{{next_norm.get(), normed_.get()}}},
+                  .fp8_out = input_of(next_weight)});
 }
 
 void Model::wire_output(const BatchView& batch) {
@@ -224,6 +234,10 @@ void Model::add_norm(int rows, AddNorm op) {
   op.width = config_.hidden;
   op.epsilon = config_.epsilon;
   backend_.add_norm(op);
+}
+
+Fp8Rows Model::input_of(const Weight& weight) const {
+  return weight.view.fp8_scales != nullptr ? Fp8Rows{fp8_codes_.get(), fp8_scales_.get()} : Fp8Rows{};
 }
 
 float Model::embedding_scale() const { return std::sqrt(static_cast<float>(config_.hidden)); }

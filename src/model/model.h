@@ -70,6 +70,8 @@ class Model {
   void add_norm(int rows, AddNorm op);
 
   [[nodiscard]] CanvasSlots slots() const { return {canvases_.get(), config_.canvas_length}; }
+  /// Where its input goes, if it wants FP8.
+  [[nodiscard]] Fp8Rows input_of(const Weight& weight) const;
   [[nodiscard]] float embedding_scale() const;
 
   Backend& backend_;
@@ -96,6 +98,8 @@ class Model {
   Buffer<Bf16> experts_in_;
   Buffer<float> qkv_;
   Buffer<Bf16> attended_;
+  Buffer<std::uint8_t> fp8_codes_;
+  Buffer<float> fp8_scales_;
   Buffer<float> dense_;
   Buffer<float> soft_;
   Buffer<Bf16> expert_results_;

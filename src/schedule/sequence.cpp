@@ -16,11 +16,12 @@ Sequence::Sequence(Prompt prompt, const SequencePlan& plan, int slot, PerPool<Pa
       tokens_left_(plan.max_tokens) {}
 
 void Sequence::schedule(Batch& batch, int max_prompt_rows) {
+  const int first_position = position_;
   if (has_uncached_tokens()) {
     add_chunk(batch, max_prompt_rows);
-  } else {
-    add_step(batch);
+    if (has_uncached_tokens() || !has_committed_) return;
   }
+  add_step(batch, first_position);
 }
 
 // Each picture is a segment of its own, between those of the text around it.
@@ -30,7 +31,7 @@ void Sequence::add_chunk(Batch& batch, int max_rows) {
     if (picture.position < end && end < picture.position + picture.tokens) end = picture.position;
   }
   if (end == position_) throw std::logic_error("a picture is longer than a chunk");
-  const PerPool<PageList> pages = cover(end);
+  const PerPool<PageList> pages = cover(position_, end);
   for (const int start = position_; position_ < end;) {
     const int picture_start = next_picture_ < pictures_.size() ? pictures_[next_picture_].position : end;
     SegmentKind kind = SegmentKind::prompt;
@@ -54,11 +55,12 @@ void Sequence::commit(std::span<const Token> tokens) {
   tokens_.insert(tokens_.end(), tokens.begin(), tokens.end());
   tokens_left_ -= static_cast<int>(tokens.size());
   step_ = 0;
+  has_committed_ = true;
 }
 
 // A block's start takes one draw of noise, and so does each step but the last allowed, whose noise nobody reads. The
 // debug canvas makes that count visible, and other engines share it.
-void Sequence::add_step(Batch& batch) {
+void Sequence::add_step(Batch& batch, int first_position) {
   Denoising rule = plan_.denoising;
   Tokens canvas(std::min(plan_.max_canvas_length, std::max(tokens_left_, plan_.min_canvas_length)), kFromLastStep);
   if (step_ == 0) {
@@ -70,11 +72,11 @@ void Sequence::add_step(Batch& batch) {
   rule.step = step_++;
   rule.draw = out_of_steps() ? draw_ : draw_++;
   batch.add({.kind = SegmentKind::canvas, .slot = slot_, .position = position_, .denoising = rule}, canvas,
-            cover(position_ + static_cast<int>(canvas.size())));
+            cover(first_position, position_ + static_cast<int>(canvas.size())));
 }
 
-PerPool<PageList> Sequence::cover(int end) {
-  return {tables_[kSlidingPool].cover(visible_keys({.position = position_}, 0, plan_.window).begin, end),
+PerPool<PageList> Sequence::cover(int first_position, int end) {
+  return {tables_[kSlidingPool].cover(visible_keys({.position = first_position}, 0, plan_.window).begin, end),
           tables_[kGlobalPool].cover(0, end)};
 }
 

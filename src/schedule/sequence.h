@@ -40,7 +40,7 @@ class Sequence {
   Sequence(Prompt prompt, const SequencePlan& plan, int slot, PerPool<PagePool>& pools);
 
   /// Adds the next piece of work: up to `max_prompt_rows` tokens that the cache lacks, or else one step. A picture is
-  /// never cut, and must fit that many.
+  /// never cut, and must fit that many. A committed block shares its pass with the next block's first step.
   void schedule(Batch& batch, int max_prompt_rows);
 
   /// Whether the block has had all the steps it may.
@@ -58,8 +58,9 @@ class Sequence {
 
  private:
   void add_chunk(Batch& batch, int max_rows);
-  void add_step(Batch& batch);
-  PerPool<PageList> cover(int end);
+  void add_step(Batch& batch, int first_position);
+  /// `first_position` is that of the first row in the pass, whose window reaches furthest back.
+  PerPool<PageList> cover(int first_position, int end);
 
   SequencePlan plan_;
   int slot_;
@@ -71,6 +72,7 @@ class Sequence {
   int tokens_left_;
   int step_ = 0;
   int draw_ = 0;
+  bool has_committed_ = false;
 };
 
 }  // namespace fresco

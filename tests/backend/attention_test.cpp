@@ -23,7 +23,7 @@ bool sees(const Segment& segment, int position, int key, int window) {
 class AttentionTest : public OnEachBackend {
  protected:
   /// Every cache entry that no segment has cached starts as NaN.
-  void check(const Layer& layer, const std::vector<SegmentSpec>& specs) {
+  void check(const Layer& layer, const std::vector<SegmentSpec>& specs, bool also_as_fp8 = false) {
     const Scene scene = put_batch(specs);
     const int size = layer.head_size;
     const int rows = scene.packed.shape.rows;
@@ -61,6 +61,12 @@ class AttentionTest : public OnEachBackend {
         }
       }
     }
+    if (!also_as_fp8 || !backend_->traits().has_fp8) return;
+    const int width = layer.heads * size;
+    on_device.fp8_out = room_for_fp8(rows, width);
+    run(&Backend::attention, on_device);
+    for (int row = 0; row < specs.front().length; ++row)
+      EXPECT_TRUE(is_rounding_of(on_device.fp8_out, row, row_of(out, row, width)));
   }
 
  private:
@@ -160,12 +166,12 @@ TEST_P(AttentionTest, SegmentsOfBothKindsShareABatch) {
 }
 
 TEST_P(AttentionTest, TheRealShapes) {
-  check({16, 8, 256, 1024}, {{.length = 256, .position = 1100}});
-  check({16, 2, 512, 0}, {{.length = 40, .position = 2053}});
+  check({16, 8, 256, 1024}, {{.length = 256, .position = 1100}}, true);
+  check({16, 2, 512, 0}, {{.length = 40, .position = 2053}}, true);
 }
 
 TEST_P(AttentionTest, EnoughQueriesThatKeysAreNotSplit) {
-  check({16, 8, 256, 48}, {{.kind = kPrompt, .length = 700, .position = 5}});
+  check({16, 8, 256, 48}, {{.kind = kPrompt, .length = 700, .position = 5}}, true);
   check({16, 2, 512, 0}, {{.kind = kPrompt, .length = 300}});
 }
 

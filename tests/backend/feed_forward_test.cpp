@@ -119,6 +119,29 @@ TEST_P(FeedForward, ProjectsByEachEncoding) {
   }
 }
 
+TEST_P(FeedForward, LeavesFp8ScalesToTheNextNorm) {
+  constexpr int kRows = 64;
+  constexpr int kWidth = 256;
+  const Placed weight = place(kWidth, kWidth, kFp8);
+  if (weight.view.fp8_scales == nullptr) GTEST_SKIP() << "this backend's products scale their own results";
+  const Fp8Rows in = room_for_fp8(kRows, kWidth);
+  run(&Backend::add_norm, {.rows = kRows,
+                           .width = kWidth,
+                           .residual = put(random(area(kRows, kWidth))),
+                           .outputs = {{{put(random(kWidth)), room_for<Bf16>(area(kRows, kWidth))}}},
+                           .fp8_out = in});
+  auto* scaled = room_for<float>(area(kRows, kWidth));
+  auto* unscaled = room_for<float>(area(kRows, kWidth));
+  auto* sum = room_for<float>(area(kRows, kWidth));
+  run(&Backend::linear, {"test", kRows, nullptr, weight.view, scaled, in});
+  run(&Backend::linear, {"test", kRows, nullptr, weight.view, unscaled, in, true});
+  run(&Backend::add_norm, {.rows = kRows,
+                           .width = kWidth,
+                           .residual = sum,
+                           .branch = {unscaled, nullptr, in.scales, weight.view.fp8_scales}});
+  EXPECT_TRUE(is_close(get(sum, area(kRows, kWidth)), get(scaled, area(kRows, kWidth)), 1e-4));
+}
+
 TEST_P(FeedForward, RunsAGatedMlp) {
   for (const auto& [rows, hidden, width] : {std::tuple{1, 128, 64}, {37, 384, 832}, {9, 144, 272}}) {
     check_mlp(rows, hidden, width, {kBf16, kBf16});
@@ -129,17 +152,17 @@ TEST_P(FeedForward, RunsAGatedMlp) {
 
 TEST_P(FeedForward, RoutesToTheTopExperts) {
   constexpr int kRows = 19;
-  constexpr int kHidden = 128;
-  for (const auto& [experts, top_k] : {std::pair{8, 8}, {44, 1}, {128, 8}, {kMaxExperts, kMaxTopK}}) {
-    const Floats router = random(area(experts, kHidden));
+  for (const auto& [experts, top_k, hidden] :
+       {std::tuple{8, 8, 128}, {44, 1, kMaxHidden}, {128, 8, 2816}, {kMaxExperts, kMaxTopK, 128}}) {
+    const Floats router = random(area(experts, hidden));
     const Floats scales = random(experts);
-    Floats in = random(area(kRows, kHidden));
-    std::fill_n(in.begin(), kHidden, 0);  // all of this row's scores tie
+    Floats in = random(area(kRows, hidden));
+    std::fill_n(in.begin(), hidden, 0);  // all of this row's scores tie
     auto* out = room_for<Choice>(area(kRows, top_k));
-    run(&Backend::route, {kRows, put_bf16(in), put_weight(router, kHidden), 0.1F, put(scales), top_k, out});
+    run(&Backend::route, {kRows, put_bf16(in), put_weight(router, hidden), 0.1F, put(scales), top_k, out});
 
     for (int row = 0; row < kRows; ++row) {
-      const Floats scores = product(router, row_of(in, row, kHidden));
+      const Floats scores = product(router, row_of(in, row, hidden));
       std::vector<int> order(experts);
       std::iota(order.begin(), order.end(), 0);
       std::ranges::stable_sort(order, std::greater{}, [&](int expert) { return scores[expert]; });

@@ -86,6 +86,12 @@ TEST_P(Rowwise, NormsBranchesAndScalesEachKindOfRow) {
             is_close(get(op.outputs[i].values + area(row, width), width), normed(expected, gains[i]), kBf16Tolerance));
       }
     }
+    if (!backend_->traits().has_fp8) continue;
+    op.residual = put(residual);
+    op.fp8_out = room_for_fp8(kRows, width);
+    const Floats first = get(op.outputs[0].values, size);
+    run(&Backend::add_norm, op);
+    for (int row = 0; row < kRows; ++row) EXPECT_TRUE(is_rounding_of(op.fp8_out, row, row_of(first, row, width)));
   }
 }
 

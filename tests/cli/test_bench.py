@@ -10,7 +10,7 @@ def test_reports_the_workload_that_it_measured(fresco):
     assert [report[key] for key in ("layers", "canvas", "prompt_tokens", "experts_touched")] == [4, 20, 70, 10]
     assert report["mean_expert_load"] == 20 * 4 / 10 < report["busiest_expert_load"]
     assert report["floor_ms"] == pytest.approx(1e3 * report["step_bytes"] / report["bytes_per_second"])
-    assert min(report[key] for key in ("step_ms", "prefill_ms", "commit_ms", "peak_bytes")) > 0
+    assert min(report[key] for key in ("step_ms", "prefill_ms", "first_step_ms", "peak_bytes")) > 0
     assert {kernel["name"]: kernel["calls"] for kernel in report["kernels"]}["attention.sliding"] == 3
 
 
@@ -21,7 +21,7 @@ def test_times_the_vision_tower(fresco):
 
 def test_prints_a_table(fresco):
     labels = {line.split()[0] for line in fresco(*SMALL).stdout.splitlines() if line}
-    assert labels >= {"step", "floor", "prefill", "commit", "memory", "attention.global"}
+    assert labels >= {"step", "floor", "prefill", "block", "memory", "attention.global"}
 
 
 @pytest.mark.parametrize(

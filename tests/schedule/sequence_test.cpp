@@ -39,7 +39,12 @@ TEST_F(SequenceTest, PrefillsThenStepsThenCommits) {
   EXPECT_EQ(place(), std::tuple(SegmentKind::canvas, 130, 256));
   EXPECT_EQ(place(), std::tuple(SegmentKind::canvas, 130, 256));
   sequence.commit(Tokens(256));
-  while (sequence.has_uncached_tokens()) EXPECT_EQ(next(sequence).kind, SegmentKind::prompt);
+  EXPECT_EQ(place(), std::tuple(SegmentKind::prompt, 130, 100));
+  EXPECT_EQ(place(), std::tuple(SegmentKind::prompt, 230, 100));
+  Batch batch;
+  sequence.schedule(batch, 100);
+  ASSERT_EQ(batch.segments().size(), 2) << "the commit's last rows share a pass with the next block's first step";
+  EXPECT_EQ(batch.segments()[1].position, 386);
   EXPECT_EQ(place(), std::tuple(SegmentKind::canvas, 386, 64)) << "44 tokens are left, and 64 is the least";
 }
 

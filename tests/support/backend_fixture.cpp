@@ -8,6 +8,7 @@
 #include <regex>
 
 #include "engine/devices.h"
+#include "quant/small_floats.h"
 
 namespace fresco::test {
 namespace {
@@ -64,6 +65,20 @@ WeightView OnEachBackend::put_weight(const Matrix& matrix, const WeightRole& rol
   const Weight weight = backend_->upload(matrix, role);
   buffers_.push_back(weight.memory);
   return weight.view;
+}
+
+testing::AssertionResult OnEachBackend::is_rounding_of(const Fp8Rows& rows, int row, std::span<const float> expected) {
+  const float scale = get(rows.scales + row, 1).front();
+  const std::vector<std::uint8_t> codes = backend_->copy_out(rows.codes + row * expected.size(), expected.size());
+  if (!(std::abs(scale * kLargestE4m3 / peak_of(expected) - 1) < 0.01))
+    return testing::AssertionFailure() << "the scale is " << scale;
+  for (std::size_t i = 0; i < codes.size(); ++i) {
+    if (const float actual = from_e4m3(codes[i]) * scale;
+        !(std::abs(actual - expected[i]) <= 0.07 * std::abs(expected[i]) + scale / 512)) {
+      return testing::AssertionFailure() << "element " << i << " is " << actual << ", not " << expected[i];
+    }
+  }
+  return testing::AssertionSuccess();
 }
 
 Scene OnEachBackend::put_batch(const std::vector<SegmentSpec>& specs) {

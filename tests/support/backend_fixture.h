@@ -66,6 +66,11 @@ class OnEachBackend : public testing::TestWithParam<std::string> {
   Bf16* put_bf16(const Floats& values);
   WeightView put_weight(const Matrix& matrix, const WeightRole& role = {});
   WeightView put_weight(const Floats& values, int columns) { return put_weight(matrix_of(values, columns)); }
+  Fp8Rows room_for_fp8(int rows, int width) {
+    return {room_for<std::uint8_t>(area(rows, width)), room_for<float>(rows)};
+  }
+  /// The row uses e4m3's whole range, and each value lies within half a step of the expected one.
+  testing::AssertionResult is_rounding_of(const Fp8Rows& rows, int row, std::span<const float> expected);
   Scene put_batch(const std::vector<SegmentSpec>& specs);
   CanvasSlots put_slots(int slots, int length);
 

@@ -1,6 +1,5 @@
 #include "backend/cuda/blas.h"
 
-#include "backend/cuda/tiles.h"
 #include "base/error.h"
 
 namespace fresco::cuda {
@@ -30,8 +29,9 @@ Blas::Blas() : workspace_(allocate_device(kWorkspaceBytes)) {
 }
 
 // The algorithm is the heuristic's first choice and never a timed one, so that one seed gives one output.
-void Blas::multiply(Queue& queue, const Linear& op, cublasOperation_t weight_operation, const void* rows,
-                    const float* scales) {
+void Blas::multiply(Queue& queue, const Linear& op, cublasOperation_t weight_operation) {
+  const float* scales = op.fp8_in.scales;
+  const void* rows = scales != nullptr ? static_cast<const void*>(op.fp8_in.codes) : op.in;
   const cudaDataType type = scales != nullptr ? CUDA_R_8F_E4M3 : CUDA_R_16BF;
   const bool projects = weight_operation == CUBLAS_OP_T;
   auto weight = layout(type, op.weight.rows, op.weight.columns);
@@ -45,12 +45,12 @@ void Blas::multiply(Queue& queue, const Linear& op, cublasOperation_t weight_ope
                op.name);
   };
   set(CUBLASLT_MATMUL_DESC_TRANSA, weight_operation);
-  if (scales != nullptr) {
+  if (scales != nullptr) set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, std::int8_t{1});
+  if (scales != nullptr && !op.unscaled) {
     set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
     set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
-    set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, row_scales_of(op.weight));
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, op.weight.fp8_scales);
     set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, scales);
-    set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, std::int8_t{1});
   }
   cublasLtMatmulPreferenceOpaque_t preference{};
   check_blas(cublasLtMatmulPreferenceInit(&preference), op.name);

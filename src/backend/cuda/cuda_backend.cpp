@@ -4,7 +4,9 @@
 
 #include "backend/cuda/products.h"
 #include "backend/cuda/sm80/kernels.h"
+#include "backend/cuda/sm90/kernels.h"
 #include "backend/cuda/uploader.h"
+#include "backend/rules.h"
 #include "base/error.h"
 
 namespace fresco {
@@ -12,8 +14,11 @@ namespace {
 
 using cuda::check;
 namespace sm80 = cuda::sm80;
+namespace sm90 = cuda::sm90;
 
 constexpr int kOldestArchitecture = 8;
+/// Up to this many, a product's latency counts for more than its efficiency.
+constexpr int kFewRows = 512;
 
 cudaDeviceProp select_card(int card) {
   int count = 0;
@@ -153,14 +158,23 @@ class CudaBackend final : public Backend {
 
   void attention(const Attention& op) override {
     sm80::rotate_and_cache(queue_.begin_operation(), op);
-    sm80::attend(queue_, op);
+    const sm80::Splits splits = hopper() ? sm90::attend(queue_, op) : sm80::attend(queue_, op);
+    if (splits.count > 1) {
+      sm80::join_splits(queue_, op, splits);
+    } else if (op.fp8_out.codes != nullptr) {
+      sm80::quantise_rows(queue_, op.out, op.batch.shape.rows, op.heads * op.head_size, op.fp8_out);
+    }
   }
 
   void gated_mlp(const GatedMlp& op) override { products().gated_mlp(op); }
 
   void route(const Route& op) override {
     auto* scores = queue_.begin_operation().scratch<float>(area(op.rows, op.router.rows));
-    blas_.project(queue_, {"route.scores", op.rows, op.in, op.router, scores});
+    if (op.rows <= kFewRows) {
+      sm80::score_experts(queue_, op, scores);
+    } else {
+      blas_.project(queue_, {"route.scores", op.rows, op.in, op.router, scores});
+    }
     sm80::choose_experts(queue_, op, scores);
   }
 
@@ -168,13 +182,18 @@ class CudaBackend final : public Backend {
 
   void head(const Head& op) override {
     const int rows = op.batch.shape.canvas_rows;
-    auto* logits = queue_.begin_operation().scratch<float>(area(rows, op.table.rows));
-    auto* weights = queue_.scratch<Bf16>(area(rows, op.table.rows));
+    auto* weights = queue_.begin_operation().scratch<Bf16>(area(rows, op.table.rows));
+    auto* norms = queue_.scratch<float>(rows);
     auto* mixture = queue_.scratch<float>(area(rows, op.table.columns));
-    blas_.project(queue_, {"head.logits", rows, op.in, op.table, logits});
-    sm80::summarise_logits(queue_, op, logits, weights);
+    if (hopper() && !op.batch.shape.keeps_logits && op.softcap <= kLargestPlainSoftcap) {
+      sm90::weigh_tokens(queue_, op, weights, norms);
+    } else {
+      auto* logits = queue_.scratch<float>(area(rows, op.table.rows));
+      blas_.project(queue_, {"head.logits", rows, op.in, op.table, logits});
+      sm80::summarise_logits(queue_, op, logits, weights, norms);
+    }
     blas_.mix(queue_, {"head.soft_embed", rows, weights, op.table, mixture});
-    sm80::keep_soft_state(queue_, op, mixture);
+    sm80::keep_soft_state(queue_, op, mixture, norms);
   }
 
   void accept(const Accept& op) override { sm80::accept(queue_.begin_operation(), op); }
@@ -185,6 +204,8 @@ class CudaBackend final : public Backend {
  private:
   /// The current card belongs to the thread, and a backend is made on one thread and run on another.
   void make_current() const { check(cudaSetDevice(card_), "selecting the card"); }
+
+  [[nodiscard]] bool hopper() const { return queue_.generation() == cuda::Generation::sm90; }
 
   cuda::Products& products() {
     queue_.begin_operation();

@@ -1,8 +1,6 @@
 #include "backend/cuda/products.h"
 
 #include <algorithm>
-#include <cstdlib>
-#include <vector>
 
 #include "backend/cuda/sm80/kernels.h"
 #include "backend/cuda/sm90/kernels.h"
@@ -13,7 +11,7 @@ namespace fresco::cuda {
 // There the shared expert is tiled all the same, to join the others' launch.
 bool Products::wants_tiles(const Matrix& matrix, const WeightRole& role) const {
   if (role.experts > 1 || (role.experts == 1 && hopper())) return true;
-  return matrix.encoding() != kBf16 && !(matrix.encoding() == kFp8 && hopper() && !std::getenv("TMP_OWN"));
+  return matrix.encoding() != kBf16 && !(matrix.encoding() == kFp8 && hopper());
 }
 
 Format Products::format_of(Encoding encoding) const {
@@ -74,14 +72,14 @@ void Products::multiply_dense(const Linear& op, Result result, void* out) {
 void Products::linear(const Linear& op) {
   if (op.weight.tiled) {
     multiply_dense(op, Result::f32, op.out);
-  } else if (op.weight.encoding == kFp8) {
-    auto* codes = queue_.scratch<std::uint8_t>(area(op.rows, op.weight.columns));
-    auto* scales = queue_.scratch<float>(op.rows);
-    sm80::quantise_rows(queue_, op.in, op.rows, op.weight.columns, codes, scales);
-    blas_.project_fp8(queue_, op, codes, scales);
-  } else {
-    blas_.project(queue_, op);
+    return;
   }
+  Linear ready = op;
+  if (op.weight.fp8_scales != nullptr && op.fp8_in.codes == nullptr) {
+    ready.fp8_in = {queue_.scratch<std::uint8_t>(area(op.rows, op.weight.columns)), queue_.scratch<float>(op.rows)};
+    sm80::quantise_rows(queue_, op.in, op.rows, op.weight.columns, ready.fp8_in);
+  }
+  blas_.project(queue_, ready);
 }
 
 void Products::gated_mlp(const GatedMlp& op) {

@@ -76,7 +76,9 @@ Weight Uploader::upload(const Matrix& matrix, const WeightRole& role, bool tiled
     check(cudaEventRecord(stage.copied.get(), stream_), "uploading weights");
   }
   if (scale_bytes > 0) send(body_bytes, row_scales.data(), scale_bytes);
-  return {memory, {memory.get(), matrix.rows(), matrix.columns(), encoding, tiled}};
+  WeightView view{memory.get(), matrix.rows(), matrix.columns(), encoding, tiled};
+  if (!tiled) view.fp8_scales = row_scales_of(view);
+  return {memory, view};
 }
 
 }  // namespace fresco::cuda

@@ -1,7 +1,8 @@
 // From a tile of packed weights in shared memory to a tensor core's left operand in registers.
 //
 // Codes become bf16 by bit operations on two at a time, which is why a register pairs columns `i` and `i + 4` of eight:
-// they lie in the two halves of a word of nibbles. An affine value is rounded to bf16 once; the others are exact.
+// they lie in the two halves of a word of nibbles. Up to eight bits, an integer is already a bf16, if a tiny one, so an
+// affine value takes a mask and one multiply-add. That rounds it to bf16 once; the other encodings are exact.
 #pragma once
 
 #include "backend/cuda/product.h"
@@ -14,8 +15,12 @@ namespace fresco::cuda::sm80 {
 template <Format F>
 constexpr int kSteps = F == Format::fp8 ? 2 : 4;
 
-/// NVFP4 decodes this many times too small, so that its largest scale stays finite.
-constexpr float kNvfp4Deficit = 256;
+/// Weights are decoded this many times too small, so that the scales that make up for tiny codes stay finite.
+constexpr __device__ float deficit(Format format) {
+  return format == Format::bf16 || format == Format::fp8 || format == Format::fp8_as_bf16 ? 1
+         : format == Format::nvfp4                                                        ? 0x1p8F
+                                                                                          : 0x1p32F;
+}
 
 /// Two bf16.
 struct Pair {
@@ -30,11 +35,6 @@ struct Pair {
     return result;
   }
   [[nodiscard]] __device__ Pair times(Pair factor) const { return times_plus(factor, of(-0.0F)); }
-  [[nodiscard]] __device__ Pair at_most(Pair other) const {
-    Pair result;
-    asm("min.bf16x2 %0, %1, %2;" : "=r"(result.bits) : "r"(bits), "r"(other.bits));
-    return result;
-  }
 };
 
 /// `(bits & mask) | set` in one instruction, which the compiler does not find when both are constants.
@@ -49,25 +49,24 @@ __device__ inline Pair widen_e4m3(std::uint32_t bits) {
   return Pair{mask_and_set(bits, 0x80008000U, bits >> 4U & 0x07F007F0U)}.times(Pair::of(0x1p120F));
 }
 
-/// Pair `i` of eight codes. `low` holds them all, or the first four of eight bits.
+template <Format F>
+constexpr int kBits = F == Format::affine3                         ? 3
+                      : F == Format::affine4 || F == Format::nvfp4 ? 4
+                                                                   : 8;
+
+/// Pair `i` of eight codes. `low` holds them all, or the first four of eight bits. Integers are 2^133 times too small,
+/// but odd pairs of fewer than eight bits are not shifted all the way down.
 template <Format F>
 __device__ Pair code_pair(std::uint32_t low, std::uint32_t high, int i) {
-  constexpr Pair kOne = Pair::of(1);
-  constexpr Pair kLess128 = Pair::of(-128);
   if constexpr (F == Format::fp8_as_bf16) {
     return widen_e4m3(__byte_perm(low, high, 0x4400 + 0x1111 * i));
   } else if constexpr (F == Format::nvfp4) {
     // The sign goes to the top and the rest to the exponent's lowest bits, which is 2^126 times too small.
     return {(low >> 4 * i & 0x000F000FU) * 0x1040U & 0x81C081C0U};
   } else if constexpr (F == Format::affine8) {
-    // Under the exponent of 128, a code q reads as 128 + q, or from 128 on as 2 q.
-    const std::uint32_t four = __byte_perm(low, high, i < 2 ? 0x5140 : 0x7362);
-    const Pair read{__byte_perm(four, 0x43, i % 2 == 0 ? 0x4140 : 0x4342)};
-    return read.times_plus(kOne, kLess128).at_most(read.times(Pair::of(0.5F)));
+    return {__byte_perm(__byte_perm(low, high, i < 2 ? 0x5140 : 0x7362), 0, i % 2 == 0 ? 0x4140 : 0x4342)};
   } else {
-    constexpr int kBits = F == Format::affine3 ? 3 : 4;
-    return Pair{mask_and_set(low >> kBits * i, ((1U << kBits) - 1) * Pair::kBoth, Pair::of(128).bits)}.times_plus(
-        kOne, kLess128);
+    return {low >> i / 2 * 2 * kBits<F> & ((1U << kBits<F>)-1) * Pair::kBoth << i % 2 * kBits<F>};
   }
 }
 
@@ -99,23 +98,25 @@ __device__ void decode_row(const std::byte* tile, int groups, int row, std::uint
     const uint4 codes = load_codes<F>(tile, unit);
     memcpy(words, &codes, sizeof codes);
   } else {
-    constexpr int kBits = F == Format::affine3 ? 3 : F == Format::affine4 || F == Format::nvfp4 ? 4 : 8;
-    const std::byte* scales = tile + tile_code_bytes(affine(kBits));
+    const std::byte* scales = tile + tile_code_bytes(affine(kBits<F>));
     const uint4 codes = load_codes<F>(tile, unit);
     Pair scale{};
     Pair offset = Pair::of(-0.0F);
     if constexpr (F == Format::nvfp4) {
-      scale =
-          widen_e4m3(static_cast<std::uint32_t>(scales[unit]) * 0x01000100U).times(Pair::of(0x1p126F / kNvfp4Deficit));
+      scale = widen_e4m3(static_cast<std::uint32_t>(scales[unit]) * 0x01000100U).times(Pair::of(0x1p126F / deficit(F)));
     } else if constexpr (F != Format::fp8_as_bf16) {
-      const std::uint32_t group = reinterpret_cast<const std::uint32_t*>(scales)[unit * groups >> 2];
+      constexpr Pair kFactors{to_bf16(0x1p127F / deficit(F) * 0x1p6F).bits | std::uint32_t{to_bf16(1 / deficit(F)).bits}
+                                                                                 << 16U};
+      const std::uint32_t group = reinterpret_cast<const Pair*>(scales)[unit * groups >> 2].times(kFactors).bits;
       scale = {__byte_perm(group, 0, 0x1010)};
       offset = {__byte_perm(group, 0, 0x3232)};
     }
+    const Pair odd_scale =
+        F == Format::affine3 || F == Format::affine4 ? scale.times(Pair::of(1.0F / (1 << kBits<F>))) : scale;
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       const Pair pair = i < 4 ? code_pair<F>(codes.x, codes.y, i) : code_pair<F>(codes.z, codes.w, i - 4);
-      words[i] = (F == Format::fp8_as_bf16 ? pair : pair.times_plus(scale, offset)).bits;
+      words[i] = (F == Format::fp8_as_bf16 ? pair : pair.times_plus(i % 2 == 0 ? scale : odd_scale, offset)).bits;
     }
   }
 }

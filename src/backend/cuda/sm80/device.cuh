@@ -5,6 +5,7 @@
 #include <cuda_fp8.h>
 
 #include <cstdint>
+#include <numbers>
 
 #include "backend/cuda/queue.h"
 #include "quant/small_floats.h"
@@ -43,8 +44,8 @@ void launch(Queue& queue, const char* name, void (*kernel)(Parameters...), const
   queue.launched(name);
 }
 
-/// On Hopper a kernel starts while the one before it still runs. Until this call it may read only weights, and write
-/// only shared memory.
+/// On Hopper a kernel starts while the one before it still runs. Until this call it may read only weights and the
+/// batch, and write only shared memory.
 __device__ inline void await_inputs() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
@@ -81,6 +82,21 @@ __device__ T across_block(T value, Combine combine) {
   return across_lanes(lane_index() < thread_count() / kWarpSize ? partials[lane_index()] : T{}, combine);
 }
 
+/// Among four neighbouring lanes, word `j` of lane `t` becomes word `t` of lane `j`.
+__device__ inline uint4 transpose_words(uint4 words) {
+  const auto exchange = [](std::uint32_t& first, std::uint32_t& second, int distance) {
+    const bool upper = (lane_index() & distance) != 0;
+    const std::uint32_t other = __shfl_xor_sync(kAllLanes, upper ? first : second, distance);
+    first = upper ? other : first;
+    second = upper ? second : other;
+  };
+  exchange(words.x, words.y, 1);
+  exchange(words.z, words.w, 1);
+  exchange(words.x, words.z, 2);
+  exchange(words.y, words.w, 2);
+  return words;
+}
+
 struct Sum {
   template <class T>
   __device__ T operator()(T a, T b) const {
@@ -95,11 +111,15 @@ struct Max {
   }
 };
 
-/// Orders floats as unsigned integers, all above 0, with the lower index first among equals.
-__device__ inline std::uint64_t rank_key(float value, int index) {
+/// Orders floats as unsigned integers, all above 0.
+__device__ inline std::uint32_t ordered_bits(float value) {
   const std::uint32_t bits = __float_as_uint(value + 0.0F);  // which makes -0 into 0
-  const std::uint32_t ordered = (bits & 0x80000000U) != 0 ? ~bits : bits | 0x80000000U;
-  return std::uint64_t{ordered} << 32U | ~static_cast<std::uint32_t>(index);
+  return (bits & 0x80000000U) != 0 ? ~bits : bits | 0x80000000U;
+}
+
+/// The same, with the lower index first among equals.
+__device__ inline std::uint64_t rank_key(float value, int index) {
+  return std::uint64_t{ordered_bits(value)} << 32U | ~static_cast<std::uint32_t>(index);
 }
 
 __device__ inline int ranked_index(std::uint64_t key) { return static_cast<int>(~static_cast<std::uint32_t>(key)); }
@@ -113,6 +133,11 @@ __device__ inline float squares(float4 a) { return a.x * a.x + a.y * a.y + a.z *
 /// Two bf16 in one register, the first in the low half.
 __device__ inline std::uint32_t pack_bf16(float first, float second) {
   const __nv_bfloat162_raw pair = __floats2bfloat162_rn(first, second);
+  return std::uint32_t{pair.y} << 16U | pair.x;
+}
+
+__device__ inline std::uint32_t pack_f16(float first, float second) {
+  const __half2_raw pair = __floats2half2_rn(first, second);
   return std::uint32_t{pair.y} << 16U | pair.x;
 }
 
@@ -139,12 +164,29 @@ __device__ inline float e4m3_scale(float peak) { return fmaxf(peak, 1e-20F) * (1
 
 __device__ inline std::uint32_t pack_e4m3(float4 value) { return __nv_fp8x4_e4m3(value).__x; }
 
+__device__ inline void store4(std::uint8_t* to, float4 value) {
+  *reinterpret_cast<std::uint32_t*>(to) = pack_e4m3(value);
+}
+
 __device__ inline void store2(Bf16* to, float2 value) {
   *reinterpret_cast<std::uint32_t*>(to) = pack_bf16(value.x, value.y);
 }
 
 __device__ inline void store4(Bf16* to, float4 value) {
   *reinterpret_cast<uint2*>(to) = {pack_bf16(value.x, value.y), pack_bf16(value.z, value.w)};
+}
+
+constexpr float kLog2E = std::numbers::log2e_v<float>;
+
+// One instruction each, without the library's care for subnormals.
+__device__ inline float power_of_two(float exponent) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
+  return exponent;
+}
+
+__device__ inline float reciprocal(float value) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
 }
 
 __device__ inline float norm_factor(float sum_of_squares, int count, float epsilon) {
@@ -154,7 +196,7 @@ __device__ inline float norm_factor(float sum_of_squares, int count, float epsil
 /// `gelu_tanh(gate) * up`, with `(1 + tanh(x)) / 2` written as a logistic function.
 __device__ inline float gated(float gate, float up) {
   const float inner = gate * (0.7978845608F + 0.0356774081F * gate * gate);
-  return __fdividef(gate, 1 + __expf(-2 * inner)) * up;
+  return gate * reciprocal(1 + power_of_two(-2 * kLog2E * inner)) * up;
 }
 
 }  // namespace fresco::cuda

@@ -21,18 +21,13 @@ __global__ void __launch_bounds__(kRowWarps* kWarpSize)
   if (row < rows) store_token<kBatch>(in + area(row, to.columns), to, row);
 }
 
-/// Slots in the lower half and tiles in the upper, so that one sum serves both.
-__device__ std::uint64_t room_for(int load, int tile_size) {
-  return static_cast<std::uint64_t>(ceil_div(load, tile_size)) << 32U | round_up(load, kSlotGranule);
-}
-
 /// The sum over the threads before this one.
-__device__ std::uint64_t sum_before(std::uint64_t own) {
-  __shared__ std::uint64_t totals[kDispatchThreads / kWarpSize];
-  std::uint64_t sum = own;
+__device__ int sum_before(int own) {
+  __shared__ int totals[kDispatchThreads / kWarpSize];
+  int sum = own;
 #pragma unroll
   for (int distance = 1; distance < kWarpSize; distance *= 2) {
-    const std::uint64_t other = __shfl_up_sync(kAllLanes, sum, distance);
+    const int other = __shfl_up_sync(kAllLanes, sum, distance);
     if (lane_index() >= distance) sum += other;
   }
   if (lane_index() == kWarpSize - 1) totals[warp_index()] = sum;
@@ -41,18 +36,31 @@ __device__ std::uint64_t sum_before(std::uint64_t own) {
   return sum - own;
 }
 
-__device__ void publish_tiles(const Dispatch& dispatch, int expert, int load, int first_slot, int index) {
+/// The busiest experts' tiles come first, so that no slow one is left for the end. A warp places one expert's.
+__device__ void publish_tiles(const Dispatch& dispatch, const int* loads, const int* first_slots, int expert) {
   const TokenTiles& tiles = dispatch.tiles;
-  for (int done = 0; done < load; done += tiles.size)
-    tiles.list[index++] = {expert, first_slot + done, min(tiles.size, load - done)};
-  dispatch.op.loads[expert] = load;
-  if (expert == dispatch.op.experts - 1) *tiles.listed = index;
+  const int load = loads[expert];
+  int before = 0;
+  int all = 0;
+  for (int other = lane_index(); other < dispatch.op.experts; other += kWarpSize) {
+    const int count = ceil_div(loads[other], tiles.size);
+    before += loads[other] > load || (loads[other] == load && other < expert) ? count : 0;
+    all += count;
+  }
+  before = __reduce_add_sync(kAllLanes, before);
+  all = __reduce_add_sync(kAllLanes, all);
+  for (int i = lane_index(); i * tiles.size < load; i += kWarpSize) {
+    tiles.list[before + i] = {expert, first_slots[expert] + i * tiles.size, min(tiles.size, load - i * tiles.size)};
+  }
+  if (lane_index() == 0) dispatch.op.loads[expert] = load;
+  if (lane_index() + expert == 0) *tiles.listed = all;
 }
 
 /// Blocks: runs of `block_rows` rows. The order within a run depends on how atomics fall, but no token's result does.
 __global__ void __launch_bounds__(kDispatchThreads) dispatch_kernel(const Dispatch dispatch, int block_rows) {
   __shared__ int earlier[kMaxExperts];
   __shared__ int later[kMaxExperts];
+  __shared__ int first_slots[kMaxExperts];
   const Experts& op = dispatch.op;
   const int first_row = block_x() * block_rows;
   const int own = thread_index();
@@ -68,14 +76,19 @@ __global__ void __launch_bounds__(kDispatchThreads) dispatch_kernel(const Dispat
   __syncthreads();
 
   const int load = own < op.experts ? earlier[own] + later[own] : 0;
-  const std::uint64_t before = sum_before(room_for(load, dispatch.tiles.size));
-  const auto first_slot = static_cast<int>(before);
-  if (own < op.experts) earlier[own] += first_slot;
-  if (block_x() == 0) {
-    if (own < op.experts) publish_tiles(dispatch, own, load, first_slot, static_cast<int>(before >> 32U));
-    for (int i = own; i < std::ssize(dispatch.counters); i += kDispatchThreads) dispatch.counters[i] = 0;
+  const int first_slot = sum_before(round_up(load, kSlotGranule));
+  if (own < op.experts) {
+    earlier[own] += first_slot;
+    later[own] = load;
+    first_slots[own] = first_slot;
   }
   __syncthreads();
+  if (warp_index() == kDispatchThreads / kWarpSize - 1) {
+    for (int expert = block_x(); expert < op.experts; expert += block_count())
+      publish_tiles(dispatch, later, first_slots, expert);
+  }
+  for (int i = own; block_x() == 0 && i < std::ssize(dispatch.counters); i += kDispatchThreads)
+    dispatch.counters[i] = 0;
 
   const int hidden = op.weights.hidden();
   const int copies = op.top_k + (dispatch.shared.data != nullptr ? 1 : 0);

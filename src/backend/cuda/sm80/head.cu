@@ -6,9 +6,8 @@
 //   rank      a row's most likely tokens, if the canvas asks for them
 //
 // The first two are bound by memory. The softcap keeps the logits' order, so the top is found before it.
-#include "backend/cuda/sm80/device.cuh"
 #include "backend/cuda/sm80/kernels.h"
-#include "backend/rules.h"
+#include "backend/cuda/sm80/logits.cuh"
 
 namespace fresco::cuda::sm80 {
 namespace {
@@ -25,11 +24,7 @@ struct Logits {
   SoftmaxSums* sums;     // [row][chunk]
 };
 
-/// NaN if the logit is not finite. The product is rounded on its own, so that the top's gap is exactly 0.
-__device__ float softcap(float logit, float cap) {
-  const float tanh = 1 - __fdividef(2, __expf(logit * (2 / cap)) + 1);
-  return isfinite(logit) ? __fmul_rn(cap, tanh) : NAN;
-}
+__device__ float softcap(float logit, float cap) { return isfinite(logit) ? finite_softcap(logit, cap) : NAN; }
 
 /// Calls `visit(token, four logits)` for this thread's part of a chunk.
 template <class Visit>
@@ -53,10 +48,6 @@ __device__ Token top_token(const Logits& logits, int row) {
     best = max(best, logits.peaks[area(row, logits.chunks) + chunk]);
   }
   return ranked_index(across_lanes(best, Max{}));
-}
-
-__device__ SoftmaxSums sum_across_block(const SoftmaxSums& own) {
-  return {across_block(own.mass, Sum{}), across_block(own.moment, Sum{}), across_block(own.draw_mass, Sum{})};
 }
 
 /// The highest of a chunk's rank keys that is at most `limit`.
@@ -107,9 +98,9 @@ __global__ void __launch_bounds__(kThreads) weigh_kernel(const Head op, const Lo
 }
 
 /// Blocks: rows.
-__global__ void __launch_bounds__(kThreads) sample_kernel(const Head op, const Logits logits) {
+__global__ void __launch_bounds__(kThreads) sample_kernel(const Head op, const Logits logits, float* norms) {
   __shared__ float chunk_masses[kMaxChunks];
-  __shared__ float thread_masses[kThreads];
+
   await_inputs();
   const int row = block_x();
   if (op.batch.rows[row].segment == kPadding) return;
@@ -138,18 +129,13 @@ __global__ void __launch_bounds__(kThreads) sample_kernel(const Head op, const L
     float mass = 0;
 #pragma unroll
     for (int i = 0; i < kThreadTokens; ++i) mass += weight(sample + thread_index() * kThreadTokens + i);
-    thread_masses[thread_index()] = mass;
-    __syncthreads();
+    sample += kThreadTokens * pick_thread(mass, target);
     if (thread_index() != 0) return;
-    sample += kThreadTokens * pick(kThreads, target, [&](int thread) { return thread_masses[thread]; });
     sample += pick(kThreadTokens, target, [&](int i) { return weight(sample + i); });
   }
   if (thread_index() != 0) return;
-  CanvasRow& state = op.slots.rows(segment.slot)[index];
-  record_softmax(state, total);
-  state.argmax = argmax;
-  state.sample = sample;
-  state.top_logit = top;
+  record_row(op.slots.rows(segment.slot)[index], total, argmax, sample, top);
+  norms[row] = 1 / total.mass;
 }
 
 /// Blocks: rows. Takes the best of the chunks' peaks, and finds that chunk's next best, as often as is asked.
@@ -172,7 +158,7 @@ __global__ void __launch_bounds__(kThreads) rank_kernel(const Head op, const Log
   }
 }
 
-__global__ void keep_soft_state_kernel(const Head op, const float* mixture) {
+__global__ void keep_soft_state_kernel(const Head op, const float* mixture, const float* norms) {
   await_inputs();
   const int row = block_x();
   if (op.batch.rows[row].segment == kPadding) return;
@@ -180,46 +166,52 @@ __global__ void keep_soft_state_kernel(const Head op, const float* mixture) {
   const int index = row - segment.first_row;
   const int hidden = op.table.columns;
   const int channel = 4 * thread_index();
-  // The top token's weight is 1, so the confidence is what normalises the weights.
-  const float scale = op.soft_scale * op.slots.rows(segment.slot)[index].confidence;
+  const float scale = op.soft_scale * norms[row];
   store4(op.soft_state + area(segment.slot * op.slots.length + index, hidden) + channel,
          load4(mixture + area(row, hidden) + channel) * scale);
 }
 
 /// Blocks: segments.
 __global__ void __launch_bounds__(kThreads) accept_kernel(const Accept op) {
-  await_inputs();
+  __shared__ CanvasRow copy[kThreads];  // the rules read every row for each row
   const Segment segment = op.batch.segments[block_x()];
+  await_inputs();
   if (segment.kind != SegmentKind::canvas) return;
   const Denoising& rule = segment.denoising;
-  CanvasRow* rows = op.slots.rows(segment.slot);
-  for (int i = thread_index(); i < segment.length; i += kThreads) {
-    rows[i].accepted = is_accepted(rule, rows, segment.length, i);
-  }
+  CanvasRow* stored = op.slots.rows(segment.slot);
+  const auto settle = [&](CanvasRow* rows) {
+    for (int i = thread_index(); i < segment.length; i += kThreads)
+      rows[i].accepted = is_accepted(rule, rows, segment.length, i);
+    __syncthreads();
+    if (thread_index() == 0) judge(rule, rows, segment.length, op.slots.status(segment.slot));
+    __syncthreads();
+    for (int i = thread_index(); i < segment.length; i += kThreads) {
+      advance(rule, rows[i], i, input_token(op.batch, op.slots, segment, i), op.vocabulary);
+      stored[i] = rows[i];
+    }
+  };
+  if (segment.length > kThreads) return settle(stored);
+  if (thread_index() < segment.length) copy[thread_index()] = stored[thread_index()];
   __syncthreads();
-  if (thread_index() == 0) judge(rule, rows, segment.length, op.slots.status(segment.slot));
-  __syncthreads();
-  for (int i = thread_index(); i < segment.length; i += kThreads) {
-    advance(rule, rows[i], i, input_token(op.batch, op.slots, segment, i), op.vocabulary);
-  }
+  settle(copy);
 }
 
 }  // namespace
 
-void summarise_logits(Queue& queue, const Head& op, const float* logits, Bf16* weights) {
+void summarise_logits(Queue& queue, const Head& op, const float* logits, Bf16* weights, float* norms) {
   const int rows = op.batch.shape.canvas_rows;
   const int chunks = ceil_div(op.table.rows, kChunkTokens);
   const Logits chunked{logits, chunks, queue.scratch<std::uint64_t>(area(rows, chunks)),
                        queue.scratch<SoftmaxSums>(area(rows, chunks))};
   launch(queue, "head.peaks", peaks_kernel, {dim3(chunks, rows), kThreads}, op, chunked);
   launch(queue, "head.weigh", weigh_kernel, {dim3(chunks, rows), kThreads}, op, chunked, weights);
-  launch(queue, "head.sample", sample_kernel, {dim3(rows), kThreads}, op, chunked);
+  launch(queue, "head.sample", sample_kernel, {dim3(rows), kThreads}, op, chunked, norms);
   launch(queue, "head.rank", rank_kernel, {dim3(rows), kThreads}, op, chunked);
 }
 
-void keep_soft_state(Queue& queue, const Head& op, const float* mixture) {
+void keep_soft_state(Queue& queue, const Head& op, const float* mixture, const float* norms) {
   launch(queue, "head.keep", keep_soft_state_kernel, {dim3(op.batch.shape.canvas_rows), op.table.columns / 4}, op,
-         mixture);
+         mixture, norms);
 }
 
 void accept(Queue& queue, const Accept& op) {

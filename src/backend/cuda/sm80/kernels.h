@@ -15,8 +15,18 @@ void apply_gate(Queue& queue, const float* gate_up, int rows, int width, Bf16* o
 
 /// Leaves the normed and rotated queries in `op.out`, where `attend` replaces them.
 void rotate_and_cache(Queue& queue, const Attention& op);
-void attend(Queue& queue, const Attention& op);
 
+/// Where attention left its results, if it split the keys: for each row, head and split.
+struct Splits {
+  int count;
+  std::uint16_t* sums;  ///< Normalised, in half precision, which holds means of normed values better than bf16.
+  float2* softmax;      ///< The top score and the mass.
+};
+
+Splits attend(Queue& queue, const Attention& op);
+void join_splits(Queue& queue, const Attention& op, const Splits& splits);
+
+void score_experts(Queue& queue, const Route& op, float* scores);
 void choose_experts(Queue& queue, const Route& op, const float* scores);
 void dispatch(Queue& queue, const Dispatch& dispatch);
 
@@ -25,16 +35,17 @@ inline constexpr int kTileTokens = 64;
 /// Also clears `counter`, if there is one.
 void make_operand(Queue& queue, const Bf16* in, int rows, const Operand& to, int* counter);
 void multiply(Queue& queue, const char* name, const Product& product);
-/// To row-major e4m3, with a scale for each row.
-void quantise_rows(Queue& queue, const Bf16* in, int rows, int columns, std::uint8_t* codes, float* scales);
+
+void quantise_rows(Queue& queue, const Bf16* in, int rows, int columns, const Fp8Rows& out);
 
 /// The compute capability, such as 89, whose code the current card runs.
 int compiled_capability();
 
-/// From logits before the softcap: each row's statistics and draw, and its softmax `weights`, the top one being 1.
-void summarise_logits(Queue& queue, const Head& op, const float* logits, Bf16* weights);
+/// From logits before the softcap: each row's statistics and draw, and its softmax `weights`, with what normalises
+/// them.
+void summarise_logits(Queue& queue, const Head& op, const float* logits, Bf16* weights, float* norms);
 /// Normalises `weights` times the table, and stores it in each canvas's slot.
-void keep_soft_state(Queue& queue, const Head& op, const float* mixture);
+void keep_soft_state(Queue& queue, const Head& op, const float* mixture, const float* norms);
 void accept(Queue& queue, const Accept& op);
 
 void cut_patches(Queue& queue, const CutPatches& op);

@@ -14,21 +14,6 @@ __device__ inline int chunk_offset(int chunk, int slot, bool fp8) {
   return 16 * (chunk ^ (fp8 ? slot / 2 % 4 : slot % 8));
 }
 
-/// Among four neighbouring lanes, word `j` of lane `t` becomes word `t` of lane `j`.
-__device__ inline uint4 transpose_words(uint4 words) {
-  const auto exchange = [](std::uint32_t& first, std::uint32_t& second, int distance) {
-    const bool upper = (lane_index() & distance) != 0;
-    const std::uint32_t other = __shfl_xor_sync(kAllLanes, upper ? first : second, distance);
-    first = upper ? other : first;
-    second = upper ? second : other;
-  };
-  exchange(words.x, words.y, 1);
-  exchange(words.z, words.w, 1);
-  exchange(words.x, words.z, 2);
-  exchange(words.y, words.w, 2);
-  return words;
-}
-
 /// Sixteen bf16.
 struct Unit {
   uint4 low;
@@ -105,9 +90,8 @@ template <Result R, int Eights>
 __device__ void store_strip_as(const Product& product, const TokenTile& tile, int band, int strip,
                                const Margins& margins, const Accumulator (&sums)[Eights]) {
   const int row = strip * kStripRows + lane_index() / 4;
-  const float extra = product.format == Format::nvfp4 ? kNvfp4Deficit : 1;
-  const float upper_scale = margins.row_scales != nullptr ? margins.row_scales[row] * extra : 1;
-  const float lower_scale = margins.row_scales != nullptr ? margins.row_scales[row + 8] * extra : 1;
+  const float upper_scale = deficit(product.format) * (margins.row_scales != nullptr ? margins.row_scales[row] : 1);
+  const float lower_scale = deficit(product.format) * (margins.row_scales != nullptr ? margins.row_scales[row + 8] : 1);
   const int output = (band * kBandRows + strip * kStripRows + lane_index() / 4 * 2) / (R == Result::gated ? 2 : 1);
   const int outputs = product.outputs();
 #pragma unroll

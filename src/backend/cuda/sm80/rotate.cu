@@ -15,16 +15,16 @@ __global__ void __launch_bounds__(kWarps* kWarpSize) rotate_kernel(const Attenti
   constexpr int kParts = HeadSize / kWarpChannels;
   alignas(16) __shared__ float cosines[kHalf];
   alignas(16) __shared__ float sines[kHalf];
-  await_inputs();
 
   const int row = block_x();
-  if (op.batch.rows[row].segment == kPadding) return;
+  if (op.batch.rows[row].segment == kPadding) return await_inputs();
   const Segment& segment = op.batch.segments[op.batch.rows[row].segment];
   const int position = segment.position + row - segment.first_row;
   if (const int i = thread_index(); i < kHalf) {
     sincosf(static_cast<float>(position) * op.frequencies[i], &sines[i], &cosines[i]);
   }
   __syncthreads();
+  await_inputs();
 
   const int first_value = op.heads + op.kv_heads;
   for (int head = warp_index(); head < first_value + op.kv_heads; head += kWarps) {

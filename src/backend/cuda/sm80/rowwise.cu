@@ -1,5 +1,5 @@
-// Kernels with one block for each row and four channels for each thread. Their data lies in L2, so they are bound by
-// latency: a row is read once, and stays in registers through all its norms.
+// Kernels with one block for each row and four or eight channels for each thread. Their data lies in L2, so they are
+// bound by latency: a row is read once, and stays in registers through all its norms.
 #include "backend/cuda/sm80/device.cuh"
 #include "backend/cuda/sm80/kernels.h"
 #include "backend/rules.h"
@@ -27,46 +27,108 @@ __global__ void embed_kernel(const Embed op) {
   store4(op.soft_out + area(row, hidden) + channel, segment.denoising.step == 0 ? float4{} : load4(kept));
 }
 
-__global__ void __launch_bounds__(1024) add_norm_kernel(const AddNorm op) {
-  await_inputs();
-  const int channel = 4 * thread_index();
-  const std::size_t at = area(block_x(), op.width) + channel;
-  const bool inside = channel < op.width;  // the last warp may reach past the row, and then adds zeros
-  const auto load_if = [&](const float* values, std::size_t offset) {
-    return inside && values != nullptr ? load4(values + offset) : float4{};
-  };
-  const auto norm = [&](float4 x) { return x * norm_factor(across_block(squares(x), Sum{}), op.width, op.epsilon); };
+/// Two results at the price of one barrier. Each `Round` of a kernel has its own memory.
+template <int Round, class Combine>
+__device__ float2 both_across_block(float sum, float other, Combine combine) {
+  __shared__ float2 partials[kWarpSize];
+  const float2 own{across_lanes(sum, Sum{}), across_lanes(other, combine)};
+  if (lane_index() == 0) partials[warp_index()] = own;
+  __syncthreads();
+  const float2 each = lane_index() < thread_count() / kWarpSize ? partials[lane_index()] : float2{};
+  return {across_lanes(each.x, Sum{}), across_lanes(each.y, combine)};
+}
 
-  // All loads are issued before the first barrier.
-  float4 residual = load_if(op.residual, at);
-  const float4 branch = load_if(op.branch.values, at);
-  const float4 branch_gain = load_if(op.branch.gain, channel);
-  const float4 mixture_gain = load_if(op.mixture.gain, channel);
-  const float4 update_gain = load_if(op.update_gain, channel);
-  const float4 output_gains[] = {load_if(op.outputs[0].gain, channel), load_if(op.outputs[1].gain, channel),
-                                 load_if(op.outputs[2].gain, channel)};
-
-  float4 mixture{};
+__device__ float4 mix(const AddNorm::Mixture& mixture, int width, int channel) {
+  float4 sum{};
 #pragma unroll 8
-  for (int k = 0; k < (inside ? op.mixture.top_k : 0); ++k) {
-    const int choice = block_x() * op.mixture.top_k + k;
-    mixture =
-        mixture + load4(op.mixture.results + area(choice, op.width) + channel) * op.mixture.choices[choice].weight;
+  for (int k = 0; k < mixture.top_k; ++k) {
+    const int choice = block_x() * mixture.top_k + k;
+    sum = sum + load4(mixture.results + area(choice, width) + channel) * mixture.choices[choice].weight;
   }
+  return sum;
+}
 
-  float4 update = (op.branch.gain != nullptr ? norm(branch) * branch_gain : branch) +
-                  (op.mixture.gain != nullptr ? norm(mixture) * mixture_gain : mixture);
-  if (op.update_gain != nullptr) update = norm(update) * update_gain;
-  residual = (residual + update) * (block_x() < op.canvas_rows ? op.canvas_scale : op.prompt_scale);
-  if (op.renormalise) residual = norm(residual);
+constexpr int kNormThreads = 512;
+constexpr int kParts = kMaxHidden / 4 / kNormThreads;
 
-  const float4 normed = norm(residual);
-  if (!inside) return;
-  store4(op.residual + at, residual);
+/// A thread's channels of one row. Past the row's end they are zeros.
+struct Channels {
+  float4 parts[kParts];
+
+  static __device__ int first(int part) { return 4 * (part * thread_count() + thread_index()); }
+
+  template <class Part>
+  static __device__ Channels of(Part part) {
+    Channels result;
 #pragma unroll
-  for (int i = 0; i < 3; ++i) {
-    if (op.outputs[i].values != nullptr) store4(op.outputs[i].values + at, normed * output_gains[i]);
+    for (int i = 0; i < kParts; ++i) result.parts[i] = part(i);
+    return result;
   }
+  static __device__ Channels load(const float* matrix, int row, int width) {
+    return of([&](int i) {
+      return matrix != nullptr && first(i) < width ? load4(matrix + area(row, width) + first(i)) : float4{};
+    });
+  }
+  template <class T>
+  __device__ void store(T* matrix, int width) const {
+#pragma unroll
+    for (int i = 0; i < kParts; ++i) {
+      if (matrix != nullptr && first(i) < width) store4(matrix + area(block_x(), width) + first(i), parts[i]);
+    }
+  }
+
+  __device__ Channels operator+(const Channels& other) const {
+    return of([&](int i) { return parts[i] + other.parts[i]; });
+  }
+  __device__ Channels operator*(const Channels& other) const {
+    return of([&](int i) { return parts[i] * other.parts[i]; });
+  }
+  __device__ Channels operator*(float factor) const {
+    return of([&](int i) { return parts[i] * factor; });
+  }
+  [[nodiscard]] __device__ float squares() const { return cuda::squares(parts[0]) + cuda::squares(parts[1]); }
+  [[nodiscard]] __device__ float peak() const { return fmaxf(cuda::peak(parts[0]), cuda::peak(parts[1])); }
+  static_assert(kParts == 2);
+};
+
+__global__ void __launch_bounds__(kNormThreads, 2) add_norm_kernel(const AddNorm op) {
+  const auto gain = [&](const float* values) { return Channels::load(values, 0, op.width); };
+  const auto factor = [&](float squares) { return norm_factor(squares, op.width, op.epsilon); };
+  for (const float* values : {op.branch.channel_scales, op.branch.gain, op.mixture.gain, op.update_gain,
+                              op.outputs[0].gain, op.outputs[1].gain, op.outputs[2].gain}) {
+    if (values != nullptr && 8 * thread_index() < op.width)
+      asm volatile("prefetch.global.L1 [%0];" ::"l"(values + 8 * thread_index()));
+  }
+
+  await_inputs();
+  Channels residual = Channels::load(op.residual, block_x(), op.width);
+  Channels update = Channels::load(op.branch.values, block_x(), op.width);
+  Channels mixture = Channels::of(
+      [&](int i) { return Channels::first(i) < op.width ? mix(op.mixture, op.width, Channels::first(i)) : float4{}; });
+
+  if (op.branch.row_scales != nullptr)
+    update = update * op.branch.row_scales[block_x()] * gain(op.branch.channel_scales);
+  const float2 branches = both_across_block<0>(update.squares(), mixture.squares(), Sum{});
+  if (op.branch.gain != nullptr) update = update * factor(branches.x) * gain(op.branch.gain);
+  if (op.mixture.gain != nullptr) mixture = mixture * factor(branches.y) * gain(op.mixture.gain);
+  update = update + mixture;
+  if (op.update_gain != nullptr)
+    update = update * factor(both_across_block<1>(update.squares(), 0, Sum{}).x) * gain(op.update_gain);
+  residual = (residual + update) * (block_x() < op.canvas_rows ? op.canvas_scale : op.prompt_scale);
+  if (op.renormalise) residual = residual * factor(both_across_block<2>(residual.squares(), 0, Sum{}).x);
+  residual.store(op.residual, op.width);
+
+  const Channels first = residual * gain(op.outputs[0].gain);
+  const auto [squares, top] = both_across_block<3>(residual.squares(), first.peak(), Max{});
+  if (op.fp8_out.codes != nullptr) {
+    (first * (1 / e4m3_scale(top))).store(op.fp8_out.codes, op.width);
+    if (thread_index() == 0) op.fp8_out.scales[block_x()] = e4m3_scale(top) * factor(squares);
+  } else {
+    (first * factor(squares)).store(op.outputs[0].values, op.width);
+  }
+#pragma unroll
+  for (int i = 1; i < 3; ++i)
+    (residual * factor(squares) * gain(op.outputs[i].gain)).store(op.outputs[i].values, op.width);
 }
 
 __global__ void apply_gate_kernel(const float* gate_up, int width, Bf16* out) {
@@ -79,7 +141,7 @@ __global__ void apply_gate_kernel(const float* gate_up, int width, Bf16* out) {
          {gated(gate.x, up.x), gated(gate.y, up.y), gated(gate.z, up.z), gated(gate.w, up.w)});
 }
 
-__global__ void quantise_kernel(const Bf16* in, int columns, std::uint8_t* codes, float* scales) {
+__global__ void quantise_kernel(const Bf16* in, int columns, const Fp8Rows out) {
   await_inputs();
   const std::size_t row = area(block_x(), columns);
   float top = 0;
@@ -87,17 +149,17 @@ __global__ void quantise_kernel(const Bf16* in, int columns, std::uint8_t* codes
   for (int at = 4 * thread_index(); at < columns; at += 4 * thread_count())
     top = fmaxf(top, peak(load4(in + row + at)));
   const float scale = e4m3_scale(across_block(top, Max{}));
-  if (thread_index() == 0) scales[block_x()] = scale;
+  if (thread_index() == 0) out.scales[block_x()] = scale;
 #pragma unroll 4
   for (int at = 4 * thread_index(); at < columns; at += 4 * thread_count()) {
-    *reinterpret_cast<std::uint32_t*>(codes + row + at) = pack_e4m3(load4(in + row + at) * (1 / scale));
+    store4(out.codes + row + at, load4(in + row + at) * (1 / scale));
   }
 }
 
 }  // namespace
 
-void quantise_rows(Queue& queue, const Bf16* in, int rows, int columns, std::uint8_t* codes, float* scales) {
-  launch(queue, "quantise", quantise_kernel, {dim3(rows), 512}, in, columns, codes, scales);
+void quantise_rows(Queue& queue, const Bf16* in, int rows, int columns, const Fp8Rows& out) {
+  launch(queue, "quantise", quantise_kernel, {dim3(rows), 512}, in, columns, out);
 }
 
 void embed(Queue& queue, const Embed& op) {
@@ -105,7 +167,7 @@ void embed(Queue& queue, const Embed& op) {
 }
 
 void add_norm(Queue& queue, const AddNorm& op) {
-  launch(queue, "add_norm", add_norm_kernel, {dim3(op.rows), round_up(op.width / 4, kWarpSize)}, op);
+  launch(queue, "add_norm", add_norm_kernel, {dim3(op.rows), round_up(ceil_div(op.width, 4 * kParts), kWarpSize)}, op);
 }
 
 void apply_gate(Queue& queue, const float* gate_up, int rows, int width, Bf16* out) {

@@ -1,10 +1,14 @@
 // Launchers of the kernels that only Hopper runs.
 #pragma once
 
-#include "backend/cuda/product.h"
-#include "backend/cuda/queue.h"
+#include "backend/cuda/sm80/kernels.h"
 
 namespace fresco::cuda::sm90 {
+
+sm80::Splits attend(Queue& queue, const Attention& op);
+
+/// As the logits' product and `sm80::summarise_logits` together, for a batch that keeps no logits.
+void weigh_tokens(Queue& queue, const Head& op, Bf16* weights, float* norms);
 
 /// The most tokens in a tile of a product.
 inline constexpr int kTileTokens = 128;

@@ -148,21 +148,32 @@ __device__ void accumulate(const Product& product, Ring& ring, Cursor& cursor, A
     ring.full[cursor.stage].wait(cursor.parity);
     const std::byte* weights = ring.stages[cursor.stage] + most * kTokenBytes;
     std::uint64_t tokens = describe<kRowBytes>(ring.stages[cursor.stage]);
-#pragma unroll 1
-    for (int i = min(most, left); i > 0; --i, weights += product.tile_bytes, tokens += kTokenBytes / 16) {
-      Fragment steps[kSteps<F>];
+    const auto start_tile = [&](Fragment(&steps)[kSteps<F>]) {
       sm80::decode_strip<F>(weights, product.groups, consumer_warp(), steps);
       pin(steps);
-      pin(sums);
       begin_products();
 #pragma unroll
       for (int step = 0; step < kSteps<F>; ++step) {
         start_product<8 * Eights, F == Format::fp8 ? Right::e4m3 : Right::bf16>(sums, steps[step], tokens + 2 * step);
       }
       commit_products();
+      weights += product.tile_bytes;
+      tokens += kTokenBytes / 16;
+    };
+    // Where the registers allow it, one tile is decoded while the last is multiplied.
+    constexpr int kAtOnce = Eights <= 8 ? 2 : 1;
+    const auto multiply_tiles = [&]<int Count>() {
+      Fragment steps[Count][kSteps<F>];
+      pin(sums);
+#pragma unroll
+      for (auto& each : steps) start_tile(each);
       await_products();
       pin(sums);
-    }
+    };
+    int count = min(most, left);
+#pragma unroll 1
+    for (; count >= kAtOnce; count -= kAtOnce) multiply_tiles.template operator()<kAtOnce>();
+    if (kAtOnce > 1 && count > 0) multiply_tiles.template operator()<1>();
     if (left <= most) return;
     release(ring, cursor);
   }

@@ -4,6 +4,7 @@
 
 #include "backend/cuda/sm80/device.cuh"
 #include "backend/cuda/sm80/ptx.cuh"
+#include "backend/cuda/sm90/tensor_map.h"
 
 namespace fresco::cuda::sm90 {
 
@@ -35,6 +36,15 @@ __device__ inline void sync_threads(int name, int threads) {
 /// Orders ordinary accesses before those of the copy engine and the tensor cores.
 __device__ inline void fence_async() { asm volatile("fence.proxy.async;" ::: "memory"); }
 
+/// All threads of the cluster, which may be one block.
+__device__ inline void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+
+/// The same place in the shared memory of another block of the cluster.
+__device__ inline std::uint32_t address_in(int block, std::uint32_t address) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(block));
+  return address;
+}
+
 /// In shared memory. A phase ends when all arrivals, and all bytes that they announced, have come.
 class Barrier {
  public:
@@ -42,6 +52,9 @@ class Barrier {
     asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
   }
   __device__ void arrive() { asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address()) : "memory"); }
+  __device__ void arrive_in(int block) {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in(block, address())) : "memory");
+  }
   __device__ void arrive_expecting(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
   }
@@ -85,6 +98,32 @@ __device__ inline void copy_bulk(void* shared, const void* global, int bytes, Ba
       : "memory");
 }
 
+__device__ inline void copy_box(void* shared, const CUtensorMap& map, int row, int column, Barrier& full) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];" ::"r"(
+          shared_address(shared)),
+      "l"(&map), "r"(column), "r"(row), "r"(full.address())
+      : "memory");
+}
+
+/// To the same place and barrier in both blocks of a cluster.
+__device__ inline void copy_box_to_both(void* shared, const CUtensorMap& map, int row, int column, Barrier& full) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+      "[%0], [%1, {%2, %3}], [%4], %5;" ::"r"(shared_address(shared)),
+      "l"(&map), "r"(column), "r"(row), "r"(full.address()), "h"(std::uint16_t{3})
+      : "memory");
+}
+
+/// Stores in another block of the cluster, and counts the bytes at its barrier.
+__device__ inline void send_to(int block, float4* place, const Accumulator& sums, Barrier& full) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
+                   address_in(block, shared_address(place))),
+               "f"(sums.values[0]), "f"(sums.values[1]), "f"(sums.values[2]), "f"(sums.values[3]),
+               "r"(address_in(block, full.address()))
+               : "memory");
+}
+
 /// Tells wgmma of swizzled rows of 128 or 64 bytes in shared memory. Adding `bytes / 16` moves it on. `across` is only
 /// for an operand that is read transposed: how far apart its pieces of 64 columns lie.
 template <int RowBytes>
@@ -123,6 +162,7 @@ __device__ void await_products() {
 #define FRESCO_SUMS_32(i) FRESCO_SUMS_16(i), FRESCO_SUMS_16((i) + 2)
 #define FRESCO_SUMS_64(i) FRESCO_SUMS_32(i), FRESCO_SUMS_32((i) + 4)
 #define FRESCO_SUMS_128(i) FRESCO_SUMS_64(i), FRESCO_SUMS_64((i) + 8)
+#define FRESCO_SUMS_256(i) FRESCO_SUMS_128(i), FRESCO_SUMS_128((i) + 16)
 #define FRESCO_NAMES_16 "%0,%1,%2,%3,%4,%5,%6,%7"
 #define FRESCO_NAMES_32 FRESCO_NAMES_16 ",%8,%9,%10,%11,%12,%13,%14,%15"
 #define FRESCO_NAMES_64 FRESCO_NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
@@ -130,6 +170,12 @@ __device__ void await_products() {
   FRESCO_NAMES_64                                                    \
   ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47" \
   ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define FRESCO_NAMES_256                                                         \
+  FRESCO_NAMES_128                                                               \
+  ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79"             \
+  ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"             \
+  ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111" \
+  ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define FRESCO_WGMMA(width, types, operands, ...)                                                            \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #width types " {" FRESCO_NAMES_##width "}, " operands ";" \
                : FRESCO_SUMS_##width(0)                                                                      \
@@ -155,15 +201,16 @@ __device__ void start_product(Accumulator* sums, const Fragment& left, std::uint
   FRESCO_FROM_REGISTERS(32, "{%16,%17,%18,%19}, %20")
   FRESCO_FROM_REGISTERS(64, "{%32,%33,%34,%35}, %36")
   FRESCO_FROM_REGISTERS(128, "{%64,%65,%66,%67}, %68")
+  FRESCO_FROM_REGISTERS(256, "{%128,%129,%130,%131}, %132")
 }
 
 /// The same for bf16, with both operands in shared memory.
 template <int Columns>
 __device__ void start_product(Accumulator* sums, std::uint64_t left, std::uint64_t right) {
-  static_assert(Columns == 64 || Columns == 128);
+  static_assert(Columns == 64 || Columns == 256);
   if constexpr (Columns == 64) FRESCO_WGMMA(64, "k16.f32.bf16.bf16", "%32, %33, 1, 1, 1, 0, 0", "l"(left), "l"(right));
-  if constexpr (Columns == 128)
-    FRESCO_WGMMA(128, "k16.f32.bf16.bf16", "%64, %65, 1, 1, 1, 0, 0", "l"(left), "l"(right));
+  if constexpr (Columns == 256)
+    FRESCO_WGMMA(256, "k16.f32.bf16.bf16", "%128, %129, 1, 1, 1, 0, 0", "l"(left), "l"(right));
 }
 
 }  // namespace fresco::cuda::sm90

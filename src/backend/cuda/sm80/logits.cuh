@@ -1,0 +1,45 @@
+// What both forms of the head share.
+#pragma once
+
+#include "backend/cuda/sm80/device.cuh"
+#include "backend/rules.h"
+
+namespace fresco::cuda::sm80 {
+
+/// Equal logits give equal results wherever it is called, so that the top's gap is exactly 0.
+__device__ inline float finite_softcap(float logit, float cap) {
+  return __fmaf_rn(reciprocal(power_of_two(__fmul_rn(logit, 2 * kLog2E / cap)) + 1), -2 * cap, cap);
+}
+
+__device__ inline SoftmaxSums sum_across_block(const SoftmaxSums& own) {
+  return {across_block(own.mass, Sum{}), across_block(own.moment, Sum{}), across_block(own.draw_mass, Sum{})};
+}
+
+/// `pick` with one weight from each thread. Every thread gets the result, and the new target.
+__device__ inline int pick_thread(float weight, float& target) {
+  __shared__ float totals[kWarpSize];
+  float sum = weight;
+#pragma unroll
+  for (int distance = 1; distance < kWarpSize; distance *= 2) {
+    const float other = __shfl_up_sync(kAllLanes, sum, distance);
+    if (lane_index() >= distance) sum += other;
+  }
+  if (lane_index() == kWarpSize - 1) totals[warp_index()] = sum;
+  const float previous = __shfl_up_sync(kAllLanes, sum, 1);
+  __syncthreads();
+  float rest = target - (lane_index() == 0 ? 0 : previous);
+  for (int warp = 0; warp < warp_index(); ++warp) rest -= totals[warp];
+  const std::uint64_t own = static_cast<std::uint64_t>(thread_index()) << 32U | __float_as_uint(rest);
+  const std::uint64_t last = across_block(weight > 0 && rest >= 0 ? own : 0, Max{});
+  target = __uint_as_float(static_cast<std::uint32_t>(last));
+  return static_cast<int>(last >> 32U);
+}
+
+__device__ inline void record_row(CanvasRow& row, const SoftmaxSums& sums, Token argmax, Token sample, float top) {
+  record_softmax(row, sums);
+  row.argmax = argmax;
+  row.sample = sample;
+  row.top_logit = top;
+}
+
+}  // namespace fresco::cuda::sm80
