@@ -7,10 +7,11 @@ function(fresco_library name folder)
 endfunction()
 
 fresco_library(fresco_base base
-  SOURCES descriptor.cpp host.cpp json.cpp mapped_file.cpp text.cpp thread_pool.cpp
+  SOURCES descriptor.cpp digest.cpp host.cpp json.cpp mapped_file.cpp text.cpp thread_pool.cpp
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
-  PRIVATE hwy::hwy hwy::hwy_contrib simdutf::simdutf)
+  PRIVATE hwy::hwy hwy::hwy_contrib OpenSSL::Crypto simdutf::simdutf)
 target_include_directories(fresco_base PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(fresco_base PUBLIC JSON_DIAGNOSTIC_POSITIONS=1)  # gives the order of a schema's keys
 
 fresco_library(fresco_quant quant SOURCES matrix.cpp row.cpp PUBLIC fresco_base PRIVATE hwy::hwy)
 
@@ -33,6 +34,11 @@ fresco_library(fresco_image image
 
 fresco_library(fresco_chat chat
   SOURCES call_parser.cpp markers.cpp prompt.cpp prompt_writer.cpp reply_parser.cpp stop_filter.cpp tool_format.cpp
+  PUBLIC fresco_tokenizer)
+
+fresco_library(fresco_grammar grammar
+  SOURCES automaton.cpp dfa.cpp formats.cpp guide.cpp lexicon.cpp notation.cpp numbers.cpp path_search.cpp regex.cpp
+          regex_parser.cpp reply_grammar.cpp rules.cpp schema.cpp schema_compiler.cpp spelling.cpp
   PUBLIC fresco_tokenizer)
 
 fresco_library(fresco_backend backend SOURCES batch.cpp PUBLIC fresco_quant)
@@ -62,12 +68,12 @@ fresco_library(fresco_model model
   SOURCES model.cpp vision_tower.cpp weights.cpp
   PUBLIC fresco_backend fresco_checkpoint fresco_image)
 
-fresco_library(fresco_schedule schedule SOURCES pages.cpp sequence.cpp PUBLIC fresco_backend)
+fresco_library(fresco_schedule schedule SOURCES page_table.cpp pages.cpp sequence.cpp PUBLIC fresco_backend)
 
 fresco_library(fresco engine
-  SOURCES admission.cpp bench.cpp conversion.cpp devices.cpp engine.cpp generation.cpp inspection.cpp memory_plan.cpp
-          prompt_reader.cpp request_queue.cpp runner.cpp stream.cpp workload.cpp
-  PUBLIC fresco_chat fresco_cpu fresco_model fresco_schedule $<TARGET_NAME_IF_EXISTS:fresco_cuda>)
+  SOURCES admission.cpp batcher.cpp bench.cpp conversion.cpp devices.cpp engine.cpp generation.cpp inspection.cpp
+          memory_plan.cpp prompt_reader.cpp request_queue.cpp runner.cpp steering.cpp stream.cpp workload.cpp
+  PUBLIC fresco_chat fresco_cpu fresco_grammar fresco_model fresco_schedule $<TARGET_NAME_IF_EXISTS:fresco_cuda>)
 target_compile_definitions(fresco PRIVATE FRESCO_CUDA=$<BOOL:${FRESCO_CUDA}> FRESCO_VERSION="${PROJECT_VERSION}")
 add_library(fresco::fresco ALIAS fresco)
 

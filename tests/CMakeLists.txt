@@ -6,6 +6,7 @@ include(GoogleTest)
 add_executable(fresco_tests
   support/backend_fixture.cpp
   support/files.cpp
+  support/grammars.cpp
   base/json_test.cpp
   base/text_test.cpp
   quant/matrix_test.cpp
@@ -18,6 +19,10 @@ add_executable(fresco_tests
   chat/call_parser_test.cpp
   chat/prompt_test.cpp
   chat/reply_parser_test.cpp
+  grammar/guide_test.cpp
+  grammar/regex_test.cpp
+  grammar/schema_test.cpp
+  grammar/suite_test.cpp
   backend/accept_test.cpp
   backend/attention_test.cpp
   backend/feed_forward_test.cpp
@@ -25,10 +30,12 @@ add_executable(fresco_tests
   backend/rowwise_test.cpp
   backend/vision_test.cpp
   model/model_test.cpp
+  schedule/prefix_test.cpp
   schedule/sequence_test.cpp
   engine/engine_test.cpp
   engine/generation_test.cpp
   engine/memory_plan_test.cpp
+  engine/sharing_test.cpp
   engine/workload_test.cpp
   protocol/request_test.cpp
   protocol/template_test.cpp)
@@ -69,7 +76,7 @@ add_executable(print_pixels image/print_pixels.cpp)
 target_link_libraries(print_pixels PRIVATE fresco_image)
 
 # Without libFuzzer the targets are only compiled, so that they keep up with the code.
-foreach(name checkpoint image reply request tokenizer)
+foreach(name checkpoint constraint image reply request tokenizer)
   if(FRESCO_SANITIZE MATCHES fuzzer)
     add_executable(fuzz_${name} fuzz/${name}.cpp)
     target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)

@@ -22,6 +22,8 @@ namespace fresco {
 /// bits.
 enum class Quantization : std::uint8_t { none, fp8, int8, int4, nvfp4, int3 };
 
+inline constexpr int kMaxParallel = 64;
+
 struct EngineOptions {
   /// `cpu`, `cuda`, `cuda:N`, or `auto`: the first card if there is a usable one, else the CPU.
   std::string device = "auto";
@@ -41,7 +43,11 @@ struct EngineOptions {
   bool vision = true;
   /// The default budget of an image: one of `kImageBudgets`. Unset: the checkpoint's.
   std::optional<int> image_tokens;
-  /// How many requests may wait behind the one that runs. Unset: any number.
+  /// How many requests may run at once, up to `kMaxParallel`. Each has room for a whole context.
+  int parallel = 1;
+  /// Whether a prompt reuses what earlier requests left in the KV cache.
+  bool prefix_cache = true;
+  /// How many requests may wait behind those that run. Unset: any number.
   std::optional<int> max_waiting;
   /// Called on the constructing thread as the weights are loaded. It may throw, to give up.
   std::function<void(std::size_t loaded_bytes, std::size_t total_bytes)> on_load;
@@ -77,7 +83,7 @@ class Stream {
   std::shared_ptr<Channel> channel_;
 };
 
-/// A loaded model and the thread that runs it. Thread-safe; requests run one at a time, in arrival order.
+/// A loaded model and the thread that runs it. Thread-safe; requests start in arrival order.
 class Engine {
  public:
   /// Loads `model`, a checkpoint's folder or a GGUF file. Throws `Error`: checkpoint, device or invalid.
@@ -90,8 +96,7 @@ class Engine {
   /// Checks and queues a request. Throws `Error`: invalid, image, too_long, busy, or device once it has `failed`.
   [[nodiscard]] Stream submit(const Request& request);
 
-  /// Several replies to one request, which run one after the other and take one place in the queue. Reply `i` has the
-  /// request's seed plus `i`.
+  /// Several replies to one request, which take one place in the queue. Reply `i` has the request's seed plus `i`.
   [[nodiscard]] std::vector<Stream> submit(const Request& request, int replies);
 
   /// The ids that the model would read.

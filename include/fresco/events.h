@@ -68,6 +68,7 @@ enum class FinishReason : std::uint8_t { stop, length, tool_calls, cancelled };
 
 struct Usage {
   int prompt_tokens = 0;
+  int cached_tokens = 0;      ///< Of the prompt: those that the prefix cache had.
   int completion_tokens = 0;  ///< Thought, answer and the stop token.
   int reasoning_tokens = 0;
   int blocks = 0;

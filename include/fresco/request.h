@@ -20,6 +20,21 @@ struct Tool {
   std::string description;
   std::string parameters;  ///< A JSON schema, or empty.
   std::string response;    ///< A JSON schema of its result, or empty.
+  bool strict = false;     ///< Whether a call's arguments are held to `parameters`.
+};
+
+struct ToolChoice {
+  bool required = false;  ///< Whether the reply must be calls, and nothing else.
+  std::string name;       ///< If not empty, the reply is one call of this tool.
+};
+
+/// What the answer must be. The thought before it is free.
+struct Constraint {
+  enum class Kind : std::uint8_t { json_schema, regex };
+
+  Kind kind = Kind::json_schema;
+  std::string text;                 ///< The schema, or a regular expression for the whole answer.
+  std::string name = "constraint";  ///< What errors call it.
 };
 
 struct ToolCall {
@@ -68,11 +83,12 @@ inline constexpr int kMaxStopStrings = 64;
 inline constexpr int kMaxStopBytes = 1024;
 
 struct Sampling {
-  std::optional<int> max_tokens;      ///< Unset or too large: to the end of the context.
-  float temperature = 1;              ///< 1 is the model's own behaviour; 0 takes the argmax.
-  std::optional<std::uint64_t> seed;  ///< Unset: random.
-  std::vector<std::string> stop;      ///< The answer ends before the first of these. They cut no thought or call.
-  std::optional<int> logprobs;        ///< If set, the answer's tokens come with this many alternatives each.
+  std::optional<int> max_tokens;        ///< Unset or too large: to the end of the context.
+  float temperature = 1;                ///< 1 is the model's own behaviour; 0 takes the argmax.
+  std::optional<std::uint64_t> seed;    ///< Unset: random.
+  std::vector<std::string> stop;        ///< The answer ends before the first of these. They cut no thought or call.
+  std::optional<int> logprobs;          ///< If set, the answer's tokens come with this many alternatives each.
+  std::optional<int> reasoning_budget;  ///< If set, the thought is closed after this many tokens.
 
   std::optional<int> max_denoising_steps;  ///< Per block. Unset: the checkpoint's.
   Sampler sampler = Sampler::entropy_bound;
@@ -87,13 +103,15 @@ struct Request {
   /// A conversation; or raw text, whose markers are special tokens and which gets `<bos>` if it has none; or ids, used
   /// as they are.
   std::variant<std::vector<Message>, std::string, Tokens> prompt;
-  std::vector<Image> images;       ///< For raw text or ids: each `<|image|>` takes the next one.
-  std::vector<Tool> tools;         ///< With none, a call that the model writes anyway comes back as text.
+  std::vector<Image> images;  ///< For raw text or ids: each `<|image|>` takes the next one.
+  std::vector<Tool> tools;    ///< With none, a call that the model writes anyway comes back as text.
+  ToolChoice tool_choice;
+  std::optional<Constraint> constraint;
   bool parallel_calls = true;      ///< If not, the reply ends with its first call.
   bool thinking = true;            ///< Whether a conversation asks the model to think first.
   bool preserve_thinking = false;  ///< Whether the model also sees the thoughts behind earlier turns' calls.
   bool open_reply = true;          ///< Whether a conversation ends by opening the model's turn.
-  bool inline_thought = false;     ///< Whether the thought comes as `Text`, between its markers.
+  bool inline_thought = false;     ///< Whether the thought comes as `Text`, between its markers. Not with a constraint.
   bool drafts = false;             ///< Whether each step is reported as a `Draft`.
   Sampling sampling;
 };

@@ -1,5 +1,6 @@
 #include "base/json.h"
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -12,6 +13,7 @@ namespace fresco {
 namespace {
 
 constexpr std::size_t kMaxDocumentBytes = 256U << 20U;
+constexpr std::size_t kMaxPathCharacters = 200;
 
 std::string describe(const nlohmann::json& value) {
   if (value.is_null()) return "missing";
@@ -45,6 +47,23 @@ std::size_t mend_string(std::string& text, std::size_t at) {
   return at;
 }
 
+void append_as_written(const nlohmann::json& value, std::string& text) {
+  if (!value.is_structured()) {
+    text += to_json_text(value);
+    return;
+  }
+  std::vector<nlohmann::json::const_iterator> parts;
+  for (auto part = value.begin(); part != value.end(); ++part) parts.push_back(part);
+  if (value.is_object()) std::ranges::stable_sort(parts, {}, [](const auto& part) { return part->start_pos(); });
+  text += value.is_object() ? '{' : '[';
+  for (const auto& part : parts) {
+    if (part != parts.front()) text += ',';
+    if (value.is_object()) text += to_json_text(part.key()) + ':';
+    append_as_written(*part, text);
+  }
+  text += value.is_object() ? '}' : ']';
+}
+
 }  // namespace
 
 nlohmann::json parse_json(std::string text, std::string_view what) {
@@ -73,6 +92,12 @@ std::string to_json_text(const nlohmann::json& value) {
   return value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
+std::string to_json_text_as_written(const nlohmann::json& value) {
+  std::string text;
+  append_as_written(value, text);
+  return text;
+}
+
 struct Field::Document {
   ErrorKind kind;
   std::string name;
@@ -81,7 +106,10 @@ struct Field::Document {
 };
 
 Field::Field(std::shared_ptr<const Document> document, const nlohmann::json& value, std::string path)
-    : document_(std::move(document)), value_(&value), path_(std::move(path)) {}
+    : document_(std::move(document)), value_(&value), path_(std::move(path)) {
+  // Each of a value's children has a copy, so a long key must not make a long path.
+  if (path_.size() > kMaxPathCharacters) path_ = fmt::format("{:.{}}", path_, kMaxPathCharacters);
+}
 
 Field Field::read(const std::filesystem::path& file) { return parse(MappedFile(file).bytes(), file); }
 
@@ -103,10 +131,10 @@ Field Field::of(nlohmann::json root, const std::filesystem::path& file) {
   return {document, document->root, ""};
 }
 
-Field Field::from_user(std::string text, std::string_view what) {
+Field Field::from_user(std::string text, std::string_view what, std::string path) {
   auto document =
       std::make_shared<const Document>(ErrorKind::invalid, std::string(what), parse_json(std::move(text), what));
-  return {document, document->root, ""};
+  return {document, document->root, std::move(path)};
 }
 
 Field Field::operator[](std::string_view key) const {
@@ -134,6 +162,12 @@ std::vector<std::pair<std::string, Field>> Field::members() const {
   std::vector<std::pair<std::string, Field>> members;
   for (const auto& member : value_->items()) members.emplace_back(member.key(), (*this)[member.key()]);
   return members;
+}
+
+std::vector<std::pair<std::string, Field>> Field::members_as_written() const {
+  auto written = members();
+  std::ranges::stable_sort(written, {}, [](const auto& member) { return member.second.json().start_pos(); });
+  return written;
 }
 
 std::string Field::text() const {
@@ -186,10 +220,9 @@ void Field::refuse(std::string_view supported) const {
 
 void Field::reject(std::string_view problem) const {
   const std::string& name = document_->name;
-  const std::string path = fmt::format("{:.200}", path_);
-  std::string place = path.empty() ? name : path;
-  if (document_->kind == ErrorKind::checkpoint && !path.empty()) place = fmt::format("{}: {}", name, path);
-  throw Error(document_->kind, fmt::format("{} {}", place, problem), path);
+  std::string place = path_.empty() ? name : path_;
+  if (document_->kind == ErrorKind::checkpoint && !path_.empty()) place = fmt::format("{}: {}", name, path_);
+  throw Error(document_->kind, fmt::format("{} {}", place, problem), path_);
 }
 
 }  // namespace fresco

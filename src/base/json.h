@@ -22,6 +22,9 @@ nlohmann::json parse_json(std::string text, std::string_view what);
 /// Compact. Bytes that are not UTF-8 become U+FFFD.
 std::string to_json_text(const nlohmann::json& value);
 
+/// The same, with the members of each object in the order in which they were parsed.
+std::string to_json_text_as_written(const nlohmann::json& value);
+
 /// A place in a request or in one of a checkpoint's JSON documents. Reading it as the wrong thing throws an `Error`
 /// that names the file, the field and what is supported. Null counts as absent.
 class Field {
@@ -30,8 +33,8 @@ class Field {
   static Field parse(std::string_view text, const std::filesystem::path& file);
   /// What `file` holds in another form.
   static Field of(nlohmann::json root, const std::filesystem::path& file);
-  /// Its errors are of the kind invalid, and carry the field's path.
-  static Field from_user(std::string text, std::string_view what);
+  /// Its errors are of the kind invalid, and carry the field's path, which starts with `path`.
+  static Field from_user(std::string text, std::string_view what, std::string path = {});
 
   /// A member, which may be absent.
   [[nodiscard]] Field operator[](std::string_view key) const;
@@ -42,6 +45,8 @@ class Field {
 
   [[nodiscard]] std::vector<Field> items() const;
   [[nodiscard]] std::vector<std::pair<std::string, Field>> members() const;
+  /// Not sorted by key, but in the order in which they were parsed.
+  [[nodiscard]] std::vector<std::pair<std::string, Field>> members_as_written() const;
   [[nodiscard]] std::string text() const;
   [[nodiscard]] std::string text_or_empty() const { return present() ? text() : std::string(); }
   [[nodiscard]] std::int64_t integer64(std::int64_t least, std::int64_t most) const;

@@ -37,6 +37,18 @@ std::string_view first_character(std::string_view text) {
   return text.substr(0, std::max(1, std::countl_one(static_cast<unsigned char>(text.front()))));
 }
 
+std::u32string to_code_points(std::string_view text) {
+  std::u32string code_points(text.size(), 0);
+  code_points.resize(simdutf::convert_utf8_to_utf32(text.data(), text.size(), code_points.data()));
+  return code_points;
+}
+
+std::string to_utf8(std::u32string_view code_points) {
+  std::string text(4 * code_points.size(), 0);
+  text.resize(simdutf::convert_utf32_to_utf8(code_points.data(), code_points.size(), text.data()));
+  return text;
+}
+
 std::string_view trim(std::string_view text) {
   for (std::size_t before = 0; before != text.size();) {
     before = text.size();

@@ -16,6 +16,10 @@ void require_utf8(std::string_view text, std::string_view what);
 /// The bytes of the first character of `text`, which must not be empty.
 [[nodiscard]] std::string_view first_character(std::string_view text);
 
+/// Between valid UTF-8 and its code points.
+[[nodiscard]] std::u32string to_code_points(std::string_view text);
+[[nodiscard]] std::string to_utf8(std::u32string_view code_points);
+
 /// Without the outer white space that Python's `str.strip` removes.
 [[nodiscard]] std::string_view trim(std::string_view text);
 

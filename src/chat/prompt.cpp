@@ -53,7 +53,7 @@ class ChatWriter {
     if (messages.empty()) fail(ErrorKind::invalid, "the conversation is empty; give at least one message");
     out_ << markers_.bos;
     const bool has_system = messages.front().role == Role::system || messages.front().role == Role::developer;
-    if (has_system || request_.thinking || !request_.tools.empty()) {
+    if (has_system || request_.thinking || !request_.tools.empty() || request_.constraint) {
       write_system_turn(has_system ? &messages.front() : nullptr);
     }
     const auto last_user = std::ranges::find(messages.rbegin(), messages.rend(), Role::user, &Message::role);
@@ -81,6 +81,12 @@ class ChatWriter {
     out_ << markers_.open_turn << "system\n";
     if (request_.thinking) out_ << markers_.think << "\n";
     if (message != nullptr) write_content(*message, " ");
+    if (const auto& constraint = request_.constraint) {
+      out_ << (message != nullptr ? "\n\n" : "")
+           << (constraint->kind == Constraint::Kind::regex ? "Answer only with text that matches this regex:\n"
+                                                           : "Answer only with JSON that fits this schema:\n")
+           << trim(constraint->text);
+    }
     for (const Tool& tool : request_.tools) write_declaration(out_, tool);
     out_ << markers_.close_turn << "\n";
   }

@@ -95,14 +95,15 @@ void ReplyParser::weigh_opening(std::string& opening) {
   }
   bool undecided = kThoughtName.starts_with(opening);
   for (const std::string& tool : options_.tools) {
+    if (place_ != Place::answer || !options_.unmarked_calls) break;
     const std::string start = "call:" + tool + "{";
-    if (place_ == Place::answer && opening.starts_with(start)) {
+    if (opening.starts_with(start)) {
       emit(stop_filter_.flush());
       place_ = Place::call;
       release_opening();
       return;
     }
-    undecided |= place_ == Place::answer && start.starts_with(opening);
+    undecided |= start.starts_with(opening);
   }
   if (!undecided) release_opening();
 }
@@ -155,6 +156,7 @@ void ReplyParser::add_thought(std::string text) {
 }
 
 void ReplyParser::add_answer(Text text) {
+  if (options_.drops_margin && !has_answer_ && trim(text.text).empty()) return;
   has_answer_ |= !trim(text.text).empty();
   emit(stop_filter_.push(std::move(text)));
 }

@@ -16,8 +16,10 @@ struct ReplyOptions {
   bool starts_in_thought = false;
   bool inline_thought = false;
   std::vector<std::string> tools;  ///< Their names. With none, calls come back as text.
+  bool unmarked_calls = true;      ///< Whether an answer that starts like a call is one. No grammar sees those.
   bool parallel_calls = true;
   std::vector<std::string> stops;
+  bool drops_margin = false;  ///< Whether white space before the answer is left out.
 };
 
 /// Splits what the model writes into `Reasoning`, `Text` and whole `ToolCall` events. Nothing is taken back, and no

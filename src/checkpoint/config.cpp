@@ -77,6 +77,7 @@ Tokens read_stop_tokens(const Field& field, int vocabulary) {
   for (const Field& id : field.is_list() ? field.items() : std::vector{field}) {
     tokens.push_back(id.integer(0, vocabulary - 1));
   }
+  if (tokens.empty()) field.refuse("at least one id");
   return tokens;
 }
 

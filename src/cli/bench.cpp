@@ -20,6 +20,7 @@ std::string as_json(const BenchReport& report) {
   nlohmann::ordered_json json = {
       {"device", report.device},
       {"layers", report.layers},
+      {"parallel", report.parallel},
       {"canvas", report.canvas},
       {"prompt_tokens", report.prompt_tokens},
       {"experts_touched", report.experts.touched},
@@ -43,6 +44,7 @@ std::string as_json(const BenchReport& report) {
       {"cache_bytes", report.cache_bytes},
       {"kernels", as_json(report.kernels)},
   };
+  if (report.turn_ms) json["turn_ms"] = *report.turn_ms;
   if (const auto& vision = report.vision) {
     json["image"] = {{"side", vision->side}, {"ms", vision->milliseconds}, {"kernels", as_json(vision->kernels)}};
   }
@@ -68,6 +70,9 @@ std::string as_table(const BenchReport& report) {
                    experts.touched, experts.mean_load, experts.busiest_load, experts.busiest_load / experts.mean_load);
   text +=
       labelled("step", "{:.2f} ms ({:.2f} to {:.2f})", report.step_ms, report.fastest_step_ms, report.slowest_step_ms);
+  if (report.parallel > 1) {
+    text += labelled("request", "{:.2f} ms a step, for each of {}", report.step_ms / report.parallel, report.parallel);
+  }
   text += labelled("floor", "{:.2f} ms: {:.2f} GB at {:.0f} GB/s", report.floor_ms(), gigabytes(report.step_bytes),
                    report.bytes_per_second / 1e9);
   if (report.offloaded_layers > 0) {
@@ -75,6 +80,8 @@ std::string as_table(const BenchReport& report) {
                      gigabytes(report.fetched_bytes), report.offloaded_layers, report.link_bytes_per_second / 1e9);
   }
   text += labelled("prefill", "{:.2f} ms", report.prefill_ms);
+  if (report.turn_ms)
+    text += labelled("turn", "{:.2f} ms for the last 200 tokens, with the rest cached", *report.turn_ms);
   text += labelled("block", "{:.2f} steps' time for 12: the first takes {:.2f} ms with the commit",
                    report.block_steps(), report.first_step_ms);
   text += labelled("load", "{:.2f} s", report.load_seconds);

@@ -94,6 +94,12 @@ void add_device_options(CLI::App& app, EngineOptions& engine) {
       ->type_name("auto|sm80|sm89|sm90");
 }
 
+void add_sharing_options(CLI::App& app, EngineOptions& engine) {
+  add_number(app, "--parallel", engine.parallel, 1, kMaxParallel, "Requests that share each step (default: 1)");
+  app.add_flag_callback(
+      "--no-prefix-cache", [&engine] { engine.prefix_cache = false; }, "Read every prompt from its start");
+}
+
 void add_diffusion_options(CLI::App& app, Sampling& sampling) {
   const std::string group(kDiffusionGroup);
   add_number(app, "--max-denoising-steps", sampling.max_denoising_steps, 1, kMaxInt,
@@ -127,6 +133,8 @@ void add_generation_options(CLI::App& app, Sampling& sampling, EngineOptions& en
   add_number(app, "-t,--temp", sampling.temperature, 0.0F, 100.0F, "Temperature; 0 takes the argmax (default: 1)");
   add_optional_number<std::uint64_t>(app, "-s,--seed", sampling.seed, "-1", 0,
                                      "The same seed gives the same output on one device (default: -1, random)");
+  add_optional_number(app, "--reasoning-budget", sampling.reasoning_budget, "-1", 0,
+                      "Close the thought after this many tokens (default: -1, never)");
   add_image_budget(app, engine.image_tokens, "Most soft tokens for an image (default: the checkpoint's)");
   app.add_flag_callback(
       "--no-vision", [&engine] { engine.vision = false; }, "Leave the vision tower out, and refuse images");
@@ -169,6 +177,9 @@ CLI::App* add_generate(CLI::App& root, GenerateCommand& command) {
                                "Whether the model thinks first (default: on)");
   app.add_flag("--no-chat-template", command.raw_prompt, "Use the prompt as it is; its markers are special tokens")
       ->excludes(system, reasoning);
+
+  auto* schema = add_text(app, "--json-schema", command.schema_file, "FILE", "Answer with JSON that fits this schema");
+  add_text(app, "--regex", command.regex, "REGEX", "Answer with text that matches this, as a whole")->excludes(schema);
 
   Sampling& sampling = command.sampling;
   add_optional_number(app, "-n,--max-tokens", sampling.max_tokens, "-1", 1,
@@ -234,6 +245,7 @@ CLI::App* add_serve(CLI::App& root, ServeCommand& command) {
   add_optional_number(app, "-n,--n-predict", defaults.sampling.max_tokens, "-1", 1,
                       "Most tokens of any reply (default: -1, to the context's end)");
   add_generation_options(app, defaults.sampling, command.engine);
+  add_sharing_options(app, command.engine);
   add_variables(app);
   return &app;
 }
@@ -252,6 +264,7 @@ CLI::App* add_bench(CLI::App& root, BenchCommand& command) {
   add_image_budget(app, options.image_tokens, "Also time the vision tower, on a square image of this budget");
   add_number(app, "--steps", options.steps, 1, 100000, "Steps to time (default: 20)");
   add_device_options(app, options.engine);
+  add_sharing_options(app, options.engine);
   app.add_flag("--json", command.json, "Report as JSON");
   return &app;
 }
@@ -261,6 +274,7 @@ void add_fit_options(CLI::App& app, ModelChoice& model, EngineOptions& engine) {
   add_text(app, "model,-m,--model", model.name, "MODEL", "Which model")->required();
   add_store(app, model.store);
   add_device_options(app, engine);
+  add_sharing_options(app, engine);
 }
 
 CLI::App* add_download(CLI::App& root, DownloadCommand& command) {

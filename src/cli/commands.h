@@ -31,6 +31,8 @@ struct GenerateCommand {
   std::optional<std::string> prompt;
   std::optional<std::filesystem::path> prompt_file;
   std::optional<std::string> system;
+  std::optional<std::filesystem::path> schema_file;
+  std::optional<std::string> regex;
   std::vector<std::string> images;
   bool raw_prompt = false;
   bool thinking = true;

@@ -29,6 +29,10 @@ bool debug_canvas_is_on() {
 Request make_request(const GenerateCommand& command) {
   Request request{.thinking = command.thinking, .drafts = command.trace.has_value(), .sampling = command.sampling};
   request.sampling.debug_canvas = debug_canvas_is_on();
+  if (command.regex) request.constraint = {Constraint::Kind::regex, *command.regex, "--regex"};
+  if (const auto& file = command.schema_file) {
+    request.constraint = {Constraint::Kind::json_schema, read_text_file(*file), "--json-schema"};
+  }
   std::vector<Image> images(command.images.size());
   std::ranges::transform(command.images, images.begin(), read_image_file);
   if (command.raw_prompt) {
@@ -180,6 +184,7 @@ ExitCode run(const GenerateCommand& command) {
 
   EngineOptions options = command.engine;
   options.vision = options.vision && !command.images.empty();
+  options.prefix_cache = false;  // there is no second request
   options.on_load = progress_bar("Loading");
   const std::filesystem::path model = choose_model(command.model, options);
   const Stopwatch watch;

@@ -30,6 +30,9 @@ void check(const Sampling& sampling) {
   if (const int count = sampling.logprobs.value_or(0); count < 0 || count > kMaxAlternatives) {
     fail(ErrorKind::invalid, "logprobs is {}; give 0 to {}", count, kMaxAlternatives);
   }
+  if (const int budget = sampling.reasoning_budget.value_or(0); budget < 0) {
+    fail(ErrorKind::invalid, "reasoning_budget is {}; give 0 or more", budget);
+  }
   if (sampling.stop.size() > kMaxStopStrings) {
     fail(ErrorKind::invalid, "there are {} stop strings; give at most {}", sampling.stop.size(), kMaxStopStrings);
   }
@@ -39,6 +42,25 @@ void check(const Sampling& sampling) {
       fail(ErrorKind::invalid, "a stop string has {} bytes; give 1 to {}", stop.size(), kMaxStopBytes);
     }
   }
+}
+
+grammar::Lexicon::Markers grammar_markers(const Markers& markers, const Config& config) {
+  return {markers.quote,        markers.open_call,     markers.close_call,
+          markers.open_channel, markers.close_channel, config.generation.stop_tokens};
+}
+
+void require_room(const Job& job, int context_tokens) {
+  const int needed = job.demands.least_tokens();
+  if (needed <= job.plan.max_tokens) return;
+  const std::string problem =
+      fmt::format("a valid reply may need {}{} tokens", needed >= grammar::kFarthest ? "over " : "", needed);
+  if (const auto room = context_tokens - std::ssize(job.prompt.tokens); needed > room) {
+    fail(ErrorKind::too_long,
+         "the maximum context length is {} tokens, the prompt leaves {}, and {}; shorten the prompt, or demand less",
+         context_tokens, room, problem);
+  }
+  throw Error(ErrorKind::invalid, fmt::format("max_tokens is {}, and {}; raise it", job.plan.max_tokens, problem),
+              "max_tokens");
 }
 
 }  // namespace
@@ -68,18 +90,41 @@ SequencePlan plan_sequence(const Sampling& sampling, const Config& config, int r
   };
 }
 
-Job admit(const Request& request, const PromptReader& reader, const Config& config, int context_tokens) {
-  Job job{.prompt = reader.read(request, context_tokens),
-          .stop_tokens = config.generation.stop_tokens,
+Admission::Admission(const Tokenizer& tokenizer, const Config& config, const EngineOptions& options)
+    : tokenizer_(tokenizer),
+      config_(config),
+      shares_prefix_(options.prefix_cache),
+      reader_(tokenizer, config, options.image_tokens),
+      lexicon_(tokenizer, config.vocabulary, grammar_markers(Markers(tokenizer), config)) {}
+
+Job Admission::admit(const Request& request, int context_tokens) const {
+  const Sampling& sampling = request.sampling;
+  if (request.constraint && !sampling.stop.empty()) {
+    throw Error(ErrorKind::invalid, "stop strings would cut a constrained answer short; leave them out", "stop");
+  }
+  Job job{.stop_tokens = config_.generation.stop_tokens,
+          .demands = {grammar::compile_reply(request, lexicon_)},
           .drafts = request.drafts,
-          .logprobs = request.sampling.logprobs.has_value()};
+          .logprobs = sampling.logprobs};
+  job.prompt = reader_.read(request, context_tokens);
   const int prompt_tokens = static_cast<int>(job.prompt.tokens.size());
   if (prompt_tokens > context_tokens) refuse_long_prompt(context_tokens, fmt::format("{}", prompt_tokens));
-  job.plan = plan_sequence(request.sampling, config, context_tokens - prompt_tokens);
-  job.reply = {.starts_in_thought = ends_in_thought(reader.tokenizer(), job.prompt.tokens),
-               .inline_thought = request.inline_thought,
+  job.plan = plan_sequence(sampling, config_, context_tokens - prompt_tokens);
+  job.plan.shares_prefix = shares_prefix_;
+
+  const bool in_thought = job.demands.starts_in_thought = ends_in_thought(tokenizer_, job.prompt.tokens);
+  if (sampling.reasoning_budget) {
+    const auto name_tokens = static_cast<int>(in_thought ? 0 : tokenizer_.encode(kThoughtName).size());
+    job.demands.thought_tokens = std::min(*sampling.reasoning_budget, context_tokens) + name_tokens;
+  }
+  require_room(job, context_tokens);
+
+  job.reply = {.starts_in_thought = in_thought,
+               .inline_thought = request.inline_thought && !request.constraint,
+               .unmarked_calls = !request.constraint && std::ranges::none_of(request.tools, &Tool::strict),
                .parallel_calls = request.parallel_calls,
-               .stops = request.sampling.stop};
+               .stops = sampling.stop,
+               .drops_margin = job.demands.grammar && job.demands.grammar->has_margin};
   for (const Tool& tool : request.tools) job.reply.tools.push_back(tool.name);
   return job;
 }

@@ -4,7 +4,8 @@
 #include "chat/reply_parser.h"
 #include "checkpoint/config.h"
 #include "engine/prompt_reader.h"
-#include "fresco/request.h"
+#include "fresco/engine.h"
+#include "grammar/guide.h"
 #include "schedule/sequence.h"
 
 namespace fresco {
@@ -15,13 +16,30 @@ struct Job {
   SequencePlan plan;
   Tokens stop_tokens;
   ReplyOptions reply;
+  grammar::Demands demands;
   bool drafts = false;
-  bool logprobs = false;
+  std::optional<int> logprobs;
 };
 
 /// `room` is how many tokens the context has left after the prompt.
 SequencePlan plan_sequence(const Sampling& sampling, const Config& config, int room);
 
-Job admit(const Request& request, const PromptReader& reader, const Config& config, int context_tokens);
+/// Thread-safe.
+class Admission {
+ public:
+  Admission(const Tokenizer& tokenizer, const Config& config, const EngineOptions& options);
+
+  [[nodiscard]] Job admit(const Request& request, int context_tokens) const;
+
+  [[nodiscard]] const PromptReader& reader() const { return reader_; }
+  [[nodiscard]] const grammar::Lexicon& lexicon() const { return lexicon_; }
+
+ private:
+  const Tokenizer& tokenizer_;
+  const Config& config_;
+  bool shares_prefix_;
+  PromptReader reader_;
+  grammar::Lexicon lexicon_;
+};
 
 }  // namespace fresco

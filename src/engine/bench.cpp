@@ -1,6 +1,7 @@
 #include "engine/bench.h"
 
 #include <algorithm>
+#include <list>
 #include <map>
 
 #include "base/error.h"
@@ -21,9 +22,12 @@ constexpr int kStandardExpertsTouched = 84;
 /// Prefill, commit and the profile are each measured this often, after a first time that records their graphs.
 constexpr int kRounds = 3;
 
-double fill_cache(Runner& runner, Sequence& sequence) {
+/// What an agent's turn adds to its history, in the measure of the prefix cache.
+constexpr int kTurnTokens = 200;
+
+double fill_cache(Runner& runner, std::span<Sequence* const> sequences) {
   const Stopwatch watch;
-  while (sequence.has_uncached_tokens()) runner.advance(sequence);
+  while (std::ranges::any_of(sequences, &Sequence::has_uncached_tokens)) runner.advance(sequences);
   return watch.milliseconds();
 }
 
@@ -63,8 +67,9 @@ std::vector<KernelTotal> profile(const Pass& pass) {
 }
 
 /// Steps go on whether or not the canvas settles, so that every run does the same work.
-void measure_steps(Runner& runner, Sequence& sequence, const Config& config, int steps, BenchReport& report) {
-  const Pass step = [&](std::vector<KernelTime>* kernels) { runner.advance(sequence, kernels); };
+void measure_steps(Runner& runner, std::span<Sequence* const> sequences, const Config& config, int steps,
+                   BenchReport& report) {
+  const Pass step = [&](std::vector<KernelTime>* kernels) { runner.advance(sequences, kernels); };
   const std::vector<double> times = time_rounds(step, steps);
   report.step_ms = median(times);
   report.fastest_step_ms = std::ranges::min(times);
@@ -73,9 +78,9 @@ void measure_steps(Runner& runner, Sequence& sequence, const Config& config, int
   report.kernels = profile(step);
 }
 
-Tokens random_tokens(int count, int vocabulary) {
+Tokens random_tokens(int count, int vocabulary, std::uint64_t seed = 0) {
   Tokens tokens(count);
-  for (int i = 0; i < count; ++i) tokens[i] = static_cast<Token>(scramble(i) % vocabulary);
+  for (int i = 0; i < count; ++i) tokens[i] = static_cast<Token>(scramble(scramble(seed) + i) % vocabulary);
   return tokens;
 }
 
@@ -85,14 +90,36 @@ void measure(Runner& runner, const Config& config, int steps, BenchReport& repor
   std::vector<double> prefills;
   std::vector<double> commits;
   for (int round = 0; round <= kRounds; ++round) {
-    Sequence sequence = runner.start({random_tokens(report.prompt_tokens, config.vocabulary)}, plan);
-    prefills.push_back(fill_cache(runner, sequence));
-    if (round == kRounds) measure_steps(runner, sequence, config, steps, report);
-    sequence.commit(random_tokens(report.canvas, config.vocabulary));
-    commits.push_back(fill_cache(runner, sequence));
+    std::list<Sequence> owned;
+    std::vector<Sequence*> sequences;
+    for (int slot = 0; slot < report.parallel; ++slot) {
+      const Prompt prompt{random_tokens(report.prompt_tokens, config.vocabulary, slot)};
+      sequences.push_back(&owned.emplace_back(prompt, plan, slot, runner.pools()));
+      const double milliseconds = fill_cache(runner, {&sequences.back(), 1});
+      if (round > 0) prefills.push_back(milliseconds);
+    }
+    if (round == kRounds) measure_steps(runner, sequences, config, steps, report);
+    for (Sequence& sequence : owned) sequence.commit(random_tokens(report.canvas, config.vocabulary));
+    const double milliseconds = fill_cache(runner, sequences);
+    if (round > 0) commits.push_back(milliseconds);
   }
-  report.prefill_ms = median({prefills.begin() + 1, prefills.end()});
-  report.first_step_ms = median({commits.begin() + 1, commits.end()});
+  report.prefill_ms = median(prefills);
+  report.first_step_ms = median(commits);
+}
+
+/// From a prompt's ids to the start of its first step, when the one before had all but its last tokens.
+double measure_turn(Runner& runner, const Config& config, int prompt_tokens) {
+  SequencePlan plan = plan_sequence({}, config, 1);
+  plan.shares_prefix = true;
+  Prompt prompt{random_tokens(prompt_tokens, config.vocabulary)};
+  std::uint64_t turn = 0;
+  const Pass take_turn = [&](std::vector<KernelTime>* /*kernels*/) {
+    std::ranges::copy(random_tokens(kTurnTokens, config.vocabulary, ++turn), prompt.tokens.end() - kTurnTokens);
+    Sequence sequence(prompt, plan, 0, runner.pools());
+    fill_cache(runner, std::array{&sequence});
+  };
+  take_turn(nullptr);
+  return median(time_rounds(take_turn, kRounds));
 }
 
 /// From a resized picture's pixels in host memory to its soft tokens.
@@ -106,6 +133,7 @@ VisionReport measure_vision(Model& model, const VisionConfig& config, int budget
 BenchReport bench(const Config& config, const TensorSource& tensors, const BenchOptions& options,
                   std::optional<int> touched) {
   BenchReport report{.layers = config.layers(),
+                     .parallel = options.engine.parallel,
                      .canvas = options.canvas.value_or(config.canvas_length),
                      .prompt_tokens = options.prompt_tokens};
   if (report.canvas > config.canvas_length) {
@@ -119,7 +147,7 @@ BenchReport bench(const Config& config, const TensorSource& tensors, const Bench
   if (options.engine.context_tokens.value_or(least_context) < least_context) {
     fail(ErrorKind::invalid, "--ctx-size is too small for this workload; give at least {}", least_context);
   }
-  if (touched) check_experts_touched(config, report.canvas, *touched);
+  if (touched) check_experts_touched(config, report.parallel * report.canvas, *touched);
 
   std::unique_ptr<Backend> backend = open_backend(options.engine);
   report.device = backend->traits().name;
@@ -130,9 +158,13 @@ BenchReport bench(const Config& config, const TensorSource& tensors, const Bench
   const Stopwatch watch;
   Runner runner(std::move(backend), config, tensors, engine);
   report.load_seconds = watch.seconds();
-  if (touched) runner.model().pin_routing(uneven_routing(config, runner.model().max_rows(), report.canvas, *touched));
+  if (touched)
+    runner.model().pin_routing(
+        uneven_routing(config, runner.model().max_rows(), report.parallel * report.canvas, *touched));
 
   measure(runner, config, options.steps, report);
+  if (engine.prefix_cache && report.prompt_tokens > kTurnTokens)
+    report.turn_ms = measure_turn(runner, config, report.prompt_tokens);
   if (config.vision && options.image_tokens) {
     report.vision = measure_vision(runner.model(), *config.vision, *options.image_tokens, options.steps);
   }
@@ -140,7 +172,7 @@ BenchReport bench(const Config& config, const TensorSource& tensors, const Bench
   report.weight_bytes = plan.weights.bytes;
   report.cache_bytes = plan.cache_bytes;
   report.peak_bytes = runner.backend().memory().peak_bytes;
-  report.step_bytes = step_bytes(config, plan.weights, report.experts.touched, report.prompt_tokens);
+  report.step_bytes = step_bytes(config, plan.weights, report.experts.touched, report.prompt_tokens, report.parallel);
   report.offloaded_layers = plan.offloaded_layers;
   report.fetched_bytes = share_of(plan.weights.last_experts(plan.offloaded_layers), report.experts.touched, config);
   return report;

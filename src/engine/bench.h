@@ -38,6 +38,7 @@ struct VisionReport {
 struct BenchReport {
   std::string device;
   int layers = 0;
+  int parallel = 1;  ///< Requests in each step.
   int canvas = 0;
   int prompt_tokens = 0;
   ExpertCounts experts;  ///< As the device counted them in a timed step.
@@ -46,7 +47,8 @@ struct BenchReport {
   double step_ms = 0;
   double fastest_step_ms = 0;
   double slowest_step_ms = 0;
-  double prefill_ms = 0;
+  double prefill_ms = 0;             ///< Of one prompt.
+  std::optional<double> turn_ms;     ///< Of the same, when only its last 200 tokens are new to the prefix cache.
   double first_step_ms = 0;          ///< Of a later block: it also commits the one before.
   std::vector<KernelTotal> kernels;  ///< Of one step, the slowest first.
   std::optional<VisionReport> vision;

@@ -26,6 +26,7 @@ class Channel {
 
   void cancel() { cancelled_ = true; }
   [[nodiscard]] bool cancelled() const { return cancelled_; }
+  [[nodiscard]] bool ended() const { return ended_; }
   /// Whether the request still needs the engine.
   [[nodiscard]] bool live() const { return !cancelled_ && !ended_; }
 

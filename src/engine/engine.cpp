@@ -1,14 +1,12 @@
 #include "fresco/engine.h"
 
-#include <atomic>
 #include <thread>
 
 #include "base/error.h"
 #include "base/text.h"
 #include "checkpoint/checkpoint.h"
+#include "engine/batcher.h"
 #include "engine/devices.h"
-#include "engine/generation.h"
-#include "engine/request_queue.h"
 #include "tokenizer/decoder.h"
 
 namespace fresco {
@@ -19,34 +17,28 @@ struct Engine::Impl {
   Impl(std::unique_ptr<Backend> backend, Config model, const Checkpoint& tensors, const EngineOptions& options)
       : config(std::move(model)),
         tokenizer(tensors.tokenizer(), config.vocabulary),
-        reader(tokenizer, config, options.image_tokens),
+        admission(tokenizer, config, options),
         runner(std::move(backend), config, tensors, options),
-        queue(options.max_waiting),
+        batcher(runner, tokenizer, admission.lexicon()),
+        queue(options.parallel, options.max_waiting),
         thread([this](const std::stop_token& stop) { serve(stop); }) {}
 
-  /// After a stop, what is still queued is handed out too, and ends as cancelled.
+  /// After a stop, what is still queued is started too, and ends as cancelled.
   void serve(const std::stop_token& stop) {
-    while (const std::shared_ptr<Order> order = queue.next(stop)) {
-      for (const std::shared_ptr<Channel>& channel : order->channels) {
-        try {
-          generate(runner, tokenizer, order->job,
-                   {.emit = [&](Event event) { channel->send(std::move(event)); },
-                    .cancelled = [&] { return channel->cancelled() || stop.stop_requested(); }});
-        } catch (const std::exception& error) {
-          failed = runner.backend().lost();
-          channel->fail(error);
-        }
-        order->job.plan.denoising.seed += 1;
-      }
+    while (!batcher.idle() || queue.wait(stop)) {
+      while (const std::optional<Ticket> ticket = batcher.has_room() ? queue.take() : std::nullopt)
+        batcher.start(*ticket);
+      if (stop.stop_requested()) batcher.cancel_all();
+      batcher.advance();
     }
   }
 
   const Config config;
   const Tokenizer tokenizer;
-  const PromptReader reader;
+  const Admission admission;
   Runner runner;
+  Batcher batcher;
   RequestQueue queue;
-  std::atomic<bool> failed = false;
   std::jthread thread;  // last, so that it ends before what it uses
 };
 
@@ -65,16 +57,16 @@ Stream Engine::submit(const Request& request) { return std::move(submit(request,
 std::vector<Stream> Engine::submit(const Request& request, int replies) {
   if (replies < 1) fail(ErrorKind::invalid, "replies is {}; give 1 or more", replies);
   if (failed()) fail(ErrorKind::device, "the device has failed for good; start fresco again");
-  Order order{.job = admit(request, impl_->reader, impl_->config, context_tokens())};
+  std::vector<std::shared_ptr<Channel>> channels;
   std::vector<Stream> streams;
   streams.reserve(replies);
-  for (int i = 0; i < replies; ++i) streams.push_back(Stream(order.channels.emplace_back(std::make_shared<Channel>())));
-  impl_->queue.add(std::move(order));
+  for (int i = 0; i < replies; ++i) streams.push_back(Stream(channels.emplace_back(std::make_shared<Channel>())));
+  impl_->queue.add(impl_->admission.admit(request, context_tokens()), std::move(channels));
   return streams;
 }
 
 Tokens Engine::prompt_tokens(const Request& request) const {
-  return impl_->reader.read(request, context_tokens()).tokens;
+  return impl_->admission.reader().read(request, context_tokens()).tokens;
 }
 
 Tokens Engine::tokenize(std::string_view text, bool markers) const {
@@ -98,7 +90,7 @@ int Engine::context_tokens() const { return impl_->runner.plan().context_tokens;
 
 int Engine::offloaded_layers() const { return impl_->runner.plan().offloaded_layers; }
 
-bool Engine::failed() const { return impl_->failed; }
+bool Engine::failed() const { return impl_->batcher.failed(); }
 
 std::string Engine::device_name() const { return impl_->runner.backend().traits().name; }
 

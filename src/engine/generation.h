@@ -1,19 +1,38 @@
 #pragma once
 
-#include <functional>
-
-#include "engine/admission.h"
-#include "engine/runner.h"
-#include "fresco/events.h"
+#include "chat/reply_parser.h"
+#include "engine/request_queue.h"
+#include "engine/steering.h"
 
 namespace fresco {
 
-struct Listener {
-  std::function<void(Event)> emit;
-  std::function<bool()> cancelled;  ///< Asked before each pass.
-};
+/// One reply in progress. It turns the passes of its sequence into events, from `Started` to `Finished`.
+class Generation {
+ public:
+  Generation(Runner& runner, const Tokenizer& tokenizer, const grammar::Lexicon& lexicon, Ticket ticket, int slot);
 
-/// Runs a job to its end, from `Started` to `Finished`. If it throws, the runner is ready for the next job.
-void generate(Runner& runner, const Tokenizer& tokenizer, const Job& job, const Listener& listener);
+  [[nodiscard]] Sequence& sequence() { return sequence_; }
+  [[nodiscard]] Channel& channel() const { return *ticket_.channel; }
+
+  /// Takes the outcome of a pass. Throws an `Error` if the step's logits were not finite.
+  void record(const std::optional<Step>& step, double seconds);
+  void finish(FinishReason reason);
+
+ private:
+  void end_block(const Step& step, const Tokens& block);
+  [[nodiscard]] bool says_nothing(std::span<const Token> reply) const;
+  void emit_parsed();
+
+  const Ticket ticket_;
+  const Job& job_;
+  Model& model_;
+  const Tokenizer& tokenizer_;
+  Sequence sequence_;
+  Steering steering_;
+  ReplyParser parser_;
+  Usage usage_;
+  int retries_left_;
+  int steps_before_block_ = 0;
+};
 
 }  // namespace fresco

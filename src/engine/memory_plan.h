@@ -40,8 +40,9 @@ struct MemoryPlan {
 };
 
 /// Fits the model into the machine, before anything is spent. What `options` leave open is settled in this order: as
-/// few offloaded layers as leave room for a fair context, then full prompt chunks, then as much context as fits. Throws
-/// an `Error` with the bytes needed and free if nothing fits.
+/// few offloaded layers as leave room for a fair context, then full prompt chunks, two spare windows for the prefix
+/// cache, as much context as fits, and more for the cache. Throws an `Error` with the bytes needed and free if nothing
+/// fits.
 MemoryPlan plan_memory(const Config& config, const Footprint& weights, const Machine& machine,
                        const EngineOptions& options);
 

@@ -77,8 +77,10 @@ PromptPicture PromptReader::prepare(const Image& image) const {
     throw refusal(fmt::format("is {} patches long, and this model takes {}; crop it, or lower its budget", patches,
                               vision_->positions));
   }
+  const auto resized = std::make_shared<const Picture>(resize(picture, size));
   return {.tokens = vision_->tokens_of(size.width, size.height),
-          .picture = std::make_shared<Picture>(resize(picture, size))};
+          .picture = resized,
+          .digest = sha256({bytes_of(size), std::as_bytes(std::span(resized->pixels))})};
 }
 
 }  // namespace fresco

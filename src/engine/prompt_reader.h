@@ -6,7 +6,7 @@
 #include "chat/markers.h"
 #include "checkpoint/config.h"
 #include "fresco/request.h"
-#include "schedule/sequence.h"
+#include "schedule/prompt.h"
 #include "tokenizer/tokenizer.h"
 
 namespace fresco {
@@ -19,8 +19,6 @@ class PromptReader {
   PromptReader(const Tokenizer& tokenizer, const Config& config, std::optional<int> image_tokens);
 
   [[nodiscard]] Prompt read(const Request& request, int context_tokens) const;
-
-  [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }
 
  private:
   [[nodiscard]] PromptPicture prepare(const Image& image) const;

@@ -1,50 +1,66 @@
 #include "engine/request_queue.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/error.h"
 
 namespace fresco {
 namespace {
 
-bool is_live(const std::shared_ptr<Order>& order) {
-  return order && std::ranges::any_of(order->channels, &Channel::live);
-}
+constexpr auto kHasTickets = [](const auto& order) { return order.job != nullptr; };
 
 }  // namespace
 
-void RequestQueue::add(Order order) {
+void RequestQueue::add(Job job, std::vector<std::shared_ptr<Channel>> channels) {
   const std::scoped_lock lock(mutex_);
-  // Orders that were given up go now, or they would pile up behind a long one.
-  std::erase_if(waiting_, [](const std::shared_ptr<Order>& waiting) {
-    if (is_live(waiting)) return false;
-    for (const auto& channel : waiting->channels) channel->send(Finished{FinishReason::cancelled});
-    return true;
-  });
-  if (max_waiting_ && live_orders() > *max_waiting_) {
+  drop_unwanted();
+  if (const auto [load, replies] = count(); max_waiting_ && replies >= slots_ && load.waiting >= *max_waiting_) {
     fail(ErrorKind::busy, "the queue is full, at {} waiting requests; try again later", *max_waiting_);
   }
-  waiting_.push_back(std::make_shared<Order>(std::move(order)));
+  orders_.push_back({std::make_shared<const Job>(std::move(job)), std::move(channels)});
   arrived_.notify_one();
 }
 
-std::shared_ptr<Order> RequestQueue::next(const std::stop_token& stop) {
+bool RequestQueue::wait(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
-  running_.reset();
-  if (!arrived_.wait(lock, stop, [&] { return !waiting_.empty(); })) return nullptr;
-  running_ = std::move(waiting_.front());
-  waiting_.pop_front();
-  return running_;
+  drop_unwanted();
+  return arrived_.wait(lock, stop, [&] { return std::ranges::any_of(orders_, kHasTickets); });
+}
+
+std::optional<Ticket> RequestQueue::take() {
+  const std::scoped_lock lock(mutex_);
+  const auto order = std::ranges::find_if(orders_, kHasTickets);
+  if (order == orders_.end()) return {};
+  Ticket ticket{order->job, order->handed_out, order->channels[order->handed_out]};
+  if (++order->handed_out == std::ssize(order->channels)) order->job.reset();
+  return ticket;
 }
 
 Load RequestQueue::load() const {
   const std::scoped_lock lock(mutex_);
-  const int orders = live_orders();
-  return {.running = std::min(orders, 1), .waiting = std::max(orders - 1, 0)};
+  return count().load;
 }
 
-int RequestQueue::live_orders() const {
-  return static_cast<int>(std::ranges::count_if(waiting_, is_live)) + (is_live(running_) ? 1 : 0);
+// Orders that were given up go early, or they would pile up behind a long one.
+void RequestQueue::drop_unwanted() {
+  std::erase_if(orders_, [](const Order& order) {
+    if (std::ranges::any_of(order.channels, &Channel::live)) return false;
+    for (const auto& channel : std::views::drop(order.channels, order.handed_out))
+      channel->send(Finished{FinishReason::cancelled});
+    return true;
+  });
+}
+
+// An order counts as running as soon as a slot is its due, so that the count does not depend on the engine's timing.
+RequestQueue::Census RequestQueue::count() const {
+  Census census;
+  for (const Order& order : orders_) {
+    const auto live = static_cast<int>(std::ranges::count_if(order.channels, &Channel::live));
+    if (live > 0) (census.replies < slots_ ? census.load.running : census.load.waiting) += 1;
+    census.replies += live;
+  }
+  return census;
 }
 
 }  // namespace fresco

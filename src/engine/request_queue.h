@@ -13,33 +13,47 @@
 
 namespace fresco {
 
-/// A job, to be run once for each channel.
-struct Order {
-  Job job;
-  std::vector<std::shared_ptr<Channel>> channels;
+/// The right to write one of a job's replies.
+struct Ticket {
+  std::shared_ptr<const Job> job;
+  int reply = 0;
+  std::shared_ptr<Channel> channel;
 };
 
-/// First come, first served. An order holds its place only while someone waits for it.
+/// First come, first served. A request holds one place, however many replies it wants, and only while someone waits for
+/// them.
 class RequestQueue {
  public:
-  explicit RequestQueue(std::optional<int> max_waiting) : max_waiting_(max_waiting) {}
+  RequestQueue(int slots, std::optional<int> max_waiting) : slots_(slots), max_waiting_(max_waiting) {}
 
-  /// Throws an `Error` of the kind busy.
-  void add(Order order);
+  /// There is a reply for each channel. Throws an `Error` of the kind busy.
+  void add(Job job, std::vector<std::shared_ptr<Channel>> channels);
 
-  /// Waits for an order, which counts as running from then on. Null once there is none and `stop` is set.
-  std::shared_ptr<Order> next(const std::stop_token& stop);
+  /// Until there is a ticket, or `stop` is set. Returns whether there is one.
+  bool wait(const std::stop_token& stop);
+  std::optional<Ticket> take();
 
   [[nodiscard]] Load load() const;
 
  private:
-  [[nodiscard]] int live_orders() const;
+  struct Order {
+    std::shared_ptr<const Job> job;  // null once all its tickets are out
+    std::vector<std::shared_ptr<Channel>> channels;
+    int handed_out = 0;
+  };
+  struct Census {
+    Load load;
+    int replies = 0;
+  };
 
+  void drop_unwanted();
+  [[nodiscard]] Census count() const;
+
+  int slots_;
   std::optional<int> max_waiting_;
   mutable std::mutex mutex_;
   std::condition_variable_any arrived_;
-  std::shared_ptr<Order> running_;
-  std::deque<std::shared_ptr<Order>> waiting_;
+  std::deque<Order> orders_;  // those that run too
 };
 
 }  // namespace fresco

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/error.h"
-
 namespace fresco {
 
 Tokens Step::argmax() const {
@@ -23,23 +21,22 @@ Runner::Runner(std::unique_ptr<Backend> backend, const Config& config, const Ten
              plan_.capacity),
       pools_{PagePool(plan_.capacity.pages[kSlidingPool]), PagePool(plan_.capacity.pages[kGlobalPool])} {}
 
-Sequence Runner::start(Prompt prompt, const SequencePlan& plan) { return {std::move(prompt), plan, 0, pools_}; }
-
-std::optional<Step> Runner::advance(Sequence& sequence, std::vector<KernelTime>* times) {
-  Batch batch;
-  sequence.schedule(batch, plan_.capacity.prompt_rows);
-  model_.forward(batch, times);
-  const Segment& segment = batch.segments().back();
-  if (segment.kind != SegmentKind::canvas) return {};
-
-  const CanvasResult result = model_.result(segment);
-  if (result.status.failed) {
-    fail(ErrorKind::generation,
-         "the model's logits hold NaN or infinity; its weights may be damaged, so download them again");
+std::vector<std::optional<Step>> Runner::advance(std::span<Sequence* const> sequences, std::vector<KernelTime>* times) {
+  const Batch batch = schedule_pass(sequences, plan_.capacity.prompt_rows);
+  try {
+    model_.forward(batch, times);
+  } catch (...) {
+    std::ranges::for_each(sequences, &Sequence::pass_failed);
+    throw;
   }
-  Step step{segment.denoising, result.status.settled || sequence.out_of_steps(), result.rows};
-  if (step.ends_block && step.rule.ranked_tokens > 0) step.ranked = model_.ranked_tokens(segment);
-  return step;
+  std::ranges::for_each(sequences, &Sequence::pass_ran);
+  std::vector<std::optional<Step>> steps(sequences.size());
+  for (const Segment& segment : batch.segments()) {
+    if (segment.kind != SegmentKind::canvas) continue;
+    const auto [status, rows] = model_.result(segment);
+    steps[std::ranges::find(sequences, segment.slot, &Sequence::slot) - sequences.begin()] = {segment, status, rows};
+  }
+  return steps;
 }
 
 }  // namespace fresco

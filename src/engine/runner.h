@@ -10,13 +10,13 @@
 
 namespace fresco {
 
-/// One denoising step's outcome.
+/// One denoising step's outcome. It is valid until the next pass.
 struct Step {
-  Denoising rule;
-  bool ends_block;
-  std::span<const CanvasRow> rows;  ///< Valid until the next pass.
-  std::vector<RankedToken> ranked;  ///< [row][kMaxAlternatives], if they were asked for and the block ends.
+  Segment canvas;
+  CanvasStatus status;
+  std::span<const CanvasRow> rows;
 
+  [[nodiscard]] const Denoising& rule() const { return canvas.denoising; }
   [[nodiscard]] Tokens argmax() const;
 };
 
@@ -27,11 +27,13 @@ class Runner {
   Runner(std::unique_ptr<Backend> backend, const Config& config, const TensorSource& tensors,
          const EngineOptions& options);
 
-  /// One sequence may exist at a time.
-  [[nodiscard]] Sequence start(Prompt prompt, const SequencePlan& plan);
+  /// They have room for one sequence in each of the plan's slots.
+  [[nodiscard]] PerPool<PagePool>& pools() { return pools_; }
 
-  /// Runs the sequence's next pass. A pass that only fills the cache gives nothing. With `times`, it is profiled.
-  std::optional<Step> advance(Sequence& sequence, std::vector<KernelTime>* times = nullptr);
+  /// Runs one pass for these sequences, and gives the step of each that took one. With `times`, it is profiled. If it
+  /// throws, they are where they were.
+  std::vector<std::optional<Step>> advance(std::span<Sequence* const> sequences,
+                                           std::vector<KernelTime>* times = nullptr);
 
   [[nodiscard]] const MemoryPlan& plan() const { return plan_; }
   [[nodiscard]] const Backend& backend() const { return *backend_; }

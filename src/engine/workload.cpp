@@ -78,7 +78,8 @@ std::size_t share_of(std::size_t expert_bytes, double experts, const Config& con
   return std::llround(static_cast<double>(expert_bytes) * experts / config.experts);
 }
 
-std::size_t step_bytes(const Config& config, const Footprint& weights, double touched_experts, int prompt_tokens) {
+std::size_t step_bytes(const Config& config, const Footprint& weights, double touched_experts, int prompt_tokens,
+                       int requests) {
   const std::size_t idle_bytes =
       share_of(weights.last_experts(config.layers()), config.experts - touched_experts, config);
   const std::size_t embedding_bytes = area(config.vocabulary, config.hidden) * sizeof(Bf16);
@@ -86,7 +87,7 @@ std::size_t step_bytes(const Config& config, const Footprint& weights, double to
       (Model::page_bytes(config, kSlidingPool) * std::min(prompt_tokens, config.window - 1) +
        Model::page_bytes(config, kGlobalPool) * prompt_tokens) /
       kPageTokens;
-  return weights.bytes - weights.vision_bytes - idle_bytes + embedding_bytes + cache_bytes;
+  return weights.bytes - weights.vision_bytes - idle_bytes + embedding_bytes + requests * cache_bytes;
 }
 
 }  // namespace fresco

@@ -32,6 +32,7 @@ std::size_t share_of(std::size_t expert_bytes, double experts, const Config& con
 
 /// The bytes of a step that reads each weight it uses and each visible cache entry once, but the embedding twice: for
 /// the head, and then for self-conditioning, which needs the head's result.
-std::size_t step_bytes(const Config& config, const Footprint& weights, double touched_experts, int prompt_tokens);
+std::size_t step_bytes(const Config& config, const Footprint& weights, double touched_experts, int prompt_tokens,
+                       int requests);
 
 }  // namespace fresco

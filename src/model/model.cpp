@@ -73,12 +73,13 @@ std::size_t Model::page_bytes(const Config& config, Pool pool) {
   return bytes;
 }
 
-std::size_t Model::activation_bytes(const Config& config, int prompt_rows) {
+std::size_t Model::activation_bytes(const Config& config, const Capacity& capacity) {
   const int head_size = std::max(config.sliding.head_size, config.global.head_size);
   const int kv_width = std::max(2 * config.sliding.kv_heads * config.sliding.head_size,
                                 config.global.kv_heads * config.global.head_size);
   const int row_bytes = (18 + 2 * config.top_k) * config.hidden + 7 * config.heads * head_size + 4 * kv_width;
-  return area(prompt_rows + config.canvas_length, row_bytes) +
+  const int canvas_rows = capacity.slots * config.canvas_length;
+  return area(capacity.prompt_rows + canvas_rows, row_bytes) + area(canvas_rows, 2 * config.hidden) * sizeof(float) +
          (config.vision ? VisionTower::activation_bytes(*config.vision) : 0);
 }
 

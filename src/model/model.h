@@ -32,7 +32,7 @@ class Model {
   /// The KV cache's bytes for one page of a pool, over all its layers.
   static std::size_t page_bytes(const Config& config, Pool pool);
   /// About what the constructor allocates for one pass's activations.
-  static std::size_t activation_bytes(const Config& config, int prompt_rows);
+  static std::size_t activation_bytes(const Config& config, const Capacity& capacity);
 
   /// Runs one pass and waits for it: prompt segments extend their caches, and each canvas takes one step. With `times`,
   /// the pass is profiled.

@@ -21,6 +21,27 @@ std::optional<int> read_budget(const Field& body, std::optional<int> cap) {
   return static_cast<int>(std::min<std::int64_t>(field.integer64(1, kMaxInt64), cap.value_or(kMaxInt)));
 }
 
+/// Under fresco's name, llama.cpp's or vLLM's. -1 asks for no limit.
+std::optional<int> read_reasoning_budget(const Field& body, std::optional<int> fallback) {
+  for (const char* key : {"reasoning_budget", "thinking_budget_tokens", "thinking_token_budget"}) {
+    if (!body[key].present()) continue;
+    const int budget = body[key].integer(-1, kMaxInt);
+    return budget >= 0 ? std::optional(budget) : std::nullopt;
+  }
+  return fallback;
+}
+
+std::optional<Constraint> read_response_format(const Field& format) {
+  const std::string type = format.present() ? format["type"].text() : "text";
+  if (type == "text") return {};
+  if (type != "json_object" && type != "json_schema") format["type"].refuse("text, json_object and json_schema");
+  // llama.cpp also takes a schema beside json_object.
+  const Field schema = type == "json_schema" ? format["json_schema"]["schema"] : format["schema"];
+  if (schema.present()) return Constraint{.text = to_json_text_as_written(schema.json()), .name = schema.path()};
+  if (type == "json_schema") schema.refuse("a JSON schema");
+  return Constraint{.text = R"({"type":"object"})", .name = format.path()};
+}
+
 std::optional<std::uint64_t> read_seed(const Field& field, std::optional<std::uint64_t> fallback) {
   if (!field.present()) return fallback;
   if (field.json().is_number_unsigned()) return field.json().get<std::uint64_t>();
@@ -68,11 +89,6 @@ Field parse_body(std::string body) {
 }
 
 Call read_common_fields(const Field& body, const Defaults& defaults) {
-  body["response_format"]["type"].expect("text");
-  refuse_if_set(body,
-                {"json_schema", "grammar", "regex", "guided_json", "guided_regex", "guided_choice", "guided_grammar",
-                 "structured_outputs"},
-                "ask for the format in the prompt");
   refuse_if_set(body, {"logit_bias", "ignore_eos"}, "leave it out");
 
   Call call{.choices = body["n"].integer(1, kMaxChoices, 1), .stream = body["stream"].boolean(false)};
@@ -81,8 +97,22 @@ Call read_common_fields(const Field& body, const Defaults& defaults) {
   sampling.temperature = body["temperature"].number(0, 100, sampling.temperature);
   sampling.seed = read_seed(body["seed"], sampling.seed);
   sampling.stop = read_stops(body["stop"]);
+  sampling.reasoning_budget = read_reasoning_budget(body, sampling.reasoning_budget);
   read_diffusion_fields(body, sampling);
+  call.request.constraint = read_constraint(body);
   return call;
+}
+
+std::optional<Constraint> read_constraint(const Field& body) {
+  refuse_if_set(body,
+                {"json_schema", "grammar", "guided_json", "guided_regex", "guided_choice", "guided_grammar",
+                 "structured_outputs"},
+                "use response_format or regex");
+  std::optional<Constraint> format = read_response_format(body["response_format"]);
+  const Field regex = body["regex"];
+  if (regex.text_or_empty().empty()) return format;
+  if (format) regex.reject("cannot hold together with response_format; give one of them");
+  return Constraint{Constraint::Kind::regex, regex.text(), regex.path()};
 }
 
 bool wants_usage_frame(const Field& body) { return body["stream_options"]["include_usage"].boolean(false); }

@@ -11,8 +11,12 @@ namespace fresco::protocol {
 /// The body, which must be an object.
 Field parse_body(std::string body);
 
-/// Sampling, the number of choices and whether to stream. It refuses fields whose effect a client would miss.
+/// Sampling, the constraint, the number of choices and whether to stream. It refuses fields whose effect a client would
+/// miss.
 Call read_common_fields(const Field& body, const Defaults& defaults);
+
+/// From `response_format` or `regex`.
+std::optional<Constraint> read_constraint(const Field& body);
 
 bool wants_usage_frame(const Field& body);
 

@@ -30,7 +30,8 @@ const char* name_of(FinishReason reason) {
 
 /// The prompt counts once, however many choices there are.
 Usage total_usage(std::span<const Reply> replies) {
-  Usage total{.prompt_tokens = replies.front().finished.usage.prompt_tokens};
+  const Usage& first = replies.front().finished.usage;
+  Usage total{.prompt_tokens = first.prompt_tokens, .cached_tokens = first.cached_tokens};
   for (const Reply& reply : replies) {
     const Usage& usage = reply.finished.usage;
     total.completion_tokens += usage.completion_tokens;
@@ -48,13 +49,15 @@ json usage_json(const Usage& usage) {
   return {{"prompt_tokens", usage.prompt_tokens},
           {"completion_tokens", usage.completion_tokens},
           {"total_tokens", usage.prompt_tokens + usage.completion_tokens},
+          {"prompt_tokens_details", {{"cached_tokens", usage.cached_tokens}}},
           {"completion_tokens_details", {{"reasoning_tokens", usage.reasoning_tokens}}}};
 }
 
 /// llama.cpp's names where it has them, as clients show those.
 json timings_json(const Usage& usage) {
   const auto ratio = [](double amount, double base) { return base > 0 ? amount / base : 0; };
-  return {{"prompt_n", usage.prompt_tokens},
+  return {{"cache_n", usage.cached_tokens},
+          {"prompt_n", usage.prompt_tokens - usage.cached_tokens},
           {"prompt_ms", usage.prefill_seconds * 1e3},
           {"predicted_n", usage.completion_tokens},
           {"predicted_ms", usage.generation_seconds * 1e3},

@@ -95,7 +95,8 @@ Tool read_tool(const Field& wire) {
     if (!function[key].json().is_object()) function[key].refuse("a JSON schema, as an object");
     return to_json_text(function[key].json());
   };
-  Tool tool{function["name"].text(), function["description"].text_or_empty(), schema("parameters"), schema("response")};
+  Tool tool{function["name"].text(), function["description"].text_or_empty(), schema("parameters"), schema("response"),
+            function["strict"].boolean(false)};
   if (tool.name.empty() || tool.name.size() > kMaxNameBytes ||
       tool.name.find_first_of(" \t\r\n{(") != std::string::npos) {
     function["name"].refuse(fmt::format("names of 1 to {} bytes without white space, {{ or (", kMaxNameBytes));
@@ -105,15 +106,23 @@ Tool read_tool(const Field& wire) {
   return tool;
 }
 
-/// Whether the model may call. With "none" it is not told of the tools.
-bool read_tool_choice(const Field& choice, const std::vector<Tool>& tools) {
-  if (!choice.present() || choice.json() == "auto") return true;
-  if (choice.json() == "none") return false;
-  if (choice.json().is_object() && choice["function"].present()) {
+/// With "none", the model is not told of the tools.
+void read_tool_choice(const Field& choice, Request& request) {
+  if (!choice.present() || choice.json() == "auto") return;
+  if (choice.json() == "none") {
+    request.tools.clear();
+  } else if (choice.json() == "required") {
+    request.tool_choice.required = true;
+  } else if (choice.json().is_object() && choice["function"].present()) {
+    choice["type"].expect("function");
     const Field name = choice["function"]["name"];
-    if (std::ranges::find(tools, name.text(), &Tool::name) == tools.end()) name.refuse("only names that are in tools");
+    request.tool_choice.name = name.text();
+    if (std::ranges::find(request.tools, name.text(), &Tool::name) == request.tools.end()) {
+      name.refuse("only names that are in tools");
+    }
+  } else {
+    choice.refuse(R"("auto", "none", "required" and a named function)");
   }
-  choice.refuse(R"("auto" and "none": it cannot force a call)");
 }
 
 template <class Settings>
@@ -146,7 +155,7 @@ void read_conversation(const Field& body, const Defaults& defaults, Request& req
   if (body["tools"].present()) {
     for (const Field& tool : body["tools"].items()) request.tools.push_back(read_tool(tool));
   }
-  if (!read_tool_choice(body["tool_choice"], request.tools)) request.tools.clear();
+  read_tool_choice(body["tool_choice"], request);
   request.parallel_calls = body["parallel_tool_calls"].boolean(true);
   request.open_reply = body["add_generation_prompt"].boolean(true);
   request.inline_thought = defaults.inline_thought;

@@ -50,8 +50,9 @@ std::string detokenize(const Engine& engine, const Defaults& /*defaults*/, std::
 }
 
 std::string apply_template(const Engine& engine, const Defaults& defaults, std::string body) {
-  Request request;
-  read_conversation(parse_body(std::move(body)), defaults, request);
+  const Field fields = parse_body(std::move(body));
+  Request request{.constraint = read_constraint(fields)};
+  read_conversation(fields, defaults, request);
   const Tokens tokens = engine.prompt_tokens(request);
   return to_json_text({{"prompt", engine.detokenize(tokens)}, {"tokens", tokens}});
 }

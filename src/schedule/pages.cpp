@@ -1,34 +1,52 @@
 #include "schedule/pages.h"
 
-#include <algorithm>
 #include <numeric>
-#include <ranges>
 #include <stdexcept>
+#include <utility>
 
 namespace fresco {
 
-// Low pages go out first and are reused first, so a CPU never touches more of its cache than it has needed.
-PagePool::PagePool(int pages) : free_(pages) { std::iota(free_.rbegin(), free_.rend(), 0); }
+// Low pages go out first and are reused first, so a CPU touches no more of its cache than it has to keep.
+PagePool::PagePool(int pages) : pages_(pages), free_(pages) { std::iota(free_.rbegin(), free_.rend(), 0); }
 
 int PagePool::take() {
-  if (free_.empty()) throw std::logic_error("the KV cache has no free page");
+  if (unused_pages() == 0) throw std::logic_error("the KV cache has no free page");
+  if (free_.empty()) forget(idle_.front());
   const int page = free_.back();
   free_.pop_back();
+  pages_[page].users = 1;
   return page;
 }
 
-PageTable::~PageTable() {
-  for (const int page : std::views::reverse(pages_)) pool_.give_back(page);
+int PagePool::share(const PageKey& key) {
+  const int page = index_.at(key);
+  if (pages_[page].users++ == 0) idle_.erase(pages_[page].place);
+  return page;
 }
 
-PageList PageTable::cover(int begin, int end) {
-  const int first_page = begin / kPageTokens;
-  const auto kept = pages_.begin() + std::min<std::ptrdiff_t>(first_page - first_page_, std::ssize(pages_));
-  std::for_each(pages_.begin(), kept, [&](int page) { pool_.give_back(page); });
-  pages_.erase(pages_.begin(), kept);
-  first_page_ = first_page;
-  while (first_page_ + std::ssize(pages_) < ceil_div(end, kPageTokens)) pages_.push_back(pool_.take());
-  return {first_page_, pages_};
+void PagePool::give_back(int page, bool worth_keeping) {
+  if (--pages_[page].users > 0) return;
+  if (pages_[page].key) {
+    pages_[page].place = idle_.insert(worth_keeping ? idle_.end() : idle_.begin(), page);
+  } else {
+    free_.push_back(page);
+  }
+}
+
+void PagePool::publish(int page, const PageKey& key) {
+  if (const auto older = index_.find(key); older != index_.end()) forget(older->second);
+  pages_[page].key = index_.emplace(key, page).first;
+}
+
+void PagePool::forget_all() {
+  while (!index_.empty()) forget(index_.begin()->second);
+}
+
+void PagePool::forget(int page) {
+  if (const auto key = std::exchange(pages_[page].key, std::nullopt)) index_.erase(*key);
+  if (pages_[page].users > 0) return;
+  idle_.erase(pages_[page].place);
+  free_.push_back(page);
 }
 
 }  // namespace fresco

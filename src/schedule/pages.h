@@ -1,44 +1,61 @@
 #pragma once
 
+#include <list>
+#include <map>
+#include <optional>
 #include <vector>
 
 #include "backend/batch.h"
+#include "base/digest.h"
 
 namespace fresco {
 
-/// The free pages of one pool.
+/// All that a full page's keys and values depend on.
+struct PageKey {
+  Digest chain;  ///< Of the tokens and pictures from the start of the sequence to the end of the page.
+  std::array<Token, kPageTokens> tokens;
+
+  auto operator<=>(const PageKey&) const = default;
+};
+
+/// The pages of one pool. A page that has a key can be shared, and keeps its contents after its last user, until
+/// there is no free page left.
 class PagePool {
  public:
   explicit PagePool(int pages);
 
-  /// The memory plan sizes each pool so that this cannot run out.
+  /// A free page, or else the idle one that is first in line. The memory plan sees to it that there is one.
   int take();
-  void give_back(int page) { free_.push_back(page); }
+  [[nodiscard]] bool has(const PageKey& key) const { return index_.contains(key); }
+  int share(const PageKey& key);
+  /// A page that is `worth_keeping` goes to the end of the line, and another to its front.
+  void give_back(int page, bool worth_keeping);
 
-  [[nodiscard]] int free_pages() const { return static_cast<int>(free_.size()); }
+  /// The page must not be written to afterwards. It takes the place of any other with that key.
+  void publish(int page, const PageKey& key);
+  void forget_all();
+
+  /// Free or idle.
+  [[nodiscard]] int unused_pages() const { return static_cast<int>(free_.size() + idle_.size()); }
 
  private:
+  using Index = std::map<PageKey, int>;
+
+  struct Page {
+    int users = 0;
+    std::optional<Index::iterator> key;
+    std::list<int>::iterator place;  // if it is idle
+  };
+
+  void forget(int page);
+
+  std::vector<Page> pages_;
   std::vector<int> free_;
+  std::list<int> idle_;
+  Index index_;
 };
 
-/// The pages that hold a range of one sequence's positions. They go back to the pool with it.
-class PageTable {
- public:
-  explicit PageTable(PagePool& pool) : pool_(pool) {}
-  PageTable(const PageTable&) = delete;
-  PageTable& operator=(const PageTable&) = delete;
-  ~PageTable();
-
-  /// Gives back the pages before position `begin`, which never moves back, and takes those needed up to `end`.
-  PageList cover(int begin, int end);
-
-  /// The most pages that a range of this many positions can touch.
-  static int pages_spanning(int tokens) { return ceil_div(tokens + kPageTokens - 1, kPageTokens); }
-
- private:
-  PagePool& pool_;
-  int first_page_ = 0;
-  std::vector<int> pages_;
-};
+/// The most pages that a range of this many positions can touch.
+inline int pages_spanning(int tokens) { return ceil_div(tokens + kPageTokens - 1, kPageTokens); }
 
 }  // namespace fresco

@@ -1,83 +1,100 @@
 #include "schedule/sequence.h"
 
 #include <algorithm>
-#include <stdexcept>
 
 #include "backend/rules.h"
 
 namespace fresco {
 
 Sequence::Sequence(Prompt prompt, const SequencePlan& plan, int slot, PerPool<PagePool>& pools)
-    : plan_(plan),
-      slot_(slot),
-      tables_{PageTable(pools[kSlidingPool]), PageTable(pools[kGlobalPool])},
-      tokens_(std::move(prompt.tokens)),
-      pictures_(std::move(prompt.pictures)),
-      tokens_left_(plan.max_tokens) {}
+    : plan_(plan), slot_(slot), table_(pools, plan.window), text_(std::move(prompt)), tokens_left_(plan.max_tokens) {}
 
-void Sequence::schedule(Batch& batch, int max_prompt_rows) {
-  const int first_position = position_;
-  if (has_uncached_tokens()) {
-    add_chunk(batch, max_prompt_rows);
-    if (has_uncached_tokens() || !has_committed_) return;
-  }
-  add_step(batch, first_position);
+int Sequence::schedule(Batch& batch, int max_prompt_rows) {
+  // The later it asks, the more of its prefix the requests before it have left.
+  if (plan_.shares_prefix && !reused_tokens_ && max_prompt_rows > 0)
+    reused_tokens_ = cursor_.position = table_.resume(text_);
+  before_pass_ = cursor_;
+  const bool was_reading = is_reading_prompt();
+  if (has_uncached_tokens()) add_chunk(batch, max_prompt_rows);
+  if (!has_uncached_tokens() && !was_reading) add_step(batch);
+  return cursor_.position - before_pass_.position;
+}
+
+void Sequence::pass_ran() {
+  if (plan_.shares_prefix) table_.publish(text_, cursor_.position);
+  pinned_.clear();
+  shed_pages();
+}
+
+void Sequence::pass_failed() {
+  cursor_ = before_pass_;
+  shed_pages();
 }
 
 // Each picture is a segment of its own, between those of the text around it.
 void Sequence::add_chunk(Batch& batch, int max_rows) {
-  int end = std::min(position_ + max_rows, static_cast<int>(tokens_.size()));
-  for (const PromptPicture& picture : std::span(pictures_).subspan(next_picture_)) {
-    if (picture.position < end && end < picture.position + picture.tokens) end = picture.position;
+  int& position = cursor_.position;
+  int end = std::min(position + max_rows, static_cast<int>(text_.tokens.size()));
+  for (const PromptPicture& picture : text_.pictures) {
+    if (picture.is_cut_at(end)) end = picture.position;
   }
-  if (end == position_) throw std::logic_error("a picture is longer than a chunk");
-  const PerPool<PageList> pages = cover(position_, end);
-  for (const int start = position_; position_ < end;) {
-    const int picture_start = next_picture_ < pictures_.size() ? pictures_[next_picture_].position : end;
+  const PerPool<PageList> pages = table_.cover(position, end);
+  auto picture = std::ranges::lower_bound(text_.pictures, position, {}, &PromptPicture::position);
+  for (const int start = position; position < end;) {
     SegmentKind kind = SegmentKind::prompt;
-    int rows = std::min(picture_start, end) - position_;
+    int rows = (picture != text_.pictures.end() ? std::min(picture->position, end) : end) - position;
     if (rows == 0) {
       kind = SegmentKind::image;
-      rows = pictures_[next_picture_].tokens;
-      batch.attach(*pictures_[next_picture_++].picture);
+      rows = picture->tokens;
+      batch.attach(*picture++->picture);
     }
-    const auto tokens = std::span(tokens_).subspan(position_, rows);
-    if (position_ == start) {
-      batch.add({.kind = kind, .position = position_}, tokens, pages);
+    const auto tokens = std::span(text_.tokens).subspan(position, rows);
+    if (position == start) {
+      batch.add({.kind = kind, .position = position}, tokens, pages);
     } else {
       batch.extend(kind, tokens);
     }
-    position_ += rows;
+    position += rows;
   }
 }
 
 void Sequence::commit(std::span<const Token> tokens) {
-  tokens_.insert(tokens_.end(), tokens.begin(), tokens.end());
+  text_.tokens.insert(text_.tokens.end(), tokens.begin(), tokens.end());
   tokens_left_ -= static_cast<int>(tokens.size());
-  step_ = 0;
+  cursor_.step = 0;
   has_committed_ = true;
 }
 
 // A block's start takes one draw of noise, and so does each step but the last allowed, whose noise nobody reads. The
 // debug canvas makes that count visible, and other engines share it.
-void Sequence::add_step(Batch& batch, int first_position) {
+void Sequence::add_step(Batch& batch) {
+  auto& [position, step, draw] = cursor_;
   Denoising rule = plan_.denoising;
-  Tokens canvas(std::min(plan_.max_canvas_length, std::max(tokens_left_, plan_.min_canvas_length)), kFromLastStep);
-  if (step_ == 0) {
-    rule.draw = draw_++;
+  Tokens canvas = pinned_;
+  canvas.resize(std::min(plan_.max_canvas_length, std::max(tokens_left_, plan_.min_canvas_length)), kFromLastStep);
+  if (step == 0) {
+    rule.draw = draw++;
     for (int row = 0; row < std::ssize(canvas); ++row) canvas[row] = noise_token(rule, row, plan_.vocabulary);
   }
-  const float share_left = static_cast<float>(plan_.max_steps - step_) / static_cast<float>(plan_.max_steps);
+  const float share_left = static_cast<float>(steps_left()) / static_cast<float>(plan_.max_steps);
   rule.schedule = plan_.t_min + (plan_.t_max - plan_.t_min) * share_left;
-  rule.step = step_++;
-  rule.draw = out_of_steps() ? draw_ : draw_++;
-  batch.add({.kind = SegmentKind::canvas, .slot = slot_, .position = position_, .denoising = rule}, canvas,
-            cover(first_position, position_ + static_cast<int>(canvas.size())));
+  rule.step = step++;
+  rule.draw = steps_left() == 0 ? draw : draw++;
+  rule.ranked_tokens = std::max(rule.ranked_tokens, ranked_tokens_);
+  // The window of a block that is committed in the same pass reaches further back than the canvas's.
+  batch.add({.kind = SegmentKind::canvas, .slot = slot_, .position = position, .denoising = rule}, canvas,
+            table_.cover(before_pass_.position, position + static_cast<int>(canvas.size())));
 }
 
-PerPool<PageList> Sequence::cover(int first_position, int end) {
-  return {tables_[kSlidingPool].cover(visible_keys({.position = first_position}, 0, plan_.window).begin, end),
-          tables_[kGlobalPool].cover(0, end)};
+Batch schedule_pass(std::span<Sequence* const> sequences, int prompt_rows) {
+  std::vector<Sequence*> order(sequences.begin(), sequences.end());
+  std::ranges::stable_sort(order, {}, &Sequence::is_reading_prompt);
+  Batch batch;
+  for (Sequence* sequence : order) {
+    prompt_rows -= sequence->schedule(batch, prompt_rows);
+    if (sequence->is_reading_prompt()) prompt_rows = 0;  // nobody overtakes a picture that waits for room
+  }
+  return batch;
 }
 
 }  // namespace fresco

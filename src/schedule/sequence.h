@@ -1,11 +1,9 @@
 #pragma once
 
-#include <memory>
+#include <optional>
 #include <span>
-#include <vector>
 
-#include "backend/batch.h"
-#include "schedule/pages.h"
+#include "schedule/page_table.h"
 
 namespace fresco {
 
@@ -19,18 +17,8 @@ struct SequencePlan {
   float t_max = 1;
   int vocabulary = 0;
   int window = 0;
-  Denoising denoising;  ///< Its `draw`, `step` and `schedule` are the sequence's to set.
-};
-
-struct PromptPicture {
-  int position = 0;  ///< Of its first soft token.
-  int tokens = 0;
-  std::shared_ptr<const Picture> picture;
-};
-
-struct Prompt {
-  Tokens tokens;
-  std::vector<PromptPicture> pictures;  ///< In order.
+  bool shares_prefix = false;  ///< Whether it uses and feeds the prefix cache.
+  Denoising denoising;         ///< Its `draw`, `step` and `schedule` are the sequence's to set.
 };
 
 /// One request's way through the model: its prompt in chunks, then block after block of steps, each block but the last
@@ -40,39 +28,60 @@ class Sequence {
   Sequence(Prompt prompt, const SequencePlan& plan, int slot, PerPool<PagePool>& pools);
 
   /// Adds the next piece of work: up to `max_prompt_rows` tokens that the cache lacks, or else one step. A picture is
-  /// never cut, and must fit that many. A committed block shares its pass with the next block's first step.
-  void schedule(Batch& batch, int max_prompt_rows);
+  /// never cut, and waits until it fits. A committed block shares its pass with the next block's first step. Returns
+  /// how many prompt rows it added.
+  int schedule(Batch& batch, int max_prompt_rows);
+  /// One of these follows each `schedule`. After a pass that did not run, the same work comes again.
+  void pass_ran();
+  void pass_failed();
 
-  /// Whether the block has had all the steps it may.
-  [[nodiscard]] bool out_of_steps() const { return step_ == plan_.max_steps; }
+  /// The next step reads these tokens, but for each `kFromLastStep`.
+  void pin(Tokens canvas) { pinned_ = std::move(canvas); }
+  /// From now on, steps list at least this many of each row's most likely tokens.
+  void rank_tokens(int count) { ranked_tokens_ = count; }
 
   /// Ends the block with these tokens; they enter the cache before the next block starts.
   void commit(std::span<const Token> tokens);
-
   /// Starts the block again, from new noise.
-  void restart_block() { step_ = 0; }
+  void restart_block() { cursor_.step = 0; }
 
-  [[nodiscard]] int cached_tokens() const { return position_; }
-  [[nodiscard]] bool has_uncached_tokens() const { return position_ < std::ssize(tokens_); }
+  [[nodiscard]] int slot() const { return slot_; }
+  /// How many more the block may have.
+  [[nodiscard]] int steps_left() const { return plan_.max_steps - cursor_.step; }
+  [[nodiscard]] int cached_tokens() const { return cursor_.position; }
+  /// Those that the prefix cache had.
+  [[nodiscard]] int reused_tokens() const { return reused_tokens_.value_or(0); }
+  [[nodiscard]] bool has_uncached_tokens() const { return cursor_.position < std::ssize(text_.tokens); }
+  [[nodiscard]] bool is_reading_prompt() const { return has_uncached_tokens() && !has_committed_; }
   [[nodiscard]] int tokens_left() const { return tokens_left_; }
 
  private:
+  struct Cursor {
+    int position = 0;
+    int step = 0;
+    int draw = 0;
+  };
+
   void add_chunk(Batch& batch, int max_rows);
-  void add_step(Batch& batch, int first_position);
-  /// `first_position` is that of the first row in the pass, whose window reaches furthest back.
-  PerPool<PageList> cover(int first_position, int end);
+  void add_step(Batch& batch);
+  /// Between passes, it holds no more than its window.
+  void shed_pages() { table_.cover(cursor_.position, cursor_.position); }
 
   SequencePlan plan_;
   int slot_;
-  PerPool<PageTable> tables_;
-  Tokens tokens_;  // the prompt and the committed blocks
-  std::vector<PromptPicture> pictures_;
-  std::size_t next_picture_ = 0;
-  int position_ = 0;
+  PageTable table_;
+  Prompt text_;  // the prompt and the committed blocks
+  Cursor cursor_;
+  Cursor before_pass_;
+  std::optional<int> reused_tokens_;  // once the cache has been asked
   int tokens_left_;
-  int step_ = 0;
-  int draw_ = 0;
   bool has_committed_ = false;
+  Tokens pinned_;
+  int ranked_tokens_ = 0;
 };
+
+/// One pass for all these sequences, which are in the order of their arrival. Each that can takes a step. The prompt
+/// rows go first to committed blocks, which hold a reply up, and then to prompts, first come, first served.
+Batch schedule_pass(std::span<Sequence* const> sequences, int prompt_rows);
 
 }  // namespace fresco

@@ -36,6 +36,8 @@ struct Metrics::Series {
       counters("fresco_requests_total", "Generating requests, by outcome.");
   prometheus::Counter& prompt_tokens =
       counters("fresco_prompt_tokens_total", "Prompt tokens of requests that started.").Add({});
+  prometheus::Counter& cached_tokens =
+      counters("fresco_cached_tokens_total", "Prompt tokens that the prefix cache had.").Add({});
   prometheus::Counter& generated_tokens = counters("fresco_generated_tokens_total", "Tokens of replies.").Add({});
   prometheus::Histogram& first_block =
       histogram("fresco_time_to_first_block_seconds", "From joining the queue to the first block.", seconds_buckets());
@@ -52,18 +54,20 @@ Metrics::Metrics() : series_(std::make_unique<Series>()) {}
 Metrics::~Metrics() = default;
 
 void Metrics::observe(const Event& event, double seconds) {
-  std::visit(Overloaded{[&](const Started& started) { series_->prompt_tokens.Increment(started.prompt_tokens); },
-                        [&](const Progress& progress) {
-                          if (progress.step_seconds) series_->step.Observe(*progress.step_seconds);
-                        },
-                        [&](const Block& block) {
-                          if (block.index == 0) series_->first_block.Observe(seconds);
-                          series_->generated_tokens.Increment(block.kept_tokens);
-                          series_->steps_per_block.Observe(block.steps);
-                          series_->tokens_per_forward.Observe(static_cast<double>(block.kept_tokens) / block.steps);
-                        },
-                        [](const auto& /*content*/) {}},
-             event);
+  std::visit(
+      Overloaded{[&](const Started& started) { series_->prompt_tokens.Increment(started.prompt_tokens); },
+                 [&](const Progress& progress) {
+                   if (progress.step_seconds) series_->step.Observe(*progress.step_seconds);
+                 },
+                 [&](const Block& block) {
+                   if (block.index == 0) series_->first_block.Observe(seconds);
+                   series_->generated_tokens.Increment(block.kept_tokens);
+                   series_->steps_per_block.Observe(block.steps);
+                   series_->tokens_per_forward.Observe(static_cast<double>(block.kept_tokens) / block.steps);
+                 },
+                 [&](const Finished& finished) { series_->cached_tokens.Increment(finished.usage.cached_tokens); },
+                 [](const auto& /*content*/) {}},
+      event);
 }
 
 void Metrics::count_request(std::string_view outcome) {

@@ -36,5 +36,15 @@ TEST(UserJson, ABadFieldIsNamedByItsPath) {
               testing::Throws<Error>(testing::Property(&Error::field, "a[0].b")));
 }
 
+TEST(UserJson, KeysCanBeKeptAsWritten) {
+  const std::string text = R"({"z":"\n\n\n","a":[{"y":1.5,"b":null},2],"m":{}})";
+  EXPECT_EQ(to_json_text_as_written(parse_json(text, "it")), text);
+}
+
+TEST(UserJson, ALongKeyMakesNoLongPaths) {
+  const std::string key(100'000, 'k');
+  EXPECT_EQ(Field::from_user("{\"" + key + "\": [1]}", "it")[key].items().front().path(), key.substr(0, 200));
+}
+
 }  // namespace
 }  // namespace fresco::test

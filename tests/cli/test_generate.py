@@ -138,3 +138,21 @@ def test_images_come_before_the_text_or_at_their_markers(fresco, tmp_path):
     assert trace_of(fresco, tmp_path, "--image", first, "--image", second, *raw) == chat
     assert trace_of(fresco, tmp_path, "--image", second, "--image", first, *raw) != chat
     assert "2 <|image|> markers and 1 images" in fresco.refusal("generate", "--image", first, *raw, code=2)
+
+
+def test_a_schema_file_however_it_was_saved(fresco, tmp_path):
+    schema = json.dumps({"properties": {"name": {"type": "string"}, "age": {"minimum": 18}}}, indent=2)
+    path = tmp_path / "schema.json"
+    command = ["generate", "-p", "Give me JSON for Ada, age 36.", "-s", "1", "--json-schema", path]
+    answers = set()
+    for saved in (schema, "\ufeff" + schema.replace("\n", "\r\n")):
+        path.write_bytes(saved.encode())
+        answers.add(fresco(*command).stdout)
+    assert [json.loads(answer) for answer in answers] == [{"name": "Ada", "age": 36}]
+    path.write_bytes(schema.encode("utf-16"))
+    assert "schema.json is not valid UTF-8" in fresco.refusal(*command, code=2)
+
+
+def test_a_regex(fresco):
+    assert fresco("generate", "-p", "What is 7 + 8?", "-s", "1", "--regex", r"[\w ]+ \d+!").stdout.endswith("15!\n")
+    assert "--regex has a ( that is never closed" in fresco.refusal("generate", "-p", "a", "--regex", "(", code=2)

@@ -98,6 +98,19 @@ TEST(EngineTest, ACancelledRequestFreesItsPlaceInTheQueue) {
   EXPECT_EQ(waiting.collect().finished.reason, FinishReason::cancelled);
 }
 
+TEST(EngineTest, RequestsWaitOnlyForAFreeSlot) {
+  Engine engine(kProbeModel, {.parallel = 3, .max_waiting = 1});
+  std::vector<Stream> running = engine.submit(endless(), 2);
+  const Request brief = ask("a", {.max_tokens = 1, .max_denoising_steps = 1});
+  EXPECT_EQ(engine.submit(brief).collect().finished.usage.completion_tokens, 1);
+  running.push_back(engine.submit(endless()));
+  Stream waiting = engine.submit(brief);
+  EXPECT_EQ(std::pair(engine.load().running, engine.load().waiting), std::pair(2, 1));
+  EXPECT_THAT(error_of(ErrorKind::busy, [&] { (void)engine.submit(brief); }), HasSubstr("queue is full"));
+  running.front().cancel();
+  EXPECT_EQ(waiting.collect().finished.usage.completion_tokens, 1);
+}
+
 TEST(EngineTest, NeverGivesMoreTokensThanAsked) {
   Engine engine(kDemoModel);
   for (const int budget : {1, 255, 256, 257}) {
@@ -136,6 +149,11 @@ TEST(EngineTest, RefusesBadRequestsByName) {
       {ask("a", {.temperature = NAN}), "temperature is nan"},
       {ask("a", {.stop = {""}}), "a stop string has 0 bytes"},
       {ask("a", {.logprobs = 21}), "logprobs is 21"},
+      {ask("a", {.reasoning_budget = -1}), "reasoning_budget is -1"},
+      {{.prompt = "a", .tool_choice = {.required = true}}, "tools has none"},
+      {{.prompt = "a", .constraint = Constraint{.text = "{}"}, .sampling = {.stop = {"}"}}}, "stop strings"},
+      {{.prompt = "a", .constraint = Constraint{Constraint::Kind::regex, "1{9}"}, .sampling = {.max_tokens = 9}},
+       "may need 10 tokens"},
       {ask("a", {.max_denoising_steps = 0}), "max_denoising_steps is 0"},
       {ask("a", {.threshold = 2}), "threshold is 2"},
       {ask("a", {.min_canvas_length = 0}), "min_canvas_length is 0"},

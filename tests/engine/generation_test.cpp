@@ -1,10 +1,11 @@
-#include "engine/generation.h"
+#include "engine/batcher.h"
 
 #include <cmath>
 #include <deque>
 #include <set>
 
 #include "backend/cpu/cpu_backend.h"
+#include "backend/rules.h"
 #include "checkpoint/checkpoint.h"
 #include "support/files.h"
 
@@ -17,7 +18,9 @@ struct Script {
   std::deque<std::string> blocks;  ///< What the head finds in each block that is started; the last one repeats.
   std::vector<Tokens> noise;       ///< The first canvas of each.
   int prompt_rows = 0;
-  bool spoil_cache = false;
+  int spoiled_position = -1;  ///< The prompt row at it gets NaN.
+  int most_rows = 1000;       ///< A larger pass finds no memory.
+  Tokens last_input;
 };
 
 /// The CPU backend, but its head is sure of the script's text. With no script left, it is the real one.
@@ -26,9 +29,14 @@ class ScriptedBackend final : public CpuBackend {
   explicit ScriptedBackend(Script& script) : script_(script) {}
 
   void embed(const Embed& op) override {
+    if (op.batch.shape.rows > script_.most_rows) throw Error(ErrorKind::device, "out of memory");
     CpuBackend::embed(op);
     script_.prompt_rows += op.batch.shape.rows - op.batch.shape.canvas_rows;
-    if (script_.spoil_cache) std::fill_n(op.out, area(op.batch.shape.rows, op.table.columns), NAN);
+    for (const Segment& segment : std::span(op.batch.segments, op.batch.shape.segments)) {
+      const int index = script_.spoiled_position - segment.position;
+      if (segment.kind != SegmentKind::prompt || index < 0 || index >= segment.length) continue;
+      op.out[area(segment.first_row + index, op.table.columns)] = NAN;
+    }
   }
 
   void head(const Head& op) override {
@@ -36,7 +44,7 @@ class ScriptedBackend final : public CpuBackend {
       CpuBackend::head(op);
       return;
     }
-    const Segment& segment = op.batch.segments[0];
+    const Segment& segment = op.batch.segments[op.batch.rows[0].segment];
     if (segment.denoising.step == 0) {
       block_ = demo_tokenizer().encode_with_markers(script_.blocks.front());
       block_.resize(segment.length);
@@ -44,10 +52,15 @@ class ScriptedBackend final : public CpuBackend {
       Tokens& noise = script_.noise.emplace_back();
       for (const Row& row : std::span(op.batch.rows, segment.length)) noise.push_back(row.token);
     }
+    script_.last_input.resize(segment.length);
     for (int i = 0; i < segment.length; ++i) {
       CanvasRow& row = op.slots.rows(segment.slot)[i];
       row.argmax = row.sample = block_[i];
       row.entropy = 0;
+      RankedToken* ranked = op.ranked + area(segment.slot * op.slots.length + i, kMaxAlternatives);
+      std::fill_n(ranked, segment.denoising.ranked_tokens, RankedToken{0, -10});
+      if (segment.denoising.ranked_tokens > 0) ranked[0] = {block_[i], 0};
+      script_.last_input[i] = input_token(op.batch, op.slots, segment, i);
     }
   }
 
@@ -58,14 +71,24 @@ class ScriptedBackend final : public CpuBackend {
 
 class GenerationTest : public testing::Test {
  protected:
-  Reply reply_to(const Sampling& sampling, const std::function<bool()>& cancelled = [] { return false; }) {
-    const Request request{.prompt = std::vector<Message>{{.content = "What is 7 + 8?"}}, .sampling = sampling};
+  static Request asking(const std::string& text, const Sampling& sampling = {.max_tokens = 64, .seed = 1}) {
+    return {.prompt = std::vector<Message>{{.content = text}}, .sampling = sampling};
+  }
+
+  std::shared_ptr<Channel> start(const Request& request) {
+    const Ticket ticket{std::make_shared<Job>(admission_.admit(request, 512)), 0, std::make_shared<Channel>()};
+    batcher_.start(ticket);
+    return ticket.channel;
+  }
+
+  Reply finish(const std::shared_ptr<Channel>& channel) {
+    while (!batcher_.idle()) batcher_.advance();
     Reply reply;
-    const auto fold = [&](const Event& event) { reply.add(event); };
-    generate(runner_, demo_tokenizer(), admit(request, PromptReader(demo_tokenizer(), config_, {}), config_, 512),
-             {fold, cancelled});
+    while (const std::optional<Event> event = channel->receive({})) reply.add(*event);
     return reply;
   }
+
+  Reply reply_to(const Sampling& sampling) { return finish(start(asking("What is 7 + 8?", sampling))); }
 
   Reply reply_with(std::deque<std::string> blocks, Sampling sampling = {}) {
     script_ = {.blocks = std::move(blocks)};
@@ -75,10 +98,13 @@ class GenerationTest : public testing::Test {
 
   Script script_;
 
- private:
   Config config_ = config_in(kDemoModel);
-  Runner runner_{
-      std::make_unique<ScriptedBackend>(script_), config_, *open_checkpoint(kDemoModel), {.context_tokens = 512}};
+  Admission admission_{demo_tokenizer(), config_, {}};
+  Runner runner_{std::make_unique<ScriptedBackend>(script_),
+                 config_,
+                 *open_checkpoint(kDemoModel),
+                 {.context_tokens = 512, .parallel = 3}};
+  Batcher batcher_{runner_, demo_tokenizer(), admission_.lexicon()};
 };
 
 TEST_F(GenerationTest, AnEmptyFirstBlockIsDenoisedAgainFromNewNoise) {
@@ -126,21 +152,66 @@ TEST_F(GenerationTest, AStopStringMaySpanBlocks) {
   EXPECT_EQ(reply.finished.usage.completion_tokens, 17);
 }
 
-TEST_F(GenerationTest, CancellingTakesEffectBeforeTheNextStep) {
-  script_.blocks = {"a"};
-  const Reply reply = reply_to({}, [&] { return !script_.noise.empty(); });
-  EXPECT_EQ(reply.finished.reason, FinishReason::cancelled);
-  EXPECT_EQ(reply.finished.usage.steps, 1);
+TEST_F(GenerationTest, TheThinkingBudgetLeavesTheRestToTheAnswer) {
+  const Reply reply = reply_with({"<|channel>thought\n123456789", "a<turn|>"}, {.reasoning_budget = 3});
+  EXPECT_EQ(std::pair(reply.reasoning, reply.text), std::pair(std::string("123"), std::string("a")));
 }
 
-TEST_F(GenerationTest, ANanFailsItsRequestAndNotTheNext) {
-  const Sampling sampling{.max_tokens = 64, .seed = 1};
-  const std::string expected = reply_to(sampling).text;
-  ASSERT_THAT(expected, HasSubstr("15"));
-  script_.spoil_cache = true;
-  EXPECT_THAT(error_of(ErrorKind::generation, [&] { reply_to({}); }), HasSubstr("NaN"));
-  script_.spoil_cache = false;
-  EXPECT_EQ(reply_to(sampling).text, expected);
+TEST_F(GenerationTest, AcceptedRowsReadThePathAndItIsCommitted) {
+  script_.blocks = {"1x3<turn|>"};
+  Request request = asking("a", {.logprobs = 1, .max_canvas_length = 4});
+  request.constraint = {Constraint::Kind::regex, "123"};
+  const Reply reply = finish(start(request));
+  EXPECT_EQ(reply.text, "123");
+  EXPECT_EQ(script_.last_input.at(1), demo_tokenizer().encode("2").front());
+  EXPECT_EQ(reply.finished.usage.steps, 2);
+  EXPECT_EQ(reply.odds.at(1).chosen.logprob, -9999);
+  EXPECT_EQ(reply.odds.at(1).top.size(), 1);
+}
+
+TEST_F(GenerationTest, ACallIsRepairedWhereTheModelBeginsOne) {
+  for (const int steps : {1, 2, 48}) {
+    script_.blocks = {"<|tool_call>call:g{}<tool_call|><turn|>"};
+    Request request = asking("a", {.max_denoising_steps = steps});
+    request.tools = {{.name = "f"}};
+    EXPECT_THAT(finish(start(request)).calls, testing::ElementsAre(ToolCall{"f", "{}"})) << steps;
+  }
+}
+
+TEST_F(GenerationTest, CancellingTakesEffectBeforeTheNextStepAndSparesTheOthers) {
+  const auto cancelled = start(asking("Hello!"));
+  const auto other = start(asking("What is 7 + 8?"));
+  batcher_.advance();
+  batcher_.advance();
+  cancelled->cancel();
+  const Finished finished = finish(cancelled).finished;
+  EXPECT_EQ(std::pair(finished.reason, finished.usage.steps), std::pair(FinishReason::cancelled, 1));
+  EXPECT_THAT(finish(other).text, HasSubstr("15"));
+}
+
+TEST_F(GenerationTest, ANanFailsItsRequestAloneAndLeavesNothingCached) {
+  const Request longer = asking(std::string(150, '1'));
+  script_.spoiled_position = 100;
+  const auto spoiled = start(longer);
+  const auto other = start(asking("What is 7 + 8?"));
+  EXPECT_THAT(error_of(ErrorKind::generation, [&] { finish(spoiled); }), HasSubstr("NaN"));
+  EXPECT_THAT(finish(other).text, HasSubstr("15"));
+  script_.spoiled_position = -1;
+  const Reply again = finish(start(longer));
+  EXPECT_EQ(again.finished.usage.cached_tokens, 0);
+  EXPECT_THAT(again.text, HasSubstr("demonstration"));
+}
+
+TEST_F(GenerationTest, APassThatFindsNoMemoryFailsOnlyTheRequestThatIsTooLarge) {
+  const Reply alone = reply_to({.max_tokens = 64, .seed = 1});
+  script_.most_rows = 100;
+  const auto first = start(asking("What is 7 + 8?"));
+  const auto large = start(asking(std::string(150, '1')));
+  const auto last = start(asking("What is 7 + 8?"));
+  EXPECT_EQ(error_of(ErrorKind::device, [&] { finish(large); }), "out of memory");
+  for (const Reply& reply : {finish(first), finish(last)}) {
+    EXPECT_EQ(std::pair(reply.text, reply.finished.usage.steps), std::pair(alone.text, alone.finished.usage.steps));
+  }
 }
 
 }  // namespace

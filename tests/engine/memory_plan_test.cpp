@@ -29,8 +29,21 @@ TEST(MemoryPlanTest, TheDefaultContextIsTheModelsOrWhatFits) {
 }
 
 TEST(MemoryPlanTest, OnlyGlobalLayersGrowWithTheContext) {
-  EXPECT_EQ(plan(80, {.context_tokens = 16384}).cache_bytes - plan(80, {.context_tokens = 8192}).cache_bytes,
-            area(8192, 20 * 1024));
+  const auto cache_bytes = [](int context, bool prefix_cache) {
+    return plan(80, {.context_tokens = context, .prefix_cache = prefix_cache}).cache_bytes;
+  };
+  EXPECT_EQ(cache_bytes(16384, false) - cache_bytes(8192, false), area(8192, 20 * 1024));
+  EXPECT_EQ(cache_bytes(8192, true) - cache_bytes(8192, false), area(2048, 220 * 1024)) << "a quarter, in both pools";
+}
+
+TEST(MemoryPlanTest, EachSlotHasAWholeContext) {
+  const MemoryPlan shared = plan(80, {.quantize = Quantization::fp8, .parallel = 16});
+  EXPECT_GE(shared.capacity.pages[kGlobalPool] * kPageTokens, 16 * shared.context_tokens);
+  EXPECT_GE(shared.context_tokens, 65536);
+  EXPECT_LE(shared.device_bytes, 80e9);
+  EXPECT_THAT(error_of(ErrorKind::device, [] { plan(80, {.context_tokens = 262144, .parallel = 16}); }),
+              HasSubstr("lower --parallel"));
+  EXPECT_THAT(error_of(ErrorKind::invalid, [] { plan(80, {.parallel = 0}); }), HasSubstr("1 to 64"));
 }
 
 TEST(MemoryPlanTest, OffloadsAsFewLayersAsLeaveAFairContext) {

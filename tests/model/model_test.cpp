@@ -8,6 +8,7 @@
 #include "schedule/sequence.h"
 #include "support/backend_fixture.h"
 #include "support/files.h"
+#include "support/statistics.h"
 
 namespace fresco::test {
 namespace {
@@ -36,6 +37,7 @@ class ModelTest : public OnEachBackend {
     Batch batch;
     for (Sequence* sequence : sequences) sequence->schedule(batch, chunk);
     model_->forward(batch);
+    std::ranges::for_each(sequences, &Sequence::pass_ran);
     Floats logits;
     if (const Segment& last = batch.segments().back(); last.kind == SegmentKind::canvas) {
       for (const CanvasRow& row : model_->result(last).rows) logits.push_back(row.top_logit);
@@ -55,14 +57,6 @@ class ModelTest : public OnEachBackend {
   std::unique_ptr<Model> model_;
 };
 FRESCO_ON_EACH_BACKEND(ModelTest);
-
-/// A median, as rounding can flip the routing of a few rows.
-float median_gap(const Floats& a, const Floats& b) {
-  Floats gaps(a.size());
-  std::ranges::transform(a, b, gaps.begin(), [](float x, float y) { return std::abs(x - y); });
-  std::ranges::sort(gaps);
-  return gaps.at(gaps.size() / 2);
-}
 
 TEST_P(ModelTest, ChunksOfAnySizeFillTheSameCache) {
   const Floats whole = first_step(start(200, 24, 0), 256);

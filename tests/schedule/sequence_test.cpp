@@ -14,10 +14,11 @@ class SequenceTest : public testing::Test {
   static Segment next(Sequence& sequence, int chunk = 100) {
     Batch batch;
     sequence.schedule(batch, chunk);
+    sequence.pass_ran();
     return batch.segments().front();
   }
 
-  PerPool<PagePool> pools_{PagePool(PageTable::pages_spanning(100 + 256)), PagePool(100)};
+  PerPool<PagePool> pools_{PagePool(pages_spanning(100 + 256)), PagePool(100)};
   SequencePlan plan_{.max_tokens = 300,
                      .max_steps = 4,
                      .min_canvas_length = 64,
@@ -69,7 +70,7 @@ TEST_F(SequenceTest, TheScheduleCoolsStepByStep) {
   Sequence sequence({Tokens(1)}, plan_, 0, pools_);
   next(sequence);
   std::vector<float> schedule;
-  while (!sequence.out_of_steps()) schedule.push_back(next(sequence).denoising.schedule);
+  while (sequence.steps_left() > 0) schedule.push_back(next(sequence).denoising.schedule);
   EXPECT_THAT(schedule, testing::Pointwise(testing::FloatEq(), {0.8F, 0.7F, 0.6F, 0.5F}));
 }
 
@@ -87,15 +88,29 @@ TEST_F(SequenceTest, TheLastAllowedStepDrawsNoNoise) {
 }
 
 TEST_F(SequenceTest, SlidingPagesAreReusedAndAllAreGivenBack) {
-  const int sliding_pages = pools_[kSlidingPool].free_pages();
+  const int sliding_pages = pools_[kSlidingPool].unused_pages();
   {
     Sequence sequence({Tokens(5000)}, plan_, 0, pools_);
     while (next(sequence, 251).kind == SegmentKind::prompt) {
     }
-    EXPECT_EQ(pools_[kGlobalPool].free_pages(), 100 - ceil_div(5256, kPageTokens));
+    EXPECT_EQ(pools_[kGlobalPool].unused_pages(), 100 - ceil_div(5000, kPageTokens));
   }
-  EXPECT_EQ(pools_[kSlidingPool].free_pages(), sliding_pages);
-  EXPECT_EQ(pools_[kGlobalPool].free_pages(), 100);
+  EXPECT_EQ(pools_[kSlidingPool].unused_pages(), sliding_pages);
+  EXPECT_EQ(pools_[kGlobalPool].unused_pages(), 100);
+}
+
+TEST_F(SequenceTest, ALongPromptHoldsUpNoReply) {
+  PerPool<PagePool> pools{PagePool(100), PagePool(100)};
+  Sequence reading({Tokens(1000)}, plan_, 0, pools);
+  Sequence later({Tokens(10)}, plan_, 1, pools);
+  Sequence writing({Tokens(1)}, plan_, 2, pools);
+  next(writing);
+  writing.commit(Tokens(60));
+  std::vector<std::pair<SegmentKind, int>> work;
+  const Batch batch = schedule_pass(std::array{&reading, &later, &writing}, 100);
+  for (const Segment& segment : batch.segments()) work.emplace_back(segment.kind, segment.length);
+  using enum SegmentKind;
+  EXPECT_THAT(work, ElementsAre(std::pair(prompt, 60), std::pair(canvas, 240), std::pair(prompt, 40)));
 }
 
 }  // namespace

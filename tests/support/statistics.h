@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <vector>
@@ -33,6 +34,14 @@ inline testing::AssertionResult fits(const std::vector<int>& counts, const std::
   const double limit = freedom * std::pow(1 - spread + 3.09 * std::sqrt(spread), 3);
   return testing::AssertionResult(freedom >= 10 && statistic < limit)
          << "chi-square " << statistic << " with " << freedom << " degrees of freedom; the limit is " << limit;
+}
+
+/// A median, as rounding can flip the routing of a few rows.
+inline float median_gap(const std::vector<float>& a, const std::vector<float>& b) {
+  std::vector<float> gaps(a.size());
+  std::ranges::transform(a, b, gaps.begin(), [](float x, float y) { return std::abs(x - y); });
+  std::ranges::sort(gaps);
+  return gaps.at(gaps.size() / 2);
 }
 
 }  // namespace fresco::test

@@ -10,6 +10,7 @@ Queue::Queue(int multiprocessors, Generation generation)
 void Queue::run(const PassShape& shape, const Backend::Wiring& wiring) {
   auto graph = graphs_.find(shape);
   if (graph == graphs_.end()) {
+    if (graphs_.size() >= kMaxGraphs) graphs_.clear();
     profiling_ = false;
     graph = graphs_.emplace(shape, compile(wiring)).first;
   }

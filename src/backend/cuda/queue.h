@@ -45,6 +45,8 @@ class Queue {
 
  private:
   static constexpr std::size_t kAlignment = 256;
+  /// Batches of several requests come in thousands of shapes, and each graph holds memory.
+  static constexpr std::size_t kMaxGraphs = 128;
 
   struct Timer {
     const char* name;

@@ -1,0 +1,186 @@
+#include "grammar/dfa.h"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+namespace fresco::grammar {
+namespace {
+
+constexpr char32_t kFirstSurrogate = 0xD800;
+constexpr char32_t kPastSurrogates = 0xE000;
+
+/// Walks two automata at once. `keeps` says whether to accept, given whether each of them does.
+struct Product {
+  using Key = std::pair<int, int>;
+
+  [[nodiscard]] bool accepts(const Key& key) const { return keeps(a.accepts(key.first), b.accepts(key.second)); }
+
+  [[nodiscard]] std::optional<Key> next(const Key& key, char32_t character) const {
+    const Key to{a.next(key.first, character), b.next(key.second, character)};
+    const bool in_a = to.first != Dfa::kDead;
+    const bool in_b = to.second != Dfa::kDead;
+    return keeps(in_a, in_b) || keeps(in_a, false) ? std::optional(to) : std::nullopt;
+  }
+
+  void add_cuts(const Key& key, std::vector<char32_t>& cuts) const {
+    a.add_cuts(key.first, cuts);
+    b.add_cuts(key.second, cuts);
+  }
+
+  Dfa build(Effort& effort) const { return explore(Key{a.start(), b.start()}, *this, effort); }
+
+  const Dfa& a;
+  const Dfa& b;
+  bool (*keeps)(bool, bool);
+};
+
+struct Counter {
+  [[nodiscard]] bool accepts(int count) const { return count >= length.least; }
+
+  [[nodiscard]] std::optional<int> next(int count, char32_t /*character*/) const {
+    if (length.most == kUnbounded) return std::min(count + 1, length.least);
+    return count < length.most ? std::optional(count + 1) : std::nullopt;
+  }
+
+  void add_cuts(int /*count*/, std::vector<char32_t>& /*cuts*/) const {}
+
+  Count length;
+};
+
+struct Trie {
+  /// The texts from `first` to before `end` share their first `depth` characters.
+  struct Key {
+    std::size_t first;
+    std::size_t end;
+    std::size_t depth;
+
+    auto operator<=>(const Key&) const = default;
+  };
+
+  [[nodiscard]] bool accepts(const Key& key) const { return texts[key.first].size() == key.depth; }
+
+  [[nodiscard]] std::optional<Key> next(const Key& key, char32_t character) const {
+    const auto found = std::ranges::equal_range(
+        texts.subspan(key.first, key.end - key.first), std::u32string_view(&character, 1), {},
+        [&](const std::u32string& text) { return std::u32string_view(text).substr(key.depth, 1); });
+    if (found.empty()) return {};
+    const auto first = static_cast<std::size_t>(found.begin() - texts.begin());
+    return Key{first, first + found.size(), key.depth + 1};
+  }
+
+  void add_cuts(const Key& key, std::vector<char32_t>& cuts) const {
+    for (const std::u32string& text : texts.subspan(key.first, key.end - key.first)) {
+      if (text.size() > key.depth) cuts.insert(cuts.end(), {text[key.depth], text[key.depth] + 1});
+    }
+  }
+
+  std::span<const std::u32string> texts;  // sorted
+};
+
+}  // namespace
+
+CharSet merged(std::vector<CharRange> ranges) {
+  std::ranges::sort(ranges);
+  CharSet set;
+  for (const CharRange& range : ranges) {
+    if (set.empty() || range.first > set.back().last + 1) set.push_back(range);
+    set.back().last = std::max(set.back().last, range.last);
+  }
+  return set;
+}
+
+CharSet complement(const CharSet& set) {
+  CharSet others;
+  char32_t first = 0;
+  for (const CharRange& range : set) {
+    if (range.first > first) others.push_back({first, range.first - 1});
+    first = range.last + 1;
+  }
+  if (first <= kLastCharacter) others.push_back({first, kLastCharacter});
+  return others;
+}
+
+bool contains(const CharSet& set, char32_t character) {
+  const auto range = std::ranges::lower_bound(set, character, {}, &CharRange::last);
+  return range != set.end() && range->first <= character;
+}
+
+int Dfa::next(int state, char32_t character) const {
+  if (state == kDead) return kDead;
+  const std::vector<Edge>& edges = states[state].edges;
+  const auto edge =
+      std::ranges::lower_bound(edges, character, {}, [](const Edge& each) { return each.characters.last; });
+  return edge != edges.end() && edge->characters.first <= character ? edge->target : kDead;
+}
+
+bool Dfa::matches(std::u32string_view text) const {
+  int state = start();
+  for (const char32_t character : text) state = next(state, character);
+  return accepts(state);
+}
+
+void Dfa::add_cuts(int state, std::vector<char32_t>& cuts) const {
+  if (state == kDead) return;
+  for (const Edge& edge : states[state].edges)
+    cuts.insert(cuts.end(), {edge.characters.first, edge.characters.last + 1});
+}
+
+Dfa of_length(const Count& length, Effort& effort) { return explore(0, Counter{length}, effort); }
+
+Dfa one_of(std::vector<std::u32string> texts, Effort& effort) {
+  std::ranges::sort(texts);
+  return texts.empty() ? Dfa{} : explore(Trie::Key{0, texts.size(), 0}, Trie{texts}, effort);
+}
+
+Dfa both(const Dfa& a, const Dfa& b, Effort& effort) {
+  return Product{a, b, [](bool in_a, bool in_b) { return in_a && in_b; }}.build(effort);
+}
+
+Dfa either(const Dfa& a, const Dfa& b, Effort& effort) {
+  return Product{a, b, [](bool in_a, bool in_b) { return in_a || in_b; }}.build(effort);
+}
+
+Dfa without(const Dfa& a, const Dfa& b, Effort& effort) {
+  return Product{a, b, [](bool in_a, bool in_b) { return in_a && !in_b; }}.build(effort);
+}
+
+CharSet cut_alphabet(std::vector<char32_t> cuts) {
+  cuts.insert(cuts.end(), {0, kFirstSurrogate, kPastSurrogates, kLastCharacter + 1});
+  std::ranges::sort(cuts);
+  CharSet ranges;
+  for (std::size_t i = 0; i + 1 < cuts.size(); ++i) {
+    const bool is_surrogate = cuts[i] >= kFirstSurrogate && cuts[i] < kPastSurrogates;
+    if (cuts[i] < cuts[i + 1] && !is_surrogate) ranges.push_back({cuts[i], cuts[i + 1] - 1});
+  }
+  return ranges;
+}
+
+Dfa trimmed(Dfa dfa) {
+  const int count = static_cast<int>(dfa.states.size());
+  std::vector<std::vector<int>> sources(count);
+  std::vector<int> pending;
+  for (int state = 0; state < count; ++state) {
+    for (const Dfa::Edge& edge : dfa.states[state].edges) sources[edge.target].push_back(state);
+    if (dfa.states[state].accepts) pending.push_back(state);
+  }
+  std::vector<int> ids(count, Dfa::kDead);
+  while (!pending.empty()) {
+    const int state = pending.back();
+    pending.pop_back();
+    if (std::exchange(ids[state], 0) == Dfa::kDead) std::ranges::copy(sources[state], std::back_inserter(pending));
+  }
+  Dfa kept;
+  for (int state = 0; state < count; ++state) {
+    if (ids[state] == Dfa::kDead) continue;
+    ids[state] = static_cast<int>(kept.states.size());
+    kept.states.push_back(std::move(dfa.states[state]));
+  }
+  for (Dfa::State& state : kept.states) {
+    for (Dfa::Edge& edge : state.edges) edge.target = ids[edge.target];
+    std::erase_if(state.edges, [](const Dfa::Edge& edge) { return edge.target == Dfa::kDead; });
+  }
+  return kept;
+}
+
+}  // namespace fresco::grammar

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "grammar/dfa.h"
+
+namespace fresco::grammar {
+
+enum class Match : std::uint8_t { whole, anywhere };
+
+/// The texts that a regular expression matches. `parse_regex` says what it may hold.
+Dfa compile_regex(std::string_view text, Match match, Effort& effort);
+
+}  // namespace fresco::grammar

@@ -1,0 +1,124 @@
+#include "grammar/spelling.h"
+
+#include <algorithm>
+#include <array>
+
+#include "grammar/remember.h"
+
+namespace fresco::grammar {
+namespace {
+
+constexpr char32_t kPastBasicPlane = 0x10000;
+
+/// Numbers whose digits each take a range of their own.
+using Block = std::vector<CharRange>;
+
+/// Cuts a range into blocks of `digits` digits. All but the first have `bits` bits.
+std::vector<Block> blocks_of(const CharRange& range, unsigned digits, unsigned bits) {
+  std::vector<Block> blocks;
+  for (char32_t first = range.first; first <= range.last;) {
+    // The block's last digits take all their values, and the one before them as many as it can.
+    unsigned free = 0;
+    const auto span = [&](unsigned count) { return char32_t{1} << (count * bits); };
+    while (free + 1 < digits && first % span(free + 1) == 0 && first + span(free + 1) - 1 <= range.last) ++free;
+    char32_t last = first + (range.last - first + 1) / span(free) * span(free) - 1;
+    if (free + 1 < digits) last = std::min<char32_t>(last, first | (span(free + 1) - 1));
+    Block& block = blocks.emplace_back();
+    for (unsigned place = digits; place-- > 0;) {
+      const char32_t mask = place + 1 == digits ? ~char32_t{0} : span(1) - 1;
+      block.push_back({first / span(place) & mask, last / span(place) & mask});
+    }
+    first = last + 1;
+  }
+  return blocks;
+}
+
+/// Empty if its `first` is past its `last`.
+CharRange overlap(const CharRange& a, const CharRange& b) {
+  return {std::max(a.first, b.first), std::min(a.last, b.last)};
+}
+
+RuleId bytes_from(Rules& rules, char32_t base, const CharRange& range) {
+  if (range.first > range.last) return kNever;
+  return rules.range(static_cast<Symbol>(base + range.first), static_cast<Symbol>(base + range.last));
+}
+
+}  // namespace
+
+RuleId Spelling::plain(const CharSet& set) {
+  return remember(plain_, set, [&] {
+    std::vector<RuleId> options;
+    for (const CharRange& range : set) options.push_back(utf8(range));
+    return rules_.choice(std::move(options));
+  });
+}
+
+RuleId Spelling::escaped(const CharSet& set) {
+  constexpr std::string_view kEscaped = "\"\\/\b\f\n\r\t";
+  constexpr std::string_view kEscapes = "\"\\/bfnrt";
+  return remember(escaped_, set, [&] {
+    std::vector<RuleId> units;
+    for (const CharRange& range : set) units.push_back(code_units(range));
+    std::vector<RuleId> escapes{rules_.sequence({rules_.literal("u"), rules_.choice(std::move(units))})};
+    for (std::size_t i = 0; i < kEscaped.size(); ++i) {
+      if (contains(set, kEscaped[i])) escapes.push_back(rules_.literal(kEscapes.substr(i, 1)));
+    }
+    std::vector<CharRange> not_plain = complement(set);
+    not_plain.insert(not_plain.end(), {{0, 0x1F}, {'"', '"'}, {'\\', '\\'}});
+    const RuleId as_it_is = plain(complement(merged(std::move(not_plain))));
+    return rules_.choice({as_it_is, rules_.sequence({rules_.literal("\\"), rules_.choice(std::move(escapes))})});
+  });
+}
+
+RuleId Spelling::utf8(const CharRange& range) {
+  constexpr std::array<CharRange, 4> kLengths{
+      {{0, 0x7F}, {0x80, 0x7FF}, {0x800, 0xFFFF}, {kPastBasicPlane, kLastCharacter}}};
+  constexpr std::array<char32_t, 4> kLeads{0, 0xC0, 0xE0, 0xF0};
+  return remember(utf8_, range, [&] {
+    std::vector<RuleId> options;
+    for (unsigned more = 0; more < kLengths.size(); ++more) {
+      for (const Block& block : blocks_of(overlap(range, kLengths[more]), 1 + more, 6)) {
+        std::vector<RuleId> bytes;
+        for (const CharRange& digit : block)
+          bytes.push_back(bytes_from(rules_, bytes.empty() ? kLeads[more] : 0x80, digit));
+        options.push_back(rules_.sequence(bytes));
+      }
+    }
+    return rules_.choice(std::move(options));
+  });
+}
+
+RuleId Spelling::code_units(const CharRange& range) {
+  return remember(code_units_, range, [&] {
+    std::vector<RuleId> options{four_hex_digits(overlap(range, {0, kPastBasicPlane - 1}))};
+    for (const Block& pair : blocks_of(overlap(range, {kPastBasicPlane, kLastCharacter}), 2, 10)) {
+      constexpr char32_t kHigh = 0xD800 - (kPastBasicPlane >> 10U);
+      constexpr char32_t kLow = 0xDC00;
+      options.push_back(
+          rules_.sequence({four_hex_digits({kHigh + pair[0].first, kHigh + pair[0].last}), rules_.literal("\\u"),
+                           four_hex_digits({kLow + pair[1].first, kLow + pair[1].last})}));
+    }
+    return rules_.choice(std::move(options));
+  });
+}
+
+RuleId Spelling::four_hex_digits(const CharRange& range) {
+  std::vector<RuleId> options;
+  for (const Block& block : blocks_of(range, 4, 4)) {
+    std::vector<RuleId> digits;
+    for (const CharRange& digit : block) {
+      std::vector<CharRange> characters;
+      for (char32_t value = digit.first; value <= digit.last; ++value) {
+        for (const std::u32string_view set : {U"0123456789abcdef", U"0123456789ABCDEF"}) {
+          characters.push_back({set[value], set[value]});
+        }
+      }
+      rules_.effort().spend(characters.size() / 4);
+      digits.push_back(plain(merged(std::move(characters))));
+    }
+    options.push_back(rules_.sequence(digits));
+  }
+  return rules_.choice(std::move(options));
+}
+
+}  // namespace fresco::grammar

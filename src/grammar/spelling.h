@@ -1,0 +1,31 @@
+#pragma once
+
+#include <map>
+
+#include "grammar/rules.h"
+
+namespace fresco::grammar {
+
+/// Makes rules for one character of a set, each of them once.
+class Spelling {
+ public:
+  explicit Spelling(Rules& rules) : rules_(rules) {}
+
+  /// As UTF-8.
+  RuleId plain(const CharSet& set);
+  /// As in a JSON string: in UTF-8 where that is allowed, or by any of its escapes.
+  RuleId escaped(const CharSet& set);
+
+ private:
+  RuleId utf8(const CharRange& range);
+  RuleId code_units(const CharRange& range);
+  RuleId four_hex_digits(const CharRange& range);
+
+  Rules& rules_;
+  std::map<CharSet, RuleId> plain_;
+  std::map<CharSet, RuleId> escaped_;
+  std::map<CharRange, RuleId> utf8_;
+  std::map<CharRange, RuleId> code_units_;
+};
+
+}  // namespace fresco::grammar

@@ -1,0 +1,93 @@
+#include "schedule/page_table.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "backend/rules.h"
+
+namespace fresco {
+namespace {
+
+/// A later turn often differs from the last few tokens of a prompt, so it resumes a page or two earlier.
+constexpr int kResumeMargin = 2 * kPageTokens;
+
+}  // namespace
+
+// The last pages go first, and so are evicted first: a page is of no use without those before it.
+PageTable::~PageTable() {
+  for (const Pool pool : {kSlidingPool, kGlobalPool}) {
+    for (const int page : std::views::reverse(pages_[pool])) pools_[pool].give_back(page, true);
+  }
+}
+
+int PageTable::resume(const Prompt& prompt) {
+  const int length = static_cast<int>(prompt.tokens.size());
+  extend_keys(prompt, length / kPageTokens);
+  int matched = 0;
+  for (int sliding_from = 0; matched < std::ssize(keys_) && pools_[kGlobalPool].has(keys_[matched]);) {
+    if (!pools_[kSlidingPool].has(keys_[matched++])) sliding_from = matched;
+    const int end = matched * kPageTokens;
+    const auto is_cut = [&](const PromptPicture& picture) { return picture.is_cut_at(end); };
+    if (sliding_from <= window_page(end) && std::ranges::none_of(prompt.pictures, is_cut)) published_ = matched;
+  }
+  resume_points_ = {published_ * kPageTokens, matched * kPageTokens, length};
+  first_page_[kSlidingPool] = window_page(published_ * kPageTokens);
+  for (const Pool pool : {kSlidingPool, kGlobalPool}) {
+    for (int page = first_page_[pool]; page < published_; ++page)
+      pages_[pool].push_back(pools_[pool].share(keys_[page]));
+  }
+  return published_ * kPageTokens;
+}
+
+PerPool<PageList> PageTable::cover(int begin, int end) {
+  std::vector<int>& sliding = pages_[kSlidingPool];
+  const int passed = window_page(begin) - first_page_[kSlidingPool];
+  for (const int page : std::views::take(sliding, passed)) {
+    pools_[kSlidingPool].give_back(page, is_near_resume_point(first_page_[kSlidingPool]++));
+  }
+  sliding.erase(sliding.begin(), sliding.begin() + passed);
+
+  PerPool<PageList> lists;
+  for (const Pool pool : {kSlidingPool, kGlobalPool}) {
+    std::vector<int>& pages = pages_[pool];
+    const int wanted = ceil_div(end, kPageTokens) - first_page_[pool];
+    for (; std::ssize(pages) > wanted; pages.pop_back()) pools_[pool].give_back(pages.back(), false);
+    while (std::ssize(pages) < wanted) pages.push_back(pools_[pool].take());
+    lists[pool] = {first_page_[pool], pages};
+  }
+  return lists;
+}
+
+void PageTable::publish(const Prompt& prompt, int end) {
+  extend_keys(prompt, end / kPageTokens);
+  for (; published_ < end / kPageTokens; ++published_) {
+    for (const Pool pool : {kSlidingPool, kGlobalPool}) {
+      pools_[pool].publish(pages_[pool][published_ - first_page_[pool]], keys_[published_]);
+    }
+  }
+}
+
+// A picture enters the chain at its first page. The tokens tell where in that it starts, and how long it is.
+void PageTable::extend_keys(const Prompt& prompt, int pages) {
+  for (int page = static_cast<int>(keys_.size()); page < pages; ++page) {
+    PageKey key = keys_.empty() ? PageKey{} : keys_.back();
+    std::copy_n(&prompt.tokens[area(page, kPageTokens)], kPageTokens, key.tokens.begin());
+    key.chain = sha256({bytes_of(key.chain), bytes_of(key.tokens)});
+    for (const PromptPicture& picture : prompt.pictures) {
+      if (picture.position / kPageTokens == page) key.chain = sha256({bytes_of(key.chain), bytes_of(picture.digest)});
+    }
+    keys_.push_back(key);
+  }
+}
+
+int PageTable::window_page(int position) const {
+  return visible_keys({.position = position}, 0, window_).begin / kPageTokens;
+}
+
+bool PageTable::is_near_resume_point(int page) const {
+  return std::ranges::any_of(resume_points_, [&](int point) {
+    return page >= window_page(point - kResumeMargin) && page < point / kPageTokens;
+  });
+}
+
+}  // namespace fresco

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "backend/batch.h"
+#include "base/digest.h"
+
+namespace fresco {
+
+struct PromptPicture {
+  int position = 0;  ///< Of its first soft token.
+  int tokens = 0;
+  std::shared_ptr<const Picture> picture;
+  Digest digest{};  ///< Of its size and pixels.
+
+  /// Its soft tokens see each other, so no pass may start or end among them.
+  [[nodiscard]] bool is_cut_at(int end) const { return position < end && end < position + tokens; }
+};
+
+struct Prompt {
+  Tokens tokens;
+  std::vector<PromptPicture> pictures;  ///< In order.
+};
+
+}  // namespace fresco

@@ -1,0 +1,129 @@
+// What the prefix cache and a batch share changes no reply.
+#include <algorithm>
+
+#include "fresco/engine.h"
+#include "support/backend_fixture.h"
+#include "support/files.h"
+#include "support/statistics.h"
+
+namespace fresco::test {
+namespace {
+
+struct Trace {
+  Reply reply;
+  Floats first_logits;
+  Floats all_logits;
+};
+
+Trace trace_of(Stream stream) {
+  Trace trace;
+  while (const std::optional<Event> event = stream.next(std::chrono::minutes(2))) {
+    trace.reply.add(*event);
+    const auto* draft = std::get_if<Draft>(&*event);
+    if (draft == nullptr) continue;
+    if (trace.first_logits.empty()) trace.first_logits = draft->top_logit;
+    std::ranges::copy(draft->top_logit, std::back_inserter(trace.all_logits));
+  }
+  return trace;
+}
+
+std::string digits(int count, std::uint64_t seed) {
+  std::string text(count, 0);
+  for (int i = 0; i < count; ++i) text[i] = static_cast<char>('0' + scramble(scramble(seed) + i) % 10);
+  return text;
+}
+
+Request request_of(std::vector<Message> messages, std::uint64_t seed, int max_tokens = 40) {
+  return {.prompt = std::move(messages),
+          .drafts = true,
+          .sampling = {.max_tokens = max_tokens, .seed = seed, .max_denoising_steps = 2, .max_canvas_length = 24}};
+}
+
+Message showing(const char* picture, const std::string& text) {
+  return {.content = std::vector<Part>{Image{read_file(std::string("tests/parity/") + picture), picture, 70}, text}};
+}
+
+class SharingTest : public OnEachBackend {
+ protected:
+  void SetUp() override {
+    OnEachBackend::SetUp();
+    if (GetParam() == "cpu_baseline") GTEST_SKIP() << "the same kernels, at a quarter of the speed";
+  }
+
+  Engine engine_of(const char* model, int parallel, bool prefix_cache) {
+    return Engine(model, {.device = device(), .parallel = parallel, .prefix_cache = prefix_cache});
+  }
+
+  /// A card rounds by the batch's shape, and may then route a few rows otherwise.
+  void expect_same(const Trace& got, const Trace& wanted) {
+    ASSERT_EQ(got.first_logits.size(), wanted.first_logits.size());
+    if (device() == "cpu") {
+      EXPECT_EQ(got.all_logits, wanted.all_logits);
+      EXPECT_EQ(got.reply.text, wanted.reply.text);
+    }
+    EXPECT_LT(median_gap(got.first_logits, wanted.first_logits), 0.04);
+  }
+};
+FRESCO_ON_EACH_BACKEND(SharingTest);
+
+TEST_P(SharingTest, SixteenRequestsAtOnceGetWhatTheyGetAlone) {
+  for (const char* model : {kProbeModel, kDemoModel}) {
+    std::vector<Request> requests;
+    for (int i = 0; i < 16; ++i) {
+      const std::string text = digits(100 * (i % 5), 0) + digits(1 + 97 * i % 700, i);
+      Request& request = requests.emplace_back(request_of(
+          {i % 3 == 0 ? showing(i % 2 == 0 ? "red-blue.png" : "yellow-green.png", text) : Message{.content = text}}, i,
+          20 + 7 * i));
+      if (i % 4 == 1) request.constraint = {.text = R"({"type": "array", "minItems": 5})"};
+      if (i % 4 == 2) request.sampling.sampler = Sampler::confidence_threshold;
+    }
+    Engine together = engine_of(model, 6, true);
+    std::vector<Stream> streams;
+    streams.reserve(requests.size());
+    for (const Request& request : requests) streams.push_back(together.submit(request));
+    Engine alone = engine_of(model, 1, false);
+    for (std::size_t i = 0; i < requests.size(); ++i) {
+      expect_same(trace_of(std::move(streams[i])), trace_of(alone.submit(requests[i])));
+    }
+  }
+}
+
+TEST_P(SharingTest, AToolLoopReadsLittleMoreThanWhatChanged) {
+  for (const char* model : {kProbeModel, kDemoModel}) {
+    Engine warm = engine_of(model, 1, true);
+    std::vector<Message> history{{.role = Role::system, .content = digits(6000, 1)}, showing("red-blue.png", "Go.")};
+    int known = 0;
+    for (int turn = 0; turn < 40; ++turn) {
+      const Request request = request_of(history, turn);
+      const Trace trace = trace_of(warm.submit(request));
+      const Usage& usage = trace.reply.finished.usage;
+      EXPECT_GE(usage.cached_tokens, known - 2 * kPageTokens) << turn;
+      if (turn == 39) expect_same(trace, trace_of(engine_of(model, 1, false).submit(request)));
+      known = usage.prompt_tokens;
+      trace_of(warm.submit(request_of({{.content = digits(150, 100 + turn)}}, turn)));
+      history.push_back({.role = Role::assistant, .reasoning = "Hm.", .calls = {{"f", "{}", "1"}}});
+      history.push_back({.role = Role::tool, .content = digits(10, turn), .call_id = "1"});
+      history.push_back({.content = "On."});
+    }
+    history[1] = showing("yellow-green.png", "Go.");
+    EXPECT_LT(trace_of(warm.submit(request_of(history, 0))).reply.finished.usage.cached_tokens, 6100);
+  }
+}
+
+TEST_P(SharingTest, ARepliesOwnBlocksAreReused) {
+  Engine warm = engine_of(kProbeModel, 1, true);
+  Request request = request_of({}, 1, 200);
+  Tokens text(50, 600);
+  request.prompt = text;
+  Stream stream = warm.submit(request);
+  while (const std::optional<Event> event = stream.next(std::chrono::minutes(2))) {
+    if (const auto* block = std::get_if<Block>(&*event)) std::ranges::copy(block->tokens, std::back_inserter(text));
+  }
+  request.prompt = text;
+  const Trace trace = trace_of(warm.submit(request));
+  EXPECT_GE(trace.reply.finished.usage.cached_tokens, 128);
+  expect_same(trace, trace_of(engine_of(kProbeModel, 1, false).submit(request)));
+}
+
+}  // namespace
+}  // namespace fresco::test

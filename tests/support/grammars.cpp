@@ -1,0 +1,29 @@
+#include "support/grammars.h"
+
+#include "base/text.h"
+#include "engine/admission.h"
+#include "support/files.h"
+
+namespace fresco::test {
+
+const grammar::Lexicon& demo_lexicon() {
+  static const Config config = config_in(kDemoModel);
+  static const Admission admission(demo_tokenizer(), config, {});
+  return admission.lexicon();
+}
+
+Request schema_request(const std::string& schema) {
+  return {.constraint = Constraint{.text = schema, .name = "schema"}};
+}
+
+Language::Language(const Request& request)
+    : grammar_(grammar::compile_reply(request, demo_lexicon())), automaton_(grammar_->rules, grammar_->root) {}
+
+bool Language::has(const std::string& reply) {
+  using namespace grammar;
+  const std::string symbols =
+      replace_all(replace_all(replace_all(reply, "«", kOpenCall), "»", kCloseCall), "§", kQuote);
+  return automaton_.accepts(automaton_.next(automaton_.next(Automaton::kStart, symbols), kEnd));
+}
+
+}  // namespace fresco::test
