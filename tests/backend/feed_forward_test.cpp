@@ -4,6 +4,7 @@
 #include <numeric>
 #include <set>
 
+#include "backend/cpu/gemm.h"
 #include "quant/small_floats.h"
 #include "support/backend_fixture.h"
 
@@ -37,8 +38,9 @@ class FeedForward : public OnEachBackend {
       values[i] *= 0.5F + 0.25F * static_cast<float>(scramble(i / 16) % 3 + i / columns % 3);
     const Matrix matrix = matrix_of(values, columns).recoded(encoding);
     values = values_of(matrix);
-    // Tensor cores take bf16, in which only affine values are not exact.
-    if (device() == "cuda" && encoding.kind == Encoding::Kind::affine) values = values_of(matrix_of(values, columns));
+    // Tensor cores and some processors take bf16, in which only affine values are not exact.
+    if ((device() == "cuda" || cpu::rounds_factors()) && encoding.kind == Encoding::Kind::affine)
+      values = values_of(matrix_of(values, columns));
     return {put_weight(matrix, role), values};
   }
 

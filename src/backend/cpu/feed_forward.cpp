@@ -25,7 +25,8 @@ Factor tile_of(const WeightView& weight, int tile) {
           .outputs = std::min(kTileChannels, weight.rows - first),
           .inputs = weight.columns,
           .columns = weight.columns,
-          .encoding = weight.encoding};
+          .encoding = weight.encoding,
+          .may_round = true};
 }
 
 /// Part `index` of a matrix that stacks `parts` equal ones.

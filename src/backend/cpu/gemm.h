@@ -15,9 +15,13 @@ struct Factor {
   int inputs;
   int columns;  ///< Of a stored row.
   Encoding encoding;
-  bool transposed = false;  ///< Stored as [input][output], not [output][input].
-  bool accumulate = false;  ///< Add to the output instead of replacing it.
+  bool transposed = false;  ///< Stored as [input][output], not [output][input]. Only for bf16.
+  bool accumulate = false;  ///< Add to the output instead of replacing it. Only for bf16.
+  bool may_round = false;   ///< Whether both operands may be rounded to bf16, and inputs summed in pairs.
 };
+
+/// Whether this processor takes up `may_round`.
+bool rounds_factors();
 
 /// `out[row][o] = sum over i of factor[o][i] * in[row][i]`, on the calling thread.
 void multiply(const Factor& factor, const Panels& in, const Panels& out);

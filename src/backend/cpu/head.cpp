@@ -30,7 +30,8 @@ void compute_logits(Workshop& shop, const Head& op, const Panels& logits) {
     const int first = tile * kTileChannels;
     const int tokens = std::min(kTileChannels, op.table.rows - first);
     const Panels out = logits.from_channel(first);
-    multiply({.data = op.table.row(first), .outputs = tokens, .inputs = hidden, .columns = hidden}, in, out);
+    multiply({.data = op.table.row(first), .outputs = tokens, .inputs = hidden, .columns = hidden, .may_round = true},
+             in, out);
     for (int panel = 0; panel < out.count; ++panel) apply_softcap(out.panel(panel), tokens, op.softcap);
   });
 }
@@ -101,7 +102,8 @@ void expect_embeddings(Workshop& shop, const Head& op, const Panels& probabiliti
               .outputs = hidden,
               .inputs = std::min(slice_tokens, op.table.rows - first),
               .columns = hidden,
-              .transposed = true},
+              .transposed = true,
+              .may_round = true},
              probabilities.from_channel(first), partials.from_channel(slice * hidden));
   });
   shop.pool.for_each(partials.count, [&](int panel) {

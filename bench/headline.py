@@ -1,0 +1,74 @@
+"""The speed table, as Markdown, and the README's chart.
+
+    python bench/headline.py build/cuda/bin/fresco --chart docs/speed.svg
+
+It runs `fresco bench --synthetic` for each row, and then peer_step.py for transformers' step and the card's ceilings.
+Flags that it does not know go to every `fresco bench`.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+from xml.sax.saxutils import escape
+
+VLLM_STEP_MS = 13.56  # as published, for FP8 on an H100
+STEPS = {"bf16": [], "FP8": ["--quantize", "fp8"], "4-bit experts": ["--quantize", "int4"]}
+BATCH = ["--prompt-tokens", "1024", "--experts-touched", "128"]
+
+
+def chart(milliseconds: dict[str, float]) -> str:
+    left, length, pitch = 190, 380, 30
+    parts = []
+    for row, (name, value) in enumerate(milliseconds.items()):
+        width, y = length * value / max(milliseconds.values()), pitch * row + 8
+        parts += [
+            f'<text x="{left - 8}" y="{y + 15}" text-anchor="end">{escape(name)}</text>',
+            f'<rect x="{left}" y="{y}" width="{width:.0f}" height="20" fill="{"#c8553d" if "fresco" in name else "#999"}"/>',
+            f'<text x="{left + width + 6:.0f}" y="{y + 15}">{value:.1f} ms</text>',
+        ]
+    size = f'width="{left + length + 90}" height="{pitch * len(milliseconds) + 6}"'
+    return f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="14" fill="#777">{"".join(parts)}</svg>\n'
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("fresco")
+    parser.add_argument("--chart", type=Path, help="where to write the chart, as SVG")
+    parser.add_argument("--steps", default="100")
+    parser.add_argument("--rows", nargs="+", default=["steps", "prompts", "batches", "peer"])
+    options, flags = parser.parse_known_args()
+
+    def bench(*more: str) -> dict[str, Any]:
+        command = [options.fresco, "bench", "--synthetic", "--json", "--steps", options.steps, *flags, *more]
+        return dict(json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout))
+
+    def row(name: str, value: float, unit: str = "ms", floor: float | None = None) -> None:
+        print(f"| {name} | {value:.2f} {unit} | {'' if floor is None else f'{floor:.2f}'} |", flush=True)
+
+    print("| | median | floor |\n|---|---|---|")
+    steps = {"vLLM, FP8 (published)": VLLM_STEP_MS}
+    for name, weights in STEPS.items() if "steps" in options.rows else []:
+        report = bench(*weights)
+        steps[f"fresco, {name}"] = report["step_ms"]
+        row(f"{name}: step", report["step_ms"], floor=report["floor_ms"])
+        row(f"{name}: prefill of {report['prompt_tokens']:,} tokens", report["prefill_ms"])
+        row(f"{name}: a block of 12 steps with its commit", report["block_steps"], "steps")
+    if "prompts" in options.rows:
+        report = bench(*STEPS["FP8"], "--prompt-tokens", "32768")
+        row("FP8: step after 32,768 tokens", report["step_ms"], floor=report["floor_ms"])
+        row("FP8: 200 tokens after 20,000 cached", bench(*STEPS["FP8"], "--prompt-tokens", "20200")["turn_ms"])
+    for name in ("FP8", "bf16") if "batches" in options.rows else ():
+        for requests in (1, 2, 4, 8, 16, 32):
+            report = bench(*STEPS[name], *BATCH, "--parallel", str(requests))
+            row(f"{name}: step, for each of {requests}", report["step_ms"] / requests)
+    if options.chart:
+        options.chart.write_text(chart(steps))
+    if "peer" in options.rows:
+        subprocess.run([sys.executable, Path(__file__).with_name("peer_step.py")], check=True)
+
+
+if __name__ == "__main__":
+    main()
