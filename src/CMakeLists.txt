@@ -44,8 +44,8 @@ fresco_library(fresco_grammar grammar
 fresco_library(fresco_backend backend SOURCES batch.cpp PUBLIC fresco_quant)
 
 fresco_library(fresco_cpu backend/cpu
-  SOURCES attention.cpp cpu_backend.cpp feed_forward.cpp flash_tile.cpp gemm.cpp head.cpp panel_math.cpp panels.cpp
-          rowwise.cpp vision.cpp
+  SOURCES attention.cpp cpu_backend.cpp feed_forward.cpp flash_tile.cpp gemm.cpp head.cpp logit_row.cpp
+          panel_math.cpp panels.cpp rowwise.cpp team.cpp vision.cpp
   PUBLIC fresco_backend
   PRIVATE hwy::hwy)
 
@@ -65,14 +65,15 @@ if(FRESCO_CUDA)
 endif()
 
 fresco_library(fresco_model model
-  SOURCES model.cpp vision_tower.cpp weights.cpp
+  SOURCES model.cpp shard.cpp vision_tower.cpp weights.cpp
   PUBLIC fresco_backend fresco_checkpoint fresco_image)
 
 fresco_library(fresco_schedule schedule SOURCES page_table.cpp pages.cpp sequence.cpp PUBLIC fresco_backend)
 
 fresco_library(fresco engine
-  SOURCES admission.cpp batcher.cpp bench.cpp conversion.cpp devices.cpp engine.cpp generation.cpp inspection.cpp
-          memory_plan.cpp prompt_reader.cpp request_queue.cpp runner.cpp steering.cpp stream.cpp workload.cpp
+  SOURCES admission.cpp autoregression.cpp batcher.cpp bench.cpp conversion.cpp devices.cpp engine.cpp generation.cpp
+          inspection.cpp memory_plan.cpp prompt_reader.cpp ranks.cpp request_queue.cpp runner.cpp steering.cpp
+          stream.cpp workload.cpp
   PUBLIC fresco_chat fresco_cpu fresco_grammar fresco_model fresco_schedule $<TARGET_NAME_IF_EXISTS:fresco_cuda>)
 target_compile_definitions(fresco PRIVATE FRESCO_CUDA=$<BOOL:${FRESCO_CUDA}> FRESCO_VERSION="${PROJECT_VERSION}")
 add_library(fresco::fresco ALIAS fresco)

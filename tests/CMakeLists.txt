@@ -27,6 +27,7 @@ add_executable(fresco_tests
   backend/attention_test.cpp
   backend/feed_forward_test.cpp
   backend/head_test.cpp
+  backend/logit_row_test.cpp
   backend/rowwise_test.cpp
   backend/vision_test.cpp
   model/model_test.cpp
@@ -35,6 +36,7 @@ add_executable(fresco_tests
   engine/engine_test.cpp
   engine/generation_test.cpp
   engine/memory_plan_test.cpp
+  engine/ranks_test.cpp
   engine/sharing_test.cpp
   engine/workload_test.cpp
   protocol/request_test.cpp
@@ -57,19 +59,22 @@ foreach(folder checkpoint cli hub image server)
   set_tests_properties(${folder} PROPERTIES ENVIRONMENT "FRESCO_BINARY=$<TARGET_FILE:fresco_main>")
 endforeach()
 
-function(add_parity_test golden model device)
-  add_test(NAME parity.${golden}.${device}
+function(add_parity_test golden model device ranks)
+  add_test(NAME parity.${golden}.${device}.${ranks}
     COMMAND Python3::Interpreter tests/parity/parity.py tests/parity/${golden}.json
-            -- $<TARGET_FILE:fresco_main> generate -m ${model} --device ${device}
+            -- $<TARGET_FILE:fresco_main> generate -m ${model} --device ${device} --tensor-parallel ${ranks}
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(parity.${golden}.${device} PROPERTIES
+  set_tests_properties(parity.${golden}.${device}.${ranks} PROPERTIES
     SKIP_REGULAR_EXPRESSION "install an NVIDIA driver;this build has no CUDA")
 endfunction()
 
 foreach(device cpu cuda)
-  add_parity_test(tiny models/demo ${device})
-  add_parity_test(probe tests/parity/probe-model ${device})
+  add_parity_test(tiny models/demo ${device} 1)
+  add_parity_test(probe tests/parity/probe-model ${device} 1)
 endforeach()
+add_parity_test(tiny models/demo cpu 2)
+add_parity_test(tiny models/demo cpu 4)
+add_parity_test(probe tests/parity/probe-model cpu 2)
 
 # Lets the Python tests set the decoders beside Pillow's.
 add_executable(print_pixels image/print_pixels.cpp)

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-
 os.environ["HF_HUB_OFFLINE"] = "1"  # no test reaches the real hub
 
 
@@ -66,3 +65,17 @@ def doctored(model):
         return model
 
     return doctor
+
+
+@pytest.fixture(scope="session")
+def layouts():
+    if "FRESCO_TEST_LAYOUTS" not in os.environ:
+        pytest.skip("FRESCO_TEST_LAYOUTS is not set")
+    return Path(os.environ["FRESCO_TEST_LAYOUTS"])
+
+
+@pytest.fixture(scope="session", params=["cpu", "cuda"])
+def device(request, fresco):
+    if fresco("inspect", "models/demo", "--device", request.param).returncode != 0:
+        pytest.skip("no CUDA card")
+    return ["--device", request.param]

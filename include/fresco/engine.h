@@ -43,6 +43,8 @@ struct EngineOptions {
   bool vision = true;
   /// The default budget of an image: one of `kImageBudgets`. Unset: the checkpoint's.
   std::optional<int> image_tokens;
+  /// Into how many shards the weights are cut. They run on CPU threads; cards are refused.
+  int tensor_parallel = 1;
   /// How many requests may run at once, up to `kMaxParallel`. Each has room for a whole context.
   int parallel = 1;
   /// Whether a prompt reuses what earlier requests left in the KV cache.

@@ -72,6 +72,11 @@ struct Message {
   std::string tool_name;        ///< ...or, if no call has that id, the tool.
 };
 
+enum class Mode : std::uint8_t {
+  diffusion,       ///< A canvas of tokens at a time.
+  autoregressive,  ///< Left to right, which is slower.
+};
+
 /// How a denoising step chooses the rows that keep their token.
 enum class Sampler : std::uint8_t {
   entropy_bound,         ///< The surest rows, within the checkpoint's entropy budget; afresh each step.
@@ -83,6 +88,7 @@ inline constexpr int kMaxStopStrings = 64;
 inline constexpr int kMaxStopBytes = 1024;
 
 struct Sampling {
+  std::optional<Mode> mode;             ///< Unset: diffusion, unless the checkpoint is Gemma 4.
   std::optional<int> max_tokens;        ///< Unset or too large: to the end of the context.
   float temperature = 1;                ///< 1 is the model's own behaviour; 0 takes the argmax.
   std::optional<std::uint64_t> seed;    ///< Unset: random.
@@ -90,6 +96,15 @@ struct Sampling {
   std::optional<int> logprobs;          ///< If set, the answer's tokens come with this many alternatives each.
   std::optional<int> reasoning_budget;  ///< If set, the thought is closed after this many tokens.
 
+  // Only in autoregressive mode.
+  std::optional<int> top_k;    ///< 0 keeps all. Unset: the checkpoint's.
+  std::optional<float> top_p;  ///< Unset: the checkpoint's.
+  float min_p = 0;
+  float repetition_penalty = 1;  ///< Divides the logits of the prompt's and the reply's tokens.
+  float presence_penalty = 0;    ///< Taken off the logits of the reply's tokens...
+  float frequency_penalty = 0;   ///< ...and this once for each time that they came.
+
+  // Only in diffusion mode.
   std::optional<int> max_denoising_steps;  ///< Per block. Unset: the checkpoint's.
   Sampler sampler = Sampler::entropy_bound;
   float threshold = 0.9F;                ///< For `confidence_threshold`; from 0 to 1.

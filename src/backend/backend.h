@@ -98,6 +98,10 @@ class Backend {
   virtual void gated_mlp(const GatedMlp& op) = 0;
   virtual void route(const Route& op) = 0;
   virtual void experts(const Experts& op) = 0;
+  /// These two do nothing on a backend that is the only rank. A rank that fails calls the second, after which the
+  /// others throw where they would wait for it, and all are lost.
+  virtual void all_reduce(const AllReduce& /*op*/) {}
+  virtual void abandon_ranks() {}
   virtual void head(const Head& op) = 0;
   virtual void accept(const Accept& op) = 0;
   virtual void cut_patches(const CutPatches& op) = 0;

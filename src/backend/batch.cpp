@@ -30,9 +30,9 @@ void Batch::add(Segment segment, std::span<const Token> tokens, const PerPool<Pa
   append(segment, tokens);
 }
 
-void Batch::extend(SegmentKind kind, std::span<const Token> tokens) {
-  const Segment& last = segments_.back();
-  append({.kind = kind, .position = last.position + last.length, .page_offset = last.page_offset}, tokens);
+void Batch::extend(Segment segment, std::span<const Token> tokens) {
+  segment.page_offset = segments_.back().page_offset;
+  append(segment, tokens);
 }
 
 void Batch::append(Segment segment, std::span<const Token> tokens) {
@@ -46,20 +46,20 @@ void Batch::append(Segment segment, std::span<const Token> tokens) {
 Batch::Packed Batch::pack(int granule) const {
   std::vector<Segment> segments = segments_;
   std::vector<Row> rows;
-  const auto place = [&](bool canvases) {
+  const auto place = [&](std::initializer_list<SegmentKind> kinds) {
     for (int index = 0; index < std::ssize(segments); ++index) {
-      if ((segments[index].kind == SegmentKind::canvas) != canvases) continue;
+      if (std::ranges::find(kinds, segments[index].kind) == kinds.end()) continue;
       segments[index].first_row = static_cast<int>(rows.size());
       for (const Token token : tokens_[index]) rows.push_back({index, token});
     }
-    rows.resize(round_up<std::size_t>(rows.size(), granule));
     return static_cast<int>(rows.size());
   };
   Packed packed;
   packed.shape.segments = static_cast<int>(segments.size());
   packed.shape.keeps_logits = std::ranges::any_of(segments, needs_logits);
-  packed.shape.canvas_rows = place(true);
-  packed.shape.rows = place(false);
+  rows.resize(packed.shape.canvas_rows = round_up(place({SegmentKind::canvas}), granule));
+  packed.shape.token_rows = place({SegmentKind::token}) - packed.shape.canvas_rows;
+  rows.resize(packed.shape.rows = round_up(place({SegmentKind::prompt, SegmentKind::image}), granule));
   append_bytes(packed.bytes, segments);
   append_bytes(packed.bytes, rows);
   append_bytes(packed.bytes, pages_);

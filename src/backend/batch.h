@@ -27,6 +27,7 @@ enum class SegmentKind : std::uint8_t {
   image,   ///< A picture's soft tokens: as a prompt, but they also all see each other, whatever the window.
   canvas,  ///< Bidirectional; its keys and values lie past the cache's end, and the next pass overwrites
            ///< them.
+  token,   ///< One row, as a prompt; the pass gives the logits of the token after it.
 };
 
 /// How one step treats a canvas.
@@ -51,6 +52,7 @@ struct Segment {
   int position = 0;  ///< Of its first row.
   int length = 0;
   Denoising denoising;
+  bool sliding_image = false;  ///< As in Gemma 4: its rows see each other only on sliding layers, within the window.
   int first_row = 0;
   int first_soft_token = 0;    ///< Of an image, among those of the batch.
   PerPool<int> page_offset{};  ///< Position `p` lies in `pages[page_offset + p / kPageTokens]`.
@@ -69,6 +71,7 @@ struct Row {
 struct BatchShape {
   int rows = 0;
   int canvas_rows = 0;  ///< These come first.
+  int token_rows = 0;   ///< These come next, in the order of their segments.
   int segments = 0;
   /// A canvas asks for its most likely tokens, or is so cold that softmax weights in bf16 would not serve in place of
   /// the logits.
@@ -104,7 +107,7 @@ class Batch {
   void add(Segment segment, std::span<const Token> tokens, const PerPool<PageList>& pages);
 
   /// Adds the segment that follows the last one in its sequence, and lies in the same pages.
-  void extend(SegmentKind kind, std::span<const Token> tokens);
+  void extend(Segment segment, std::span<const Token> tokens);
 
   /// Each image segment needs its picture, in order.
   void attach(const Picture& picture) { pictures_.push_back(&picture); }
@@ -121,7 +124,7 @@ class Batch {
     [[nodiscard]] BatchView view(const std::byte* copy) const;
   };
 
-  /// Canvas rows come first; they and the prompt rows are each padded to a multiple of `granule`.
+  /// Canvas rows come first; they and the others are each padded to a multiple of `granule`.
   [[nodiscard]] Packed pack(int granule) const;
 
   static std::size_t packed_bytes(const BatchShape& shape, int pages);

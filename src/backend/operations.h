@@ -172,6 +172,16 @@ struct Experts {
   Bf16* out;   ///< [rows][top_k][hidden]
   int* loads;  ///< [experts]: receives how many rows each one had.
   GatedMlp shared;
+  int first_expert = 0;  ///< Of a shard, which holds `experts` from this one on and skips the choices of others.
+};
+
+/// Sums the ranks' shares of a branch, and beside it their shares of a mixture. Every rank gets the same bits.
+struct AllReduce {
+  int rows;
+  int width;
+  float* values;
+  const Experts* experts = nullptr;  ///< If set, its results are mixed by their weights...
+  Bf16* mixture = nullptr;           ///< ...into this, [rows][width].
 };
 
 /// For each canvas row: logits `softcap * tanh(table in / softcap)`, and from them the row's statistics, its draw, and

@@ -19,8 +19,9 @@ struct KeyRange {
 FRESCO_HOST_DEVICE inline KeyRange visible_keys(const Segment& segment, int index, int window) {
   const int anchor = segment.position + (segment.kind == SegmentKind::canvas ? 0 : index);
   const int begin = window > 0 && anchor >= window ? anchor - window + 1 : 0;
-  if (segment.kind == SegmentKind::prompt) return {begin, anchor + 1};
-  return {begin < segment.position ? begin : segment.position, segment.position + segment.length};
+  if (segment.kind == SegmentKind::prompt || (segment.sliding_image && window == 0)) return {begin, anchor + 1};
+  return {begin < segment.position || segment.sliding_image ? begin : segment.position,
+          segment.position + segment.length};
 }
 
 /// The id that row `index` of a segment reads.

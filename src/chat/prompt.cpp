@@ -46,7 +46,8 @@ std::string without_thoughts(std::string_view text) {
 
 class ChatWriter {
  public:
-  ChatWriter(PromptWriter& out, const Request& request) : out_(out), markers_(out.markers), request_(request) {}
+  ChatWriter(PromptWriter& out, const Request& request, ChatFormat format)
+      : out_(out), markers_(out.markers), request_(request), format_(format) {}
 
   /// Returns the images that it gave a place.
   std::vector<const Image*> write(std::span<const Message> messages) {
@@ -165,12 +166,16 @@ class ChatWriter {
     }
     const bool awaits_results = turn_ == Turn::calls;
     end_model_turn();
-    if (request_.open_reply && !awaits_results) out_ << markers_.open_turn << "model\n";
+    if (!request_.open_reply || awaits_results) return;
+    out_ << markers_.open_turn << "model\n";
+    if (format_ == ChatFormat::gemma4 && !request_.thinking)
+      out_ << markers_.open_channel << kThoughtName << markers_.close_channel;
   }
 
   PromptWriter& out_;
   const Markers& markers_;
   const Request& request_;
+  ChatFormat format_;
   Turn turn_ = Turn::closed;
   std::vector<const Image*> images_;
   std::unordered_map<std::string_view, std::string_view> tool_of_call_;
@@ -178,11 +183,11 @@ class ChatWriter {
 
 }  // namespace
 
-RenderedPrompt render_prompt(const Tokenizer& tokenizer, const Request& request, int max_tokens) {
+RenderedPrompt render_prompt(const Tokenizer& tokenizer, const Request& request, int max_tokens, ChatFormat format) {
   PromptWriter out(tokenizer, max_tokens);
   RenderedPrompt rendered;
   if (const auto* messages = std::get_if<std::vector<Message>>(&request.prompt)) {
-    rendered.images = ChatWriter(out, request).write(*messages);
+    rendered.images = ChatWriter(out, request, format).write(*messages);
   } else if (const auto* text = std::get_if<std::string>(&request.prompt)) {
     if (!text->starts_with(tokenizer.piece(out.markers.bos).bytes)) out << out.markers.bos;
     out.with_markers(*text);

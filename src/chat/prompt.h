@@ -8,6 +8,9 @@
 
 namespace fresco {
 
+/// With thinking off, Gemma 4's template opens the reply with an empty thought.
+enum class ChatFormat : std::uint8_t { diffusion_gemma, gemma4 };
+
 struct RenderedPrompt {
   Tokens tokens;                     ///< With one marker for each image.
   std::vector<const Image*> images;  ///< The request's, in the prompt's order.
@@ -16,7 +19,8 @@ struct RenderedPrompt {
 /// The ids of a request's prompt. A conversation follows Google's chat template, and
 /// its only special tokens are the template's own. Throws an `Error` for text that is not UTF-8, or far too long for
 /// `max_tokens`.
-RenderedPrompt render_prompt(const Tokenizer& tokenizer, const Request& request, int max_tokens);
+RenderedPrompt render_prompt(const Tokenizer& tokenizer, const Request& request, int max_tokens,
+                             ChatFormat format = ChatFormat::diffusion_gemma);
 
 /// Whether the prompt leaves a thought open, which the reply then continues.
 bool ends_in_thought(const Tokenizer& tokenizer, std::span<const Token> prompt);

@@ -1,6 +1,7 @@
 #include "checkpoint/checkpoint.h"
 
 #include "base/error.h"
+#include "base/text.h"
 #include "checkpoint/gguf_checkpoint.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/schemes.h"
@@ -23,19 +24,27 @@ class FolderCheckpoint final : public Checkpoint {
   [[nodiscard]] const RawTensors& stored() const override { return tensors_; }
 
   [[nodiscard]] std::optional<VisionConfig> vision_config() const override {
-    if (!tensors_.contains("model.encoder.vision_tower.patch_embedder.input_proj.weight")) return {};
+    if (!tensors_.contains(stored_name("model.encoder.vision_tower.patch_embedder.input_proj.weight"))) return {};
     return read_vision_config(root_);
   }
 
   [[nodiscard]] Matrix matrix(const std::string& name, const Shape& shape) const override {
-    return read_matrix(tensors_, name, shape);
+    return read_matrix(tensors_, stored_name(name), shape);
   }
 
   [[nodiscard]] std::vector<float> vector(const std::string& name, int size) const override {
-    return tensors_.take(name).floats(size);
+    return tensors_.take(stored_name(name)).floats(size);
   }
 
  private:
+  /// Gemma 4 has the same tensors under other roots, and MLX changes those again.
+  [[nodiscard]] std::string stored_name(const std::string& name) const {
+    if (!config_.is_gemma4) return name;
+    const bool by_mlx = tensors_.contains("language_model.model.norm.weight");
+    return replace_all(replace_all(name, "model.decoder.", by_mlx ? "language_model.model." : "model.language_model."),
+                       "model.encoder.", by_mlx ? "" : "model.");
+  }
+
   [[nodiscard]] std::string scheme() const {
     const std::filesystem::path file = folder_ / "hf_quant_config.json";
     return std::filesystem::exists(file) ? name_modelopt_scheme(Field::read(file)["quantization"]) : name_scheme(root_);

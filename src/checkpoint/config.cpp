@@ -13,6 +13,7 @@ constexpr int kMaxWidth = 1 << 16;
 constexpr int kMaxContext = 1 << 24;
 constexpr int kMaxHeads = 256;
 
+constexpr int kUsualImageBudget = 280;
 constexpr int kMaxCanvas = 4096;
 constexpr int kMaxSteps = 1 << 16;
 
@@ -91,13 +92,28 @@ GenerationConfig read_generation(const Field& root, const Field& model, int voca
       .t_max = root["t_max"].number(1e-3F, 100, usual.t_max),
       .stability_threshold = root["stability_threshold"].integer(0, kMaxSteps, usual.stability_threshold),
       .confidence_threshold = root["confidence_threshold"].number(0, 1e6F, usual.confidence_threshold),
+      .top_k = root["top_k"].integer(0, kMaxVocabulary, usual.top_k),
+      .top_p = root["top_p"].number(0, 1, usual.top_p),
       .stop_tokens = read_stop_tokens((root["eos_token_id"].present() ? root : model)["eos_token_id"], vocabulary),
   };
 }
 
+/// Where a field is absent, transformers' default counts.
+void refuse_other_gemmas(const Field& text) {
+  const auto require = [&](const char* key, bool holds, const char* wanted) {
+    if (!holds) text[key].refuse(fmt::format("{}: of Gemma 4, only the layers of 26B-A4B", wanted));
+  };
+  require("enable_moe_block", text["enable_moe_block"].boolean(false), "true");
+  require("attention_k_eq_v", text["attention_k_eq_v"].boolean(false), "true");
+  require("hidden_size_per_layer_input", text["hidden_size_per_layer_input"].integer(0, kMaxWidth, 256) == 0, "0");
+  require("num_kv_shared_layers", text["num_kv_shared_layers"].integer(0, kMaxLayers, 0) == 0, "0");
+  require("use_bidirectional_attention", text["use_bidirectional_attention"].present(), R"("vision")");
+}
+
 void refuse_other_models(const Field& root) {
-  if (!root["model_type"].present()) root["model_type"].refuse(R"("diffusion_gemma")");
-  root["model_type"].expect("diffusion_gemma");
+  const std::string type = root["model_type"].text_or_empty();
+  if (type != "diffusion_gemma" && type != "gemma4") root["model_type"].refuse(R"("diffusion_gemma" and "gemma4")");
+  if (type == "gemma4") refuse_other_gemmas(root["text_config"]);
   root["tie_word_embeddings"].expect_flag(true);
   const Field text = root["text_config"];
   text["attention_bias"].expect_flag(false);
@@ -118,7 +134,8 @@ Config make_config(const ConfigFields& fields) {
       .layer_is_global = fields.layer_is_global,
       .window = fields.window.integer(1, kMaxContext),
       .context = fields.context.integer(1, kMaxContext),
-      .canvas_length = fields.canvas_length.integer(1, kMaxCanvas),
+      .is_gemma4 = !fields.canvas_length,
+      .canvas_length = fields.canvas_length ? fields.canvas_length->integer(1, kMaxCanvas) : 1,
       .epsilon = fields.epsilon.number(1e-12F, 1),
       .softcap = fields.softcap.number(1, 1e4F),
   };
@@ -148,7 +165,7 @@ Config read_config(const Field& root, const Field& generation) {
       .layer_is_global = is_global,
       .window = text["sliding_window"],
       .context = text["max_position_embeddings"],
-      .canvas_length = root["canvas_length"],
+      .canvas_length = root["model_type"].text() == "gemma4" ? std::nullopt : std::optional(root["canvas_length"]),
       .epsilon = text["rms_norm_eps"],
       .softcap = text["final_logit_softcapping"],
   });
@@ -172,7 +189,7 @@ std::optional<VisionConfig> read_vision_config(const Field& root) {
       .heads = vision["num_attention_heads"].integer(1, kMaxHeads),
       .pool_side = vision["pooling_kernel_size"].integer(1, 4),
       .positions = vision["position_embedding_size"].integer(1, kMaxWidth),
-      .default_budget = root["vision_soft_tokens_per_image"].integer(1, kMaxWidth),
+      .default_budget = root["vision_soft_tokens_per_image"].integer(1, kMaxWidth, kUsualImageBudget),
       .rope_theta = vision["rope_parameters"]["rope_theta"].number(1, 1e12F),
       .epsilon = vision["rms_norm_eps"].number(1e-12F, 1),
   };

@@ -24,6 +24,8 @@ struct GenerationConfig {
   float t_max = 0.8F;
   int stability_threshold = 1;
   float confidence_threshold = 0.005F;
+  int top_k = 0;  ///< For autoregressive mode, with 0 for all.
+  float top_p = 1;
   Tokens stop_tokens;
 };
 
@@ -60,6 +62,9 @@ struct Config {
   std::vector<bool> layer_is_global;
   int window = 0;
   int context = 0;
+  /// Gemma 4 has the same layers, but no self-conditioning, one scale for each layer, and another mask for images. It
+  /// only writes left to right.
+  bool is_gemma4 = false;
   int canvas_length = 0;
   float epsilon = 0;
   float softcap = 0;
@@ -79,7 +84,9 @@ struct ConfigFields {
   Field vocabulary, hidden, mlp_width, experts, expert_width, top_k, heads;
   Attention sliding, global;
   std::vector<bool> layer_is_global;
-  Field window, context, canvas_length, epsilon, softcap;
+  Field window, context;
+  std::optional<Field> canvas_length;  ///< Gemma 4 has none.
+  Field epsilon, softcap;
 };
 
 /// With every channel pair rotated, and the default settings for generation.

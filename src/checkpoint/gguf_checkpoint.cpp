@@ -68,9 +68,14 @@ std::string gguf_name(const std::string& google) {
 class GgufCheckpoint final : public Checkpoint {
  public:
   explicit GgufCheckpoint(const std::filesystem::path& file) : file_(file), gguf_(read_gguf(file)) {
-    for (const auto& [key, value] :
-         {std::pair{"general.architecture", "diffusion-gemma"}, {"tokenizer.ggml.model", "gemma4"}}) {
-      if (gguf_.metadata[key].text_or_empty() != value) gguf_.metadata[key].refuse(fmt::format("\"{}\"", value));
+    const Field architecture = gguf_.metadata["general.architecture"];
+    architecture_ = architecture.text_or_empty();
+    if (architecture_ != "diffusion-gemma" && architecture_ != "gemma4")
+      architecture.refuse(R"("diffusion-gemma" and "gemma4")");
+    if (const Field model = gguf_.metadata["tokenizer.ggml.model"]; model.text_or_empty() != "gemma4")
+      model.refuse(R"("gemma4")");
+    for (const char* part : {"embedding_length_per_layer_input", "attention.shared_kv_layers"}) {
+      if (key(part).integer(0, 1 << 16, 0) != 0) key(part).refuse("0: of Gemma 4, only the layers of 26B-A4B");
     }
     if (const Field parts = gguf_.metadata["split.count"]; parts.integer(0, 1 << 16, 1) > 1) {
       parts.refuse("a single file, which llama-gguf-split --merge makes");
@@ -117,7 +122,7 @@ class GgufCheckpoint final : public Checkpoint {
 
  private:
   [[nodiscard]] Field key(std::string_view name) const {
-    return gguf_.metadata[fmt::format("diffusion-gemma.{}", name)];
+    return gguf_.metadata[fmt::format("{}.{}", architecture_, name)];
   }
 
   [[nodiscard]] const nlohmann::json& texts(std::string_view name) const {
@@ -145,7 +150,8 @@ class GgufCheckpoint final : public Checkpoint {
         .layer_is_global = is_global,
         .window = key("attention.sliding_window"),
         .context = key("context_length"),
-        .canvas_length = gguf_.metadata["diffusion.canvas_length"],
+        .canvas_length =
+            architecture_ == "gemma4" ? std::nullopt : std::optional(gguf_.metadata["diffusion.canvas_length"]),
         .epsilon = key("attention.layer_norm_rms_epsilon"),
         .softcap = key("final_logit_softcapping"),
     });
@@ -180,6 +186,7 @@ class GgufCheckpoint final : public Checkpoint {
 
   std::filesystem::path file_;
   Gguf gguf_;
+  std::string architecture_;
   Config config_;
 };
 

@@ -161,6 +161,17 @@ class Module {
   Shape shape_;
 };
 
+/// MLX's Gemma 4 keeps the gates of all experts in one module, and their up-projections in another.
+Matrix read_switch_glu(const RawTensors& tensors, const std::string& at, bool gate_up, Shape shape) {
+  if (!gate_up) return Module(tensors, at + "down_proj", shape).read();
+  const auto width = static_cast<int>(shape[1] /= 2);
+  const Matrix halves =
+      Matrix::stack({Module(tensors, at + "gate_proj", shape).read(), Module(tensors, at + "up_proj", shape).read()});
+  return {halves.rows(), halves.columns(), halves.encoding(), [halves, width](int row, EncodedRow& out) {
+            halves.read(row / width % 2 * (halves.rows() / 2) + row / (2 * width) * width + row % width, out);
+          }};
+}
+
 }  // namespace
 
 std::string name_modelopt_scheme(const Field& settings) {
@@ -201,6 +212,10 @@ std::vector<std::string> expert_modules(const std::string& name, const Shape& sh
 
 Matrix read_matrix(const RawTensors& tensors, const std::string& name, const Shape& shape) {
   if (name == module_of(name) && tensors.contains(name)) return tensors.take(name).plain_matrix(shape);
+  if (const std::string at = name.substr(0, name.rfind('.')) + ".switch_glu.";
+      tensors.contains(at + "down_proj.weight")) {
+    return read_switch_glu(tensors, at, name.ends_with("gate_up_proj"), shape);
+  }
   const std::vector<std::string> names = expert_modules(name, shape);
   if (names.empty() || !Module(tensors, names.front(), {}).exists())
     return Module(tensors, module_of(name), shape).read();

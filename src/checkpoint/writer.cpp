@@ -28,10 +28,6 @@ void append_groups(const EncodedRow& row, std::string& out) {
   for (const float value : row.*Member) append_value(Round(value), out);
 }
 
-Matrix some_rows(const Matrix& matrix, int first, int count) {
-  return {count, matrix.columns(), matrix.encoding(), [=](int row, EncodedRow& out) { matrix.read(first + row, out); }};
-}
-
 json compressed_tensors_group(Encoding encoding, const char* targets) {
   json weights = {{"num_bits", encoding.bits}, {"type", "float"}, {"symmetric", true}, {"dynamic", false}};
   json inputs = weights;
@@ -66,7 +62,7 @@ Matrix CheckpointWriter::matrix(const std::string& name, const Shape& shape) con
   }
   const int rows = whole.rows() / static_cast<int>(experts.size());
   for (int i = 0; i < std::ssize(experts); ++i)
-    add(experts[i], {rows, whole.columns()}, some_rows(whole, i * rows, rows));
+    add(experts[i], {rows, whole.columns()}, whole.some_rows(i * rows, rows));
   return whole;
 }
 

@@ -36,14 +36,15 @@ std::string as_json(const BenchReport& report) {
       {"fetched_bytes", report.fetched_bytes},
       {"link_bytes_per_second", report.link_bytes_per_second},
       {"prefill_ms", report.prefill_ms},
-      {"first_step_ms", report.first_step_ms},
-      {"block_steps", report.block_steps()},
+
       {"load_seconds", report.load_seconds},
       {"peak_bytes", report.peak_bytes},
       {"weight_bytes", report.weight_bytes},
       {"cache_bytes", report.cache_bytes},
       {"kernels", as_json(report.kernels)},
   };
+  if (report.first_step_ms > 0)
+    json.update({{"first_step_ms", report.first_step_ms}, {"block_steps", report.block_steps()}});
   if (report.turn_ms) json["turn_ms"] = *report.turn_ms;
   if (const auto& vision = report.vision) {
     json["image"] = {{"side", vision->side}, {"ms", vision->milliseconds}, {"kernels", as_json(vision->kernels)}};
@@ -82,8 +83,10 @@ std::string as_table(const BenchReport& report) {
   text += labelled("prefill", "{:.2f} ms", report.prefill_ms);
   if (report.turn_ms)
     text += labelled("turn", "{:.2f} ms for the last 200 tokens, with the rest cached", *report.turn_ms);
-  text += labelled("block", "{:.2f} steps' time for 12: the first takes {:.2f} ms with the commit",
-                   report.block_steps(), report.first_step_ms);
+  text += report.first_step_ms > 0
+              ? labelled("block", "{:.2f} steps' time for 12: the first takes {:.2f} ms with the commit",
+                         report.block_steps(), report.first_step_ms)
+              : labelled("tokens", "{:.1f} a second", 1e3 * report.parallel / report.step_ms);
   text += labelled("load", "{:.2f} s", report.load_seconds);
   text += labelled("memory", "{:.2f} GB at peak; weights {:.2f}, KV cache {:.2f}", gigabytes(report.peak_bytes),
                    gigabytes(report.weight_bytes), gigabytes(report.cache_bytes));

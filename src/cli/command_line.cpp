@@ -79,6 +79,8 @@ void add_device_options(CLI::App& app, EngineOptions& engine) {
   app.add_option("--device", engine.device, "Where to run (default: auto, the first card if there is one)")
       ->type_name("auto|cpu|cuda[:N]");
   add_threads(app, engine.threads);
+  add_number(app, "--tensor-parallel", engine.tensor_parallel, 1, kMaxInt,
+             "Shards of the weights, with --device cpu (default: 1)");
   add_optional_number(app, "-c,--ctx-size", engine.context_tokens, "0", 1,
                       "Tokens of prompt and reply (default: 0, the model's or what fits)");
   add_quantize(app, engine.quantize, "Quantise while loading; the last three name the experts' encoding");
@@ -129,6 +131,33 @@ CLI::Option* add_image_budget(CLI::App& app, std::optional<int>& target, const s
   return add_choice(app, "--image-tokens", target, choices, help);
 }
 
+template <class Target>
+void add_mode(CLI::App& app, Target& mode) {
+  add_choice<Target>(app, "--mode", mode, {{"diffusion", Mode::diffusion}, {"autoregressive", Mode::autoregressive}},
+                     "A canvas at a time, or left to right (default: diffusion, but for Gemma 4)");
+}
+
+void add_autoregressive_options(CLI::App& app, Sampling& sampling) {
+  const std::string group = "Autoregressive Options";
+  add_number(app, "--top-k", sampling.top_k, 0, kMaxInt,
+             "Draw from this many tokens; 0 is all (default: the checkpoint's)")
+      ->group(group);
+  add_number(app, "--top-p", sampling.top_p, 0.0F, 1.0F,
+             "Draw from the fewest that are this likely (default: the checkpoint's)")
+      ->group(group);
+  add_number(app, "--min-p", sampling.min_p, 0.0F, 1.0F, "Drop tokens below this share of the best (default: 0)")
+      ->group(group);
+  add_number(app, "--repeat-penalty", sampling.repetition_penalty, 0.01F, 100.0F,
+             "Divides the logits of tokens seen (default: 1)")
+      ->group(group);
+  add_number(app, "--presence-penalty", sampling.presence_penalty, -2.0F, 2.0F,
+             "Taken off the logits of tokens written (default: 0)")
+      ->group(group);
+  add_number(app, "--frequency-penalty", sampling.frequency_penalty, -2.0F, 2.0F,
+             "The same, for each time (default: 0)")
+      ->group(group);
+}
+
 void add_generation_options(CLI::App& app, Sampling& sampling, EngineOptions& engine) {
   add_number(app, "-t,--temp", sampling.temperature, 0.0F, 100.0F, "Temperature; 0 takes the argmax (default: 1)");
   add_optional_number<std::uint64_t>(app, "-s,--seed", sampling.seed, "-1", 0,
@@ -139,7 +168,9 @@ void add_generation_options(CLI::App& app, Sampling& sampling, EngineOptions& en
   app.add_flag_callback(
       "--no-vision", [&engine] { engine.vision = false; }, "Leave the vision tower out, and refuse images");
   add_device_options(app, engine);
+  add_mode(app, sampling.mode);
   add_diffusion_options(app, sampling);
+  add_autoregressive_options(app, sampling);
 }
 
 void add_store(CLI::App& app, std::optional<std::filesystem::path>& store, const std::string& flag = "--models-dir") {
@@ -265,6 +296,7 @@ CLI::App* add_bench(CLI::App& root, BenchCommand& command) {
   add_number(app, "--steps", options.steps, 1, 100000, "Steps to time (default: 20)");
   add_device_options(app, options.engine);
   add_sharing_options(app, options.engine);
+  add_mode(app, options.mode);
   app.add_flag("--json", command.json, "Report as JSON");
   return &app;
 }

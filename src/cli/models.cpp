@@ -125,6 +125,10 @@ ExitCode run(const InspectCommand& command) {
   text += labelled("loaded", "{:.2f} GB: experts {:.2f}, vision {:.2f}, the rest {:.2f}",
                    gigabytes(found.weights.bytes), gigabytes(experts), gigabytes(found.weights.vision_bytes),
                    gigabytes(found.weights.bytes - experts - found.weights.vision_bytes));
+  if (const int ranks = command.engine.tensor_parallel; ranks > 1) {
+    text += labelled("a rank", "at most {:.3f} GB, of which {:.3f} are copied to all {}",
+                     gigabytes(found.first_rank.bytes), gigabytes(found.first_rank.copied_bytes), ranks);
+  }
   write_output(text + labelled("here", "{}", found.fit));
   return kSuccess;
 }

@@ -16,6 +16,11 @@ void require_positive(std::string_view name, std::optional<int> value) {
   if (value && *value < 1) fail(ErrorKind::invalid, "{} is {}; give 1 or more", name, *value);
 }
 
+void require_within(std::string_view name, float value, float least, float most) {
+  if (std::isnan(value) || value < least || value > most)
+    fail(ErrorKind::invalid, "{} is {}; give a number from {} to {}", name, value, least, most);
+}
+
 void check(const Sampling& sampling) {
   require_positive("max_tokens", sampling.max_tokens);
   require_positive("max_denoising_steps", sampling.max_denoising_steps);
@@ -24,9 +29,14 @@ void check(const Sampling& sampling) {
   if (!std::isfinite(sampling.temperature) || sampling.temperature < 0) {
     fail(ErrorKind::invalid, "temperature is {}; give a finite number, 0 or more", sampling.temperature);
   }
-  if (std::isnan(sampling.threshold) || sampling.threshold < 0 || sampling.threshold > 1) {
-    fail(ErrorKind::invalid, "threshold is {}; give a number from 0 to 1", sampling.threshold);
-  }
+  require_within("threshold", sampling.threshold, 0, 1);
+  require_within("top_p", sampling.top_p.value_or(1), 0, 1);
+  require_within("min_p", sampling.min_p, 0, 1);
+  require_within("repetition_penalty", sampling.repetition_penalty, 0.01F, 100);
+  require_within("presence_penalty", sampling.presence_penalty, -2, 2);
+  require_within("frequency_penalty", sampling.frequency_penalty, -2, 2);
+  if (const int count = sampling.top_k.value_or(0); count < 0)
+    fail(ErrorKind::invalid, "top_k is {}; give 0 or more", count);
   if (const int count = sampling.logprobs.value_or(0); count < 0 || count > kMaxAlternatives) {
     fail(ErrorKind::invalid, "logprobs is {}; give 0 to {}", count, kMaxAlternatives);
   }
@@ -67,6 +77,9 @@ void require_room(const Job& job, int context_tokens) {
 
 SequencePlan plan_sequence(const Sampling& sampling, const Config& config, int room) {
   check(sampling);
+  if (config.is_gemma4 && sampling.mode == Mode::diffusion) {
+    throw Error(ErrorKind::invalid, "mode is diffusion, and Gemma 4 only writes left to right; leave it out", "mode");
+  }
   const GenerationConfig& generation = config.generation;
   const int full = config.canvas_length;
   return {
@@ -78,6 +91,7 @@ SequencePlan plan_sequence(const Sampling& sampling, const Config& config, int r
       .t_max = generation.t_max,
       .vocabulary = config.vocabulary,
       .window = config.window,
+      .autoregressive = config.is_gemma4 || sampling.mode == Mode::autoregressive,
       .denoising = {.seed = sampling.seed ? *sampling.seed : random_seed(),
                     .temperature = sampling.temperature,
                     .entropy_bound = generation.entropy_bound,
@@ -88,6 +102,15 @@ SequencePlan plan_sequence(const Sampling& sampling, const Config& config, int r
                     .sampler = sampling.sampler,
                     .debug_noise = sampling.debug_canvas},
   };
+}
+
+TokenRule token_rule(const Sampling& sampling, const Config& config) {
+  return {{sampling.temperature, sampling.top_k.value_or(config.generation.top_k),
+           sampling.top_p.value_or(config.generation.top_p), sampling.min_p},
+          sampling.repetition_penalty,
+          sampling.presence_penalty,
+          sampling.frequency_penalty,
+          config.softcap};
 }
 
 Admission::Admission(const Tokenizer& tokenizer, const Config& config, const EngineOptions& options)
@@ -102,7 +125,8 @@ Job Admission::admit(const Request& request, int context_tokens) const {
   if (request.constraint && !sampling.stop.empty()) {
     throw Error(ErrorKind::invalid, "stop strings would cut a constrained answer short; leave them out", "stop");
   }
-  Job job{.stop_tokens = config_.generation.stop_tokens,
+  Job job{.token_rule = token_rule(sampling, config_),
+          .stop_tokens = config_.generation.stop_tokens,
           .demands = {grammar::compile_reply(request, lexicon_)},
           .drafts = request.drafts,
           .logprobs = sampling.logprobs};

@@ -1,6 +1,7 @@
 // What happens to a request before it is queued, on the caller's thread: all that can refuse it.
 #pragma once
 
+#include "backend/cpu/logit_row.h"
 #include "chat/reply_parser.h"
 #include "checkpoint/config.h"
 #include "engine/prompt_reader.h"
@@ -10,10 +11,20 @@
 
 namespace fresco {
 
+/// How autoregressive mode draws a token, with every default filled in.
+struct TokenRule {
+  cpu::DrawRule draw;
+  float repetition_penalty = 1;
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  float softcap = 0;
+};
+
 /// A request that is known to be valid and to fit.
 struct Job {
   Prompt prompt;
   SequencePlan plan;
+  TokenRule token_rule;
   Tokens stop_tokens;
   ReplyOptions reply;
   grammar::Demands demands;
@@ -23,6 +34,8 @@ struct Job {
 
 /// `room` is how many tokens the context has left after the prompt.
 SequencePlan plan_sequence(const Sampling& sampling, const Config& config, int room);
+
+TokenRule token_rule(const Sampling& sampling, const Config& config);
 
 /// Thread-safe.
 class Admission {

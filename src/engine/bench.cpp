@@ -66,10 +66,7 @@ std::vector<KernelTotal> profile(const Pass& pass) {
   return kernels;
 }
 
-/// Steps go on whether or not the canvas settles, so that every run does the same work.
-void measure_steps(Runner& runner, std::span<Sequence* const> sequences, const Config& config, int steps,
-                   BenchReport& report) {
-  const Pass step = [&](std::vector<KernelTime>* kernels) { runner.advance(sequences, kernels); };
+void measure_steps(Runner& runner, const Pass& step, const Config& config, int steps, BenchReport& report) {
   const std::vector<double> times = time_rounds(step, steps);
   report.step_ms = median(times);
   report.fastest_step_ms = std::ranges::min(times);
@@ -84,6 +81,21 @@ Tokens random_tokens(int count, int vocabulary, std::uint64_t seed = 0) {
   return tokens;
 }
 
+/// Starts a sequence in each slot, one after the other. Gives them, and the milliseconds that each prompt took.
+std::pair<std::vector<Sequence*>, std::vector<double>> read_prompts(Runner& runner, const Config& config,
+                                                                    const SequencePlan& plan, const BenchReport& report,
+                                                                    std::list<Sequence>& owned) {
+  std::vector<Sequence*> sequences;
+  std::vector<double> times;
+  for (int slot = 0; slot < report.parallel; ++slot) {
+    sequences.push_back(&owned.emplace_back(Prompt{random_tokens(report.prompt_tokens, config.vocabulary, slot)}, plan,
+                                            slot, runner.pools()));
+    times.push_back(fill_cache(runner, {&sequences.back(), 1}));
+  }
+  return {sequences, times};
+}
+
+/// Steps go on whether or not the canvas settles, so that every run does the same work.
 void measure(Runner& runner, const Config& config, int steps, BenchReport& report) {
   const Sampling sampling{.seed = 0, .max_denoising_steps = 1 + steps + kRounds, .max_canvas_length = report.canvas};
   const SequencePlan plan = plan_sequence(sampling, config, 2 * report.canvas);
@@ -91,20 +103,35 @@ void measure(Runner& runner, const Config& config, int steps, BenchReport& repor
   std::vector<double> commits;
   for (int round = 0; round <= kRounds; ++round) {
     std::list<Sequence> owned;
-    std::vector<Sequence*> sequences;
-    for (int slot = 0; slot < report.parallel; ++slot) {
-      const Prompt prompt{random_tokens(report.prompt_tokens, config.vocabulary, slot)};
-      sequences.push_back(&owned.emplace_back(prompt, plan, slot, runner.pools()));
-      const double milliseconds = fill_cache(runner, {&sequences.back(), 1});
-      if (round > 0) prefills.push_back(milliseconds);
-    }
-    if (round == kRounds) measure_steps(runner, sequences, config, steps, report);
+    const auto [sequences, times] = read_prompts(runner, config, plan, report, owned);
+    if (round > 0) std::ranges::copy(times, std::back_inserter(prefills));
+    const Pass step = [&](std::vector<KernelTime>* kernels) { runner.advance(sequences, kernels); };
+    if (round == kRounds) measure_steps(runner, step, config, steps, report);
     for (Sequence& sequence : owned) sequence.commit(random_tokens(report.canvas, config.vocabulary));
     const double milliseconds = fill_cache(runner, sequences);
     if (round > 0) commits.push_back(milliseconds);
   }
   report.prefill_ms = median(prefills);
   report.first_step_ms = median(commits);
+}
+
+/// A step includes the draw of its token, at the checkpoint's own settings.
+void measure_tokens(Runner& runner, const Config& config, int steps, BenchReport& report) {
+  std::list<Sequence> owned;
+  const SequencePlan plan = plan_sequence({.mode = Mode::autoregressive}, config, 1 + steps + kRounds);
+  const auto [sequences, prefills] = read_prompts(runner, config, plan, report, owned);
+  report.prefill_ms = median(prefills);
+  const TokenRule rule = token_rule({}, config);
+  cpu::LogitRow row;
+  const Pass step = [&](std::vector<KernelTime>* kernels) {
+    auto sequence = sequences.begin();
+    for (const std::optional<Step>& outcome : runner.advance(sequences, kernels)) {
+      if (!outcome) throw std::logic_error("a sequence took no step");
+      row.load(outcome->logits, rule.softcap);
+      (*sequence++)->commit(std::array{row.draw(rule.draw, draw_point(outcome->rule(), 0))});
+    }
+  };
+  measure_steps(runner, step, config, steps, report);
 }
 
 /// From a prompt's ids to the start of its first step, when the one before had all but its last tokens.
@@ -132,9 +159,10 @@ VisionReport measure_vision(Model& model, const VisionConfig& config, int budget
 
 BenchReport bench(const Config& config, const TensorSource& tensors, const BenchOptions& options,
                   std::optional<int> touched) {
+  const bool autoregressive = config.is_gemma4 || options.mode == Mode::autoregressive;
   BenchReport report{.layers = config.layers(),
                      .parallel = options.engine.parallel,
-                     .canvas = options.canvas.value_or(config.canvas_length),
+                     .canvas = autoregressive ? 1 : options.canvas.value_or(config.canvas_length),
                      .prompt_tokens = options.prompt_tokens};
   if (report.canvas > config.canvas_length) {
     fail(ErrorKind::invalid, "--canvas is {}; this model takes at most {}", report.canvas, config.canvas_length);
@@ -143,26 +171,31 @@ BenchReport bench(const Config& config, const TensorSource& tensors, const Bench
     fail(ErrorKind::invalid, "--prompt-tokens is {}; with this canvas the model takes at most {}", report.prompt_tokens,
          config.context - report.canvas);
   }
-  const int least_context = std::max(report.prompt_tokens + report.canvas, options.image_tokens.value_or(0));
+  const int least_context =
+      std::max(report.prompt_tokens + (autoregressive ? 1 + options.steps + kRounds : report.canvas),
+               options.image_tokens.value_or(0));
   if (options.engine.context_tokens.value_or(least_context) < least_context) {
     fail(ErrorKind::invalid, "--ctx-size is too small for this workload; give at least {}", least_context);
   }
   if (touched) check_experts_touched(config, report.parallel * report.canvas, *touched);
 
-  std::unique_ptr<Backend> backend = open_backend(options.engine);
+  Backends backends = open_backends(options.engine);
+  Backend* backend = backends.front().get();
   report.device = backend->traits().name;
   report.bytes_per_second = backend->measure_read_bandwidth();
   report.link_bytes_per_second = backend->measure_link_bandwidth();
   EngineOptions engine = options.engine;
   engine.context_tokens = engine.context_tokens.value_or(least_context);
   const Stopwatch watch;
-  Runner runner(std::move(backend), config, tensors, engine);
+  Runner runner(std::move(backends), config, tensors, engine);
   report.load_seconds = watch.seconds();
-  if (touched)
-    runner.model().pin_routing(
-        uneven_routing(config, runner.model().max_rows(), report.parallel * report.canvas, *touched));
+  if (touched) {
+    const auto choices = uneven_routing(config, runner.model().max_rows(), report.parallel * report.canvas, *touched);
+    runner.ranks().for_each([&](Model& model, int /*rank*/) { model.pin_routing(choices); });
+  }
 
-  measure(runner, config, options.steps, report);
+  autoregressive ? measure_tokens(runner, config, options.steps, report)
+                 : measure(runner, config, options.steps, report);
   if (engine.prefix_cache && report.prompt_tokens > kTurnTokens)
     report.turn_ms = measure_turn(runner, config, report.prompt_tokens);
   if (config.vision && options.image_tokens) {
@@ -184,7 +217,11 @@ BenchReport run_bench(const BenchOptions& options) {
   if (!options.model) {
     Config config = synthetic_config(options.layers);
     if (options.image_tokens) config.vision = synthetic_vision_config();
-    return bench(config, SyntheticTensors(), options, options.experts_touched.value_or(kStandardExpertsTouched));
+    return bench(
+        config, SyntheticTensors(), options,
+        options.experts_touched.value_or(options.mode == Mode::autoregressive
+                                             ? std::min(config.top_k * options.engine.parallel, kStandardExpertsTouched)
+                                             : kStandardExpertsTouched));
   }
   const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(*options.model);
   const Config config = checkpoint->config_with(options.image_tokens.has_value());

@@ -14,6 +14,7 @@ namespace fresco {
 struct BenchOptions {
   std::optional<std::filesystem::path> model;  ///< Unset: random weights of the real model's shape...
   int layers = 30;                             ///< ...with this many layers.
+  Mode mode = Mode::diffusion;
   int prompt_tokens = 4096;
   std::optional<int> canvas;           ///< Unset: the model's.
   std::optional<int> experts_touched;  ///< Unset: a checkpoint routes for itself, and random weights touch 84.
@@ -49,7 +50,7 @@ struct BenchReport {
   double slowest_step_ms = 0;
   double prefill_ms = 0;             ///< Of one prompt.
   std::optional<double> turn_ms;     ///< Of the same, when only its last 200 tokens are new to the prefix cache.
-  double first_step_ms = 0;          ///< Of a later block: it also commits the one before.
+  double first_step_ms = 0;          ///< Of a later block: it also commits the one before. 0 in autoregressive mode.
   std::vector<KernelTotal> kernels;  ///< Of one step, the slowest first.
   std::optional<VisionReport> vision;
 

@@ -22,6 +22,10 @@ void save_quantised(const fs::path& model, const fs::path& folder, const EngineO
     fail(ErrorKind::checkpoint, "{} is {}; start from unquantised safetensors, or give generate or serve --quantize",
          model.string(), checkpoint->layout());
   }
+  if (checkpoint->config().is_gemma4) {
+    fail(ErrorKind::checkpoint, "{} is Gemma 4, which fresco does not write; give generate or serve --quantize",
+         model.string());
+  }
   // Each layout holds only its own kind, and a file must not depend on the machine that made it.
   const CheckpointWriter writer(*checkpoint, Recipe::of(options.quantize, options.quantize == Quantization::nvfp4));
   measure_weights(checkpoint->config_with(true), writer);

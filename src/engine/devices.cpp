@@ -14,6 +14,7 @@ namespace fresco {
 namespace {
 
 constexpr int kMaxThreads = 1024;
+constexpr int kMaxRanks = 64;
 
 std::optional<int> card_number(std::string_view device) {
   constexpr std::string_view kPrefix = "cuda:";
@@ -32,8 +33,6 @@ std::unique_ptr<Backend> open_card([[maybe_unused]] int number, [[maybe_unused]]
   fail(ErrorKind::device, "this build has no CUDA; use the device cpu, or build with -DFRESCO_CUDA=ON");
 #endif
 }
-
-}  // namespace
 
 std::unique_ptr<Backend> open_backend(const EngineOptions& options) {
   if (options.threads && (*options.threads < 1 || *options.threads > kMaxThreads)) {
@@ -55,6 +54,26 @@ std::unique_ptr<Backend> open_backend(const EngineOptions& options) {
          "--gpu-memory, --offload-layers and --cuda-kernels need a card, and the device is the CPU; leave them out");
   }
   return std::make_unique<CpuBackend>(options.threads);
+}
+
+}  // namespace
+
+Backends open_backends(const EngineOptions& options) {
+  const int ranks = options.tensor_parallel;
+  if (ranks < 1 || ranks > kMaxRanks)
+    fail(ErrorKind::invalid, "--tensor-parallel is {}; give 1 to {}", ranks, kMaxRanks);
+  if ((ranks > 1 && options.device != "cpu") || options.device.find(',') != std::string::npos) {
+    fail(ErrorKind::invalid,
+         "fresco cannot split a model over cards; name one card, or try --tensor-parallel with --device cpu");
+  }
+  Backends backends;
+  backends.push_back(open_backend(options));
+  if (ranks == 1) return backends;
+  backends.clear();
+  const int threads = std::max(ThreadPool(options.threads).threads() / ranks, 1);
+  const auto team = std::make_shared<cpu::Team>(ranks);
+  for (int rank = 0; rank < ranks; ++rank) backends.push_back(std::make_unique<CpuBackend>(threads, team, rank));
+  return backends;
 }
 
 }  // namespace fresco

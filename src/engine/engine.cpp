@@ -14,11 +14,11 @@ namespace fresco {
 std::string_view version() { return FRESCO_VERSION; }
 
 struct Engine::Impl {
-  Impl(std::unique_ptr<Backend> backend, Config model, const Checkpoint& tensors, const EngineOptions& options)
+  Impl(Backends backends, Config model, const Checkpoint& tensors, const EngineOptions& options)
       : config(std::move(model)),
         tokenizer(tensors.tokenizer(), config.vocabulary),
         admission(tokenizer, config, options),
-        runner(std::move(backend), config, tensors, options),
+        runner(std::move(backends), config, tensors, options),
         batcher(runner, tokenizer, admission.lexicon()),
         queue(options.parallel, options.max_waiting),
         thread([this](const std::stop_token& stop) { serve(stop); }) {}
@@ -43,9 +43,9 @@ struct Engine::Impl {
 };
 
 Engine::Engine(const std::filesystem::path& model, const EngineOptions& options) {
-  std::unique_ptr<Backend> backend = open_backend(options);
+  Backends backends = open_backends(options);
   const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(model);
-  impl_ = std::make_unique<Impl>(std::move(backend), checkpoint->config_with(options.vision), *checkpoint, options);
+  impl_ = std::make_unique<Impl>(std::move(backends), checkpoint->config_with(options.vision), *checkpoint, options);
 }
 
 Engine::Engine(Engine&& other) noexcept = default;

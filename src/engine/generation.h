@@ -1,8 +1,8 @@
 #pragma once
 
 #include "chat/reply_parser.h"
+#include "engine/decoding.h"
 #include "engine/request_queue.h"
-#include "engine/steering.h"
 
 namespace fresco {
 
@@ -21,14 +21,15 @@ class Generation {
  private:
   void end_block(const Step& step, const Tokens& block);
   [[nodiscard]] bool says_nothing(std::span<const Token> reply) const;
+  [[nodiscard]] TokenOdds with_bytes(TokenOdds odds) const;
   void emit_parsed();
 
   const Ticket ticket_;
   const Job& job_;
-  Model& model_;
+
   const Tokenizer& tokenizer_;
   Sequence sequence_;
-  Steering steering_;
+  std::unique_ptr<Decoding> decoding_;
   ReplyParser parser_;
   Usage usage_;
   int retries_left_;

@@ -34,7 +34,7 @@ std::optional<MemoryPlan> try_plan(const Config& config, const Footprint& weight
 }
 
 Footprint footprint_at(const Config& config, const Machine& machine, Quantization quantization) {
-  return measure_weights(config, quantised(SyntheticTensors(), machine.device, quantization));
+  return measure_weights(config, quantised(SyntheticTensors(), machine.device, quantization), {0, machine.ranks});
 }
 
 }  // namespace
@@ -59,7 +59,8 @@ std::string describe_fit(const Config& config, const Footprint& weights, const M
 }
 
 std::string foresee_fit(const Config& config, std::size_t stored_bytes, const EngineOptions& options) {
-  const Machine machine = Machine::of(*open_backend(options), options);
+  const Machine machine = Machine::of(*open_backends(options).front(), options);
+  stored_bytes /= machine.ranks;
   const auto distance = [&](const Footprint& each) {
     return std::max(each.bytes, stored_bytes) - std::min(each.bytes, stored_bytes);
   };
@@ -77,15 +78,17 @@ std::string foresee_fit(const Config& config, std::size_t stored_bytes, const En
 
 Inspection inspect(const std::filesystem::path& model, const EngineOptions& options) {
   const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(model);
-  const Machine machine = Machine::of(*open_backend(options), options);
+  const Machine machine = Machine::of(*open_backends(options).front(), options);
   const Config config = checkpoint->config_with(options.vision);
-  const Footprint weights = measure_weights(config, quantised(*checkpoint, machine.device, options.quantize));
+  const Footprint weights =
+      measure_weights(config, quantised(*checkpoint, machine.device, options.quantize), {0, options.tensor_parallel});
   return {.layout = checkpoint->layout(),
           .config = config,
           .tensors = checkpoint->stored().count(),
           .unused_tensors = checkpoint->stored().untaken(),
           .stored_bytes = checkpoint->stored().bytes(),
-          .weights = weights,
+          .weights = measure_weights(config, quantised(*checkpoint, machine.device, options.quantize)),
+          .first_rank = weights,
           .fit = describe_fit(config, weights, machine, options)};
 }
 

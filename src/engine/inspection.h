@@ -14,6 +14,7 @@ struct Inspection {
   std::vector<std::string> unused_tensors;
   std::size_t stored_bytes = 0;
   Footprint weights;
+  Footprint first_rank;  ///< No other holds more.
   std::string fit;
 };
 

@@ -35,6 +35,7 @@ std::size_t scratch_bytes(const Config& config, const Capacity& capacity) {
 }
 
 struct Setting {
+  int ranks;
   int slots;
   int context;
   int offloaded_layers;
@@ -59,7 +60,7 @@ Capacity capacity_for(const Config& config, const Setting& setting) {
 MemoryPlan plan_for(const Config& config, const Footprint& weights, const Setting& setting) {
   MemoryPlan plan{setting.context, setting.offloaded_layers, capacity_for(config, setting), weights};
   for (const Pool pool : {kSlidingPool, kGlobalPool}) {
-    plan.cache_bytes += plan.capacity.pages[pool] * Model::page_bytes(config, pool);
+    plan.cache_bytes += plan.capacity.pages[pool] * Model::page_bytes(config, pool, {0, setting.ranks});
   }
   plan.device_bytes = weights.bytes - weights.last_experts(setting.offloaded_layers) + plan.cache_bytes +
                       Model::activation_bytes(config, plan.capacity) + scratch_bytes(config, plan.capacity) +
@@ -98,7 +99,8 @@ void check_options(const Config& config, const EngineOptions& options) {
 
 Machine Machine::of(const Backend& backend, const EngineOptions& options) {
   const MemoryUse memory = backend.memory();
-  Machine machine{backend.traits(), memory.free_bytes, available_host_bytes()};
+  Machine machine{backend.traits(), memory.free_bytes / options.tensor_parallel, available_host_bytes(),
+                  options.tensor_parallel};
   if (const auto cap = options.gpu_memory_bytes) {
     machine.device_bytes = std::min(memory.free_bytes, *cap - std::min({*cap, memory.peak_bytes, kDriverBytes}));
   }
@@ -108,7 +110,8 @@ Machine Machine::of(const Backend& backend, const EngineOptions& options) {
 MemoryPlan plan_memory(const Config& config, const Footprint& weights, const Machine& machine,
                        const EngineOptions& options) {
   check_options(config, options);
-  Setting setting{options.parallel, options.context_tokens.value_or(std::min(config.context, kFairContext)),
+  Setting setting{machine.ranks, options.parallel,
+                  options.context_tokens.value_or(std::min(config.context, kFairContext)),
                   options.offload_layers.value_or(0), std::min(machine.device.prompt_chunk, kLeastChunk)};
   const auto fits = [&] { return plan_for(config, weights, setting).device_bytes <= machine.device_bytes; };
   // Gives one number the largest value that fits, from `most` down to `least`.

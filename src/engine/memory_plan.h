@@ -23,13 +23,15 @@ inline QuantisedTensors quantised(const TensorSource& tensors, const DeviceTrait
 /// What there is to spend.
 struct Machine {
   DeviceTraits device;
-  std::size_t device_bytes = 0;
+  std::size_t device_bytes = 0;  ///< For each rank.
   std::size_t host_bytes = 0;
+  int ranks = 1;
 
   /// As it is now, within `options.gpu_memory_bytes`.
   static Machine of(const Backend& backend, const EngineOptions& options);
 };
 
+/// Of the first rank, which needs the most.
 struct MemoryPlan {
   int context_tokens = 0;
   int offloaded_layers = 0;

@@ -35,13 +35,14 @@ class Turn {
 }  // namespace
 
 PromptReader::PromptReader(const Tokenizer& tokenizer, const Config& config, std::optional<int> image_tokens)
-    : tokenizer_(tokenizer), markers_(tokenizer), vision_(config.vision) {
+    : tokenizer_(tokenizer), markers_(tokenizer), is_gemma4_(config.is_gemma4), vision_(config.vision) {
   if (image_tokens) checked_budget(*image_tokens);
   if (image_tokens && vision_) vision_->default_budget = *image_tokens;
 }
 
 Prompt PromptReader::read(const Request& request, int context_tokens) const {
-  const RenderedPrompt rendered = render_prompt(tokenizer_, request, context_tokens);
+  const RenderedPrompt rendered =
+      render_prompt(tokenizer_, request, context_tokens, is_gemma4_ ? ChatFormat::gemma4 : ChatFormat::diffusion_gemma);
   if (const auto places = std::ranges::count(rendered.tokens, markers_.image); places != std::ssize(rendered.images)) {
     fail(ErrorKind::invalid, "the prompt has {} <|image|> markers and {} images; give one marker for each image",
          places, rendered.images.size());
@@ -80,7 +81,8 @@ PromptPicture PromptReader::prepare(const Image& image) const {
   const auto resized = std::make_shared<const Picture>(resize(picture, size));
   return {.tokens = vision_->tokens_of(size.width, size.height),
           .picture = resized,
-          .digest = sha256({bytes_of(size), std::as_bytes(std::span(resized->pixels))})};
+          .digest = sha256({bytes_of(size), std::as_bytes(std::span(resized->pixels))}),
+          .sliding = is_gemma4_};
 }
 
 }  // namespace fresco

@@ -25,6 +25,7 @@ class PromptReader {
 
   const Tokenizer& tokenizer_;
   Markers markers_;
+  bool is_gemma4_;
   std::optional<VisionConfig> vision_;
   /// A small file can hold a gigabyte of pixels, so only a few are decoded at once.
   mutable std::counting_semaphore<> decoders_{2};

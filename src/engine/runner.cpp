@@ -10,31 +10,36 @@ Tokens Step::argmax() const {
   return tokens;
 }
 
-Runner::Runner(std::unique_ptr<Backend> backend, const Config& config, const TensorSource& tensors,
-               const EngineOptions& options)
-    : backend_(std::move(backend)),
-      plan_(plan_memory(config, measure_weights(config, quantised(tensors, backend_->traits(), options.quantize)),
-                        Machine::of(*backend_, options), options)),
-      model_(*backend_, config,
-             load_weights(*backend_, config, quantised(tensors, backend_->traits(), options.quantize),
-                          plan_.offloaded_layers, options.on_load),
-             plan_.capacity),
+Runner::Runner(Backends backends, const Config& config, const TensorSource& tensors, const EngineOptions& options)
+    : device_(backends.front()->traits()),
+      plan_(plan_memory(
+          config, measure_weights(config, quantised(tensors, device_, options.quantize), {0, options.tensor_parallel}),
+          Machine::of(*backends.front(), options), options)),
+      ranks_(std::move(backends), config, quantised(tensors, device_, options.quantize), plan_, options.on_load),
       pools_{PagePool(plan_.capacity.pages[kSlidingPool]), PagePool(plan_.capacity.pages[kGlobalPool])} {}
 
 std::vector<std::optional<Step>> Runner::advance(std::span<Sequence* const> sequences, std::vector<KernelTime>* times) {
   const Batch batch = schedule_pass(sequences, plan_.capacity.prompt_rows);
   try {
-    model_.forward(batch, times);
+    ranks_.for_each([&](Model& model, int rank) { model.forward(batch, rank == 0 ? times : nullptr); });
   } catch (...) {
     std::ranges::for_each(sequences, &Sequence::pass_failed);
     throw;
   }
   std::ranges::for_each(sequences, &Sequence::pass_ran);
   std::vector<std::optional<Step>> steps(sequences.size());
+  int tokens = 0;
   for (const Segment& segment : batch.segments()) {
-    if (segment.kind != SegmentKind::canvas) continue;
-    const auto [status, rows] = model_.result(segment);
-    steps[std::ranges::find(sequences, segment.slot, &Sequence::slot) - sequences.begin()] = {segment, status, rows};
+    if (segment.kind != SegmentKind::canvas && segment.kind != SegmentKind::token) continue;
+    Step& step =
+        steps[std::ranges::find(sequences, segment.slot, &Sequence::slot) - sequences.begin()].emplace(segment);
+    if (segment.kind == SegmentKind::token) {
+      step.logits = model().next_logits(tokens++);
+    } else {
+      const CanvasResult result = model().result(segment);
+      step.status = result.status;
+      step.rows = result.rows;
+    }
   }
   return steps;
 }

@@ -3,20 +3,21 @@
 #include <memory>
 #include <optional>
 
-#include "engine/memory_plan.h"
+#include "engine/ranks.h"
 #include "fresco/engine.h"
 #include "model/model.h"
 #include "schedule/sequence.h"
 
 namespace fresco {
 
-/// One denoising step's outcome. It is valid until the next pass.
+/// The outcome of a canvas's step, or of a token's. It is valid until the next pass.
 struct Step {
-  Segment canvas;
+  Segment segment;
   CanvasStatus status;
   std::span<const CanvasRow> rows;
+  std::span<const float> logits;  ///< Of the next token, before the softcap.
 
-  [[nodiscard]] const Denoising& rule() const { return canvas.denoising; }
+  [[nodiscard]] const Denoising& rule() const { return segment.denoising; }
   [[nodiscard]] Tokens argmax() const;
 };
 
@@ -24,8 +25,7 @@ struct Step {
 class Runner {
  public:
   /// Checks the tensors and the memory first, and only then loads.
-  Runner(std::unique_ptr<Backend> backend, const Config& config, const TensorSource& tensors,
-         const EngineOptions& options);
+  Runner(Backends backends, const Config& config, const TensorSource& tensors, const EngineOptions& options);
 
   /// They have room for one sequence in each of the plan's slots.
   [[nodiscard]] PerPool<PagePool>& pools() { return pools_; }
@@ -36,13 +36,15 @@ class Runner {
                                            std::vector<KernelTime>* times = nullptr);
 
   [[nodiscard]] const MemoryPlan& plan() const { return plan_; }
-  [[nodiscard]] const Backend& backend() const { return *backend_; }
-  [[nodiscard]] Model& model() { return model_; }
+  [[nodiscard]] const Backend& backend() const { return ranks_.backend(); }
+  [[nodiscard]] Model& model() { return ranks_.model(); }
+  [[nodiscard]] Ranks& ranks() { return ranks_; }
 
  private:
-  std::unique_ptr<Backend> backend_;
+  DeviceTraits device_;
+
   MemoryPlan plan_;
-  Model model_;
+  Ranks ranks_;
   PerPool<PagePool> pools_;
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/runner.h"
+#include "engine/decoding.h"
 #include "grammar/guide.h"
 
 namespace fresco {
@@ -9,15 +9,16 @@ namespace fresco {
 /// argmax: accepted rows read the path's token at the next step, and it is the path that has to settle.
 ///
 /// Listing each row's likely tokens slows the head, so a step only does so if the one before needed them.
-class Steering {
+class Steering final : public Decoding {
  public:
   Steering(Sequence& sequence, Model& model, const grammar::Lexicon& lexicon, const grammar::Demands& demands);
 
-  /// The block's tokens, if this step ends it.
-  std::optional<Tokens> review(const Step& step);
-  /// One of these follows a block's end.
-  void commit(std::span<const Token> block);
-  void restart_block();
+  std::optional<Tokens> review(const Step& step) override;
+  [[nodiscard]] Draft draft(const Step& step) const override;
+  [[nodiscard]] std::vector<TokenOdds> odds(const Step& step, std::span<const Token> tokens,
+                                            int alternatives) const override;
+  void commit(std::span<const Token> tokens) override;
+  bool retry() override;
 
  private:
   [[nodiscard]] bool settles(const Step& step, const Tokens& path);

@@ -8,6 +8,11 @@ namespace {
 
 constexpr std::size_t kMaxAutomatonBytes = 32U << 20U;
 
+Path certain(std::optional<Path> path) {
+  if (!path) throw std::logic_error("a constrained reply has no room to end");
+  return std::move(*path);
+}
+
 Stretch first_stretch(const ReplyGrammar& grammar) {
   return !grammar.binds_reply ? Stretch::tool_name : grammar.has_margin ? Stretch::margin : Stretch::body;
 }
@@ -25,22 +30,33 @@ Guide::Guide(const Lexicon& lexicon, Demands demands) : lexicon_(&lexicon), dema
 }
 
 std::optional<Path> Guide::follow(std::span<const Token> argmax, int tokens_left) {
-  return trace(argmax, {}, tokens_left);
+  // Distances are cautious, so the model's own tokens are only judged by where they end.
+  return trace(argmax, {}, tokens_left, false);
 }
 
 Path Guide::repair(std::span<const RowOptions> rows, int tokens_left) {
   Tokens argmax;
   for (const RowOptions& row : rows) argmax.push_back(row.front().token);
-  std::optional<Path> path = trace(argmax, rows, tokens_left);
-  if (!path) throw std::logic_error("a constrained reply has no room to end");
-  return std::move(*path);
+  return certain(trace(argmax, rows, tokens_left, demands_.binds_reply()));
 }
 
-std::optional<Path> Guide::trace(std::span<const Token> argmax, std::span<const RowOptions> rows, int tokens_left) {
+bool Guide::allows(Token token, int tokens_left) {
+  if (!automaton_ || (place_.part != Part::opening && place_.part != Part::bound)) return true;
+  const std::string_view symbols = lexicon_->symbols(token);
+  if (place_.part == Part::opening && symbols == kOpenThought) return tokens_needed({Part::thought}) < tokens_left;
+  const Automaton::State state = automaton_->next(place_.state, symbols);
+  return state != Automaton::kDead && tokens_needed({Part::bound, state}) < tokens_left;
+}
+
+Token Guide::take(Token token, int tokens_left) {
+  return certain(trace({&token, 1}, {}, tokens_left, demands_.binds_reply())).tokens.front();
+}
+
+std::optional<Path> Guide::trace(std::span<const Token> argmax, std::span<const RowOptions> rows, int tokens_left,
+                                 bool keeps_room) {
   if (automaton_ && automaton_->size() > kMaxAutomatonBytes) place_.state = automaton_->forget_all_but(place_.state);
   reached_ = place_;
-  // Distances are cautious, so the model's own tokens are only judged by where they end.
-  const bool keeps_room = !rows.empty() && demands_.binds_reply();
+
   const int length = std::min(static_cast<int>(argmax.size()), tokens_left);
   Path path;
   bool cut = false;

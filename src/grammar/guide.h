@@ -37,6 +37,12 @@ class Guide {
   std::optional<Path> follow(std::span<const Token> argmax, int tokens_left);
   /// Always a path, provided that the reply's budget was at least `Demands::least_tokens`.
   Path repair(std::span<const RowOptions> rows, int tokens_left);
+
+  // For a reply that comes token by token. Some token is always allowed, and `take` makes one into a path: itself, or
+  // the end of the thought.
+  [[nodiscard]] bool allows(Token token, int tokens_left);
+  Token take(Token token, int tokens_left);
+
   /// Moves on to the end of the latest path.
   void commit() { place_ = reached_; }
 
@@ -50,7 +56,8 @@ class Guide {
   };
 
   /// With no `rows`, it gives up where it would have to search.
-  std::optional<Path> trace(std::span<const Token> argmax, std::span<const RowOptions> rows, int tokens_left);
+  std::optional<Path> trace(std::span<const Token> argmax, std::span<const RowOptions> rows, int tokens_left,
+                            bool keeps_room);
   [[nodiscard]] bool must_close_thought(std::string_view next, int tokens_left) const;
   void read_free(std::string_view symbols);
   void read_bound(const Route& route, Path& path);

@@ -11,8 +11,8 @@ namespace {
 
 Pool pool_of(const Config& config, int layer) { return config.layer_is_global[layer] ? kGlobalPool : kSlidingPool; }
 
-std::size_t page_elements(const AttentionConfig& attention) {
-  return area(attention.kv_heads * kPageTokens, attention.head_size);
+std::size_t page_elements(const AttentionConfig& attention, const Shard& shard) {
+  return area(shard.kv_heads(attention).count * kPageTokens, attention.head_size);
 }
 
 std::vector<float> frequencies_of(const AttentionConfig& attention) {
@@ -26,7 +26,7 @@ Model::Model(Backend& backend, Config config, Weights weights, const Capacity& c
       config_(std::move(config)),
       weights_(std::move(weights)),
       row_granule_(backend.traits().row_granule),
-      max_rows_(round_up(capacity.prompt_rows, row_granule_) +
+      max_rows_(round_up(capacity.prompt_rows + capacity.slots, row_granule_) +
                 round_up(capacity.slots * config_.canvas_length, row_granule_)),
       frequencies_{backend.copy_in(frequencies_of(config_.sliding)), backend.copy_in(frequencies_of(config_.global))},
       max_batch_bytes_(Batch::packed_bytes({.rows = max_rows_, .segments = max_rows_},
@@ -34,7 +34,8 @@ Model::Model(Backend& backend, Config config, Weights weights, const Capacity& c
   int qkv_width = 0;
   int attended_width = 0;
   for (int layer = 0; layer < config_.layers(); ++layer) {
-    const std::size_t elements = capacity.pages[pool_of(config_, layer)] * page_elements(config_.attention(layer));
+    const std::size_t elements =
+        capacity.pages[pool_of(config_, layer)] * page_elements(config_.attention(layer), weights_.shard);
     caches_.push_back({backend.allocate<Bf16>(elements), backend.allocate<Bf16>(elements)});
     qkv_width = std::max(qkv_width, weights_.layers[layer].qkv.view.rows);
     attended_width = std::max(attended_width, weights_.layers[layer].out.view.columns);
@@ -59,16 +60,21 @@ Model::Model(Backend& backend, Config config, Weights weights, const Capacity& c
   choices_ = backend.allocate<Choice>(area(max_rows_, config_.top_k));
   loads_ = backend.allocate<int>(area(config_.layers(), config_.experts));
   ranked_ = backend.allocate<RankedToken>(area(capacity.slots * config_.canvas_length, kMaxAlternatives));
+  next_logits_ = backend.allocate<float>(area(capacity.slots, config_.vocabulary));
+  if (is_sharded()) {
+    mixture_ = backend.allocate<Bf16>(stream);
+    whole_choices_ = backend.copy_in(std::vector(max_rows_, Choice{0, 1}));
+  }
   if (config_.vision) {
     tower_.emplace(backend, *config_.vision, std::move(weights_.vision));
     soft_tokens_ = backend.allocate<float>(area(capacity.prompt_rows, config_.hidden));
   }
 }
 
-std::size_t Model::page_bytes(const Config& config, Pool pool) {
+std::size_t Model::page_bytes(const Config& config, Pool pool, const Shard& shard) {
   std::size_t bytes = 0;
   for (int layer = 0; layer < config.layers(); ++layer) {
-    if (pool_of(config, layer) == pool) bytes += 2 * page_elements(config.attention(layer)) * sizeof(Bf16);
+    if (pool_of(config, layer) == pool) bytes += 2 * page_elements(config.attention(layer), shard) * sizeof(Bf16);
   }
   return bytes;
 }
@@ -79,7 +85,8 @@ std::size_t Model::activation_bytes(const Config& config, const Capacity& capaci
                                 config.global.kv_heads * config.global.head_size);
   const int row_bytes = (18 + 2 * config.top_k) * config.hidden + 7 * config.heads * head_size + 4 * kv_width;
   const int canvas_rows = capacity.slots * config.canvas_length;
-  return area(capacity.prompt_rows + canvas_rows, row_bytes) + area(canvas_rows, 2 * config.hidden) * sizeof(float) +
+  return area(capacity.prompt_rows + canvas_rows, row_bytes) +
+         (area(canvas_rows, 2 * config.hidden) + area(capacity.slots, config.vocabulary)) * sizeof(float) +
          (config.vision ? VisionTower::activation_bytes(*config.vision) : 0);
 }
 
@@ -94,7 +101,14 @@ void Model::forward(const Batch& batch, std::vector<KernelTime>* times) {
     if (segment.kind == SegmentKind::image) start_seeing(**picture++, segment.first_soft_token, nullptr);
   }
   backend_.run_or_profile(packed.shape, [&] { wire(packed.view(batch_.get())); }, times);
-  backend_.read(canvases_.get(), host_canvases_);
+  host_next_logits_.resize(area(packed.shape.token_rows, config_.vocabulary));
+  if (packed.shape.token_rows > 0)
+    backend_.read(next_logits_.get(), std::as_writable_bytes(std::span(host_next_logits_)));
+  if (packed.shape.token_rows == 0 || packed.shape.canvas_rows > 0) backend_.read(canvases_.get(), host_canvases_);
+}
+
+std::span<const float> Model::next_logits(int index) const {
+  return std::span(host_next_logits_).subspan(area(index, config_.vocabulary), config_.vocabulary);
 }
 
 void Model::see(const Picture& picture, std::vector<KernelTime>* times) {
@@ -129,9 +143,14 @@ void Model::wire(const BatchView& batch) {
   for (int layer = 0; layer < config_.layers(); ++layer) {
     wire_attention(batch, layer);
     // Of a prompt's last layer, only the keys and values are ever read.
-    if (layer + 1 < config_.layers() || batch.shape.canvas_rows > 0) wire_feed_forward(batch, layer);
+    if (layer + 1 < config_.layers() || batch.shape.canvas_rows + batch.shape.token_rows > 0)
+      wire_feed_forward(batch, layer);
   }
   if (batch.shape.canvas_rows > 0) wire_output(batch);
+  if (batch.shape.token_rows > 0) {
+    backend_.linear({"head.next", batch.shape.token_rows, normed_.get() + area(batch.shape.canvas_rows, config_.hidden),
+                     weights_.embedding.view, next_logits_.get()});
+  }
 }
 
 void Model::wire_input(const BatchView& batch) {
@@ -160,8 +179,8 @@ void Model::wire_attention(const BatchView& batch, int layer) {
   const int rows = batch.shape.rows;
   backend_.linear({"attention.qkv", rows, normed_.get(), weights.qkv.view, qkv_.get(), input_of(weights.qkv)});
   backend_.attention({.batch = batch,
-                      .heads = config_.heads,
-                      .kv_heads = config_.attention(layer).kv_heads,
+                      .heads = weights_.shard.of(config_.heads).count,
+                      .kv_heads = weights_.shard.kv_heads(config_.attention(layer)).count,
                       .head_size = config_.attention(layer).head_size,
                       .has_values = pool == kSlidingPool,
                       .qkv = qkv_.get(),
@@ -174,11 +193,17 @@ void Model::wire_attention(const BatchView& batch, int layer) {
                       .values = caches_[layer].values.get(),
                       .out = attended_.get(),
                       .fp8_out = input_of(weights.out)});
+  // Each rank's rows have scales of their own, so those cannot wait until after the sum.
   backend_.linear(
-      {"attention.out", rows, attended_.get(), weights.out.view, dense_.get(), input_of(weights.out), true});
+      {"attention.out", rows, attended_.get(), weights.out.view, dense_.get(), input_of(weights.out), !is_sharded()});
+  AddNorm::Branch branch{dense_.get(), weights.attention_out_norm.get(), input_of(weights.out).scales,
+                         weights.out.view.fp8_scales};
+  if (is_sharded()) {
+    backend_.all_reduce({rows, config_.hidden, dense_.get()});
+    branch.row_scales = branch.channel_scales = nullptr;
+  }
   add_norm(rows, {.residual = residual_.get(),
-                  .branch = {dense_.get(), weights.attention_out_norm.get(), input_of(weights.out).scales,
-                             weights.out.view.fp8_scales},
+                  .branch = branch,
                   .outputs = {{{weights.mlp_in_norm.get(), normed_.get()},
                                {weights.router_norm.get(), router_in_.get()},
                                {weights.experts_in_norm.get(), experts_in_.get()}}}});
@@ -195,21 +220,29 @@ void Model::wire_feed_forward(const BatchView& batch, int layer) {
                   .expert_scales = weights.expert_scales.get(),
                   .top_k = config_.top_k,
                   .choices = choices_.get()});
-  backend_.experts({.batch = batch,
-                    .in = experts_in_.get(),
-                    .choices = choices,
-                    .top_k = config_.top_k,
-                    .experts = config_.experts,
-                    .weights = weights.experts.view(),
-                    .out = expert_results_.get(),
-                    .loads = loads_.get() + area(layer, config_.experts),
-                    .shared = {rows, normed_.get(), weights.mlp.view(), dense_.get()}});
+  const Slice own = weights_.shard.of(config_.experts);
+  const Experts experts{.batch = batch,
+                        .in = experts_in_.get(),
+                        .choices = choices,
+                        .top_k = config_.top_k,
+                        .experts = own.count,
+                        .weights = weights.experts.view(),
+                        .out = expert_results_.get(),
+                        .loads = loads_.get() + area(layer, config_.experts) + own.first,
+                        .shared = {rows, normed_.get(), weights.mlp.view(), dense_.get()},
+                        .first_expert = own.first};
+  backend_.experts(experts);
+  AddNorm::Mixture mixture{expert_results_.get(), choices, config_.top_k, weights.experts_out_norm.get()};
+  if (is_sharded()) {
+    backend_.all_reduce({rows, config_.hidden, dense_.get(), &experts, mixture_.get()});
+    mixture = {mixture_.get(), whole_choices_.get(), 1, mixture.gain};
+  }
   const bool last = layer + 1 == config_.layers();
   const Gain& next_norm = last ? weights_.final_norm : weights_.layers[layer + 1].input_norm;
   const Weight& next_weight = last ? Weight{} : weights_.layers[layer + 1].qkv;
   add_norm(rows, {.residual = residual_.get(),
                   .branch = {dense_.get(), weights.mlp_out_norm.get()},
-                  .mixture = {expert_results_.get(), choices, config_.top_k, weights.experts_out_norm.get()},
+                  .mixture = mixture,
                   .update_gain = weights.feed_forward_norm.get(),
                   .canvas_rows = batch.shape.canvas_rows,
                   .canvas_scale = weights.canvas_scale,

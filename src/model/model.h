@@ -30,18 +30,21 @@ class Model {
   Model(Backend& backend, Config config, Weights weights, const Capacity& capacity);
 
   /// The KV cache's bytes for one page of a pool, over all its layers.
-  static std::size_t page_bytes(const Config& config, Pool pool);
+  static std::size_t page_bytes(const Config& config, Pool pool, const Shard& shard = {});
   /// About what the constructor allocates for one pass's activations.
   static std::size_t activation_bytes(const Config& config, const Capacity& capacity);
 
-  /// Runs one pass and waits for it: prompt segments extend their caches, and each canvas takes one step. With `times`,
-  /// the pass is profiled.
+  /// Runs one pass and waits for it: prompt segments extend their caches, each canvas takes one step, and each token
+  /// segment gets logits. With `times`, the pass is profiled.
   void forward(const Batch& batch, std::vector<KernelTime>* times = nullptr);
 
   /// Only the part of a pass that turns one picture into soft tokens. It waits for them.
   void see(const Picture& picture, std::vector<KernelTime>* times = nullptr);
 
   [[nodiscard]] CanvasResult result(const Segment& canvas);
+
+  /// After the last pass's token segment of this index, before the softcap.
+  [[nodiscard]] std::span<const float> next_logits(int index) const;
 
   /// The tokens that the last step listed for a canvas, as [row][kMaxAlternatives].
   [[nodiscard]] std::vector<RankedToken> ranked_tokens(const Segment& canvas);
@@ -69,6 +72,7 @@ class Model {
   void wire_output(const BatchView& batch);
   void add_norm(int rows, AddNorm op);
 
+  [[nodiscard]] bool is_sharded() const { return weights_.shard.ranks > 1; }
   [[nodiscard]] CanvasSlots slots() const { return {canvases_.get(), config_.canvas_length}; }
   /// Where its input goes, if it wants FP8.
   [[nodiscard]] Fp8Rows input_of(const Weight& weight) const;
@@ -107,6 +111,11 @@ class Model {
   Buffer<Choice> pinned_choices_;
   Buffer<int> loads_;
   Buffer<RankedToken> ranked_;
+  Buffer<float> next_logits_;
+  std::vector<float> host_next_logits_;
+  // With several ranks, a row's experts are mixed before they are summed, and so become one result that weighs 1.
+  Buffer<Bf16> mixture_;
+  Buffer<Choice> whole_choices_;
 };
 
 }  // namespace fresco

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 namespace fresco {
 namespace {
 
@@ -14,24 +16,26 @@ class Loader {
     std::function<void(std::size_t loaded_bytes)> on_progress;
   };
 
-  Loader(const Config& config, const TensorSource& source, Target target)
-      : config_(config), source_(source), target_(std::move(target)) {}
+  Loader(const Config& config, const TensorSource& source, const Shard& shard, Target target)
+      : config_(config), source_(source), shard_(shard), target_(std::move(target)) {}
 
   /// Of what has been loaded.
   [[nodiscard]] const Footprint& footprint() const { return footprint_; }
 
   Weights load() {
     const std::string root = "model.decoder.";
-    Weights weights{
-        .embedding = place(projection(root + "embed_tokens", config_.vocabulary, config_.hidden)),
-        .conditioning_norm = norm(root + "self_conditioning.pre_norm"),
-        .conditioning = mlp(root + "self_conditioning.", "", config_.hidden, config_.mlp_width),
-        .final_norm = norm(root + "norm"),
-    };
+    Weights weights{.shard = shard_,
+                    .embedding = place(projection(root + "embed_tokens", config_.vocabulary, config_.hidden)),
+                    .final_norm = norm(root + "norm")};
+    if (!config_.is_gemma4) {
+      weights.conditioning_norm = norm(root + "self_conditioning.pre_norm");
+      weights.conditioning = mlp(root + "self_conditioning.", "", config_.hidden, config_.mlp_width);
+    }
     for (int index = 0; index < config_.layers(); ++index) weights.layers.push_back(layer(index));
     const std::size_t text_bytes = footprint_.bytes;
     if (config_.vision) weights.vision = vision(*config_.vision);
     footprint_.vision_bytes = footprint_.bytes - text_bytes;
+    footprint_.copied_bytes = footprint_.bytes - split_bytes_;
     return weights;
   }
 
@@ -43,21 +47,27 @@ class Loader {
     const int experts = config_.experts;
 
     const int head_size = config_.attention(index).head_size;
-    const int query_width = config_.heads * head_size;
-    const int kv_width = config_.attention(index).kv_heads * head_size;
-
-    std::vector qkv{projection(at + "self_attn.q_proj", query_width, hidden),
-                    projection(at + "self_attn.k_proj", kv_width, hidden)};
-    if (!config_.layer_is_global[index]) qkv.push_back(projection(at + "self_attn.v_proj", kv_width, hidden));
+    const Slice heads = shard_.of(config_.heads);
+    const int all_kv_heads = config_.attention(index).kv_heads;
+    const Slice kv_heads = shard_.kv_heads(config_.attention(index));
+    const auto own_heads = [&](const char* name, int all, const Slice& own) {
+      const Matrix part =
+          projection(at + name, all * head_size, hidden).some_rows(own.first * head_size, own.count * head_size);
+      return all >= shard_.ranks ? split(part) : part;
+    };
+    std::vector qkv{own_heads("self_attn.q_proj", config_.heads, heads),
+                    own_heads("self_attn.k_proj", all_kv_heads, kv_heads)};
+    if (!config_.layer_is_global[index]) qkv.push_back(own_heads("self_attn.v_proj", all_kv_heads, kv_heads));
+    const Matrix out = projection(at + "self_attn.o_proj", hidden, config_.heads * head_size);
     return {
         .input_norm = norm(at + "input_layernorm"),
         .qkv = place(Matrix::stack(qkv)),
         .query_norm = gain(at + "self_attn.q_norm.weight", head_size),
         .key_norm = gain(at + "self_attn.k_norm.weight", head_size),
-        .out = place(projection(at + "self_attn.o_proj", hidden, query_width)),
+        .out = place(split(out.some_columns(heads.first * head_size, heads.count * head_size))),
         .attention_out_norm = norm(at + "post_attention_layernorm"),
         .mlp_in_norm = norm(at + "pre_feedforward_layernorm"),
-        .mlp = mlp(at + "mlp.", "", hidden, config_.mlp_width, 1),
+        .mlp = dense_mlp(at + "mlp."),
         .mlp_out_norm = norm(at + "post_feedforward_layernorm_1"),
         .router_norm = gain(at + "router.scale", hidden),
         .router = place(projection(at + "router.proj", experts, hidden)),
@@ -66,7 +76,7 @@ class Loader {
         .experts = routed_experts(at, index),
         .experts_out_norm = norm(at + "post_feedforward_layernorm_2"),
         .feed_forward_norm = norm(at + "post_feedforward_layernorm"),
-        .prompt_scale = source_.vector(in_encoder + "layer_scalar", 1).front(),
+        .prompt_scale = source_.vector((config_.is_gemma4 ? at : in_encoder) + "layer_scalar", 1).front(),
         .canvas_scale = source_.vector(at + "layer_scalar", 1).front(),
     };
   }
@@ -108,19 +118,45 @@ class Loader {
   }
 
   MlpWeights routed_experts(const std::string& at, int layer) {
-    const int experts = config_.experts;
     const bool offloaded = layer >= config_.layers() - target_.offloaded_layers;
-    const Matrix gate_up = matrix(at + "experts.gate_up_proj", {experts, 2LL * config_.expert_width, config_.hidden});
-    const Matrix down = matrix(at + "experts.down_proj", {experts, config_.hidden, config_.expert_width});
+    const Slice own = shard_.of(config_.experts);
+    const auto own_experts = [&](const char* name, int rows, int columns) {
+      return split(matrix(at + name, {config_.experts, rows, columns}).some_rows(own.first * rows, own.count * rows));
+    };
+    const Matrix gate_up = own_experts("experts.gate_up_proj", 2 * config_.expert_width, config_.hidden);
+    const Matrix down = own_experts("experts.down_proj", config_.hidden, config_.expert_width);
     footprint_.expert_bytes.push_back(gate_up.bytes() + down.bytes());
-    return {place(gate_up, {true, experts, offloaded}), place(down, {false, experts, offloaded})};
+    return {place(gate_up, {true, own.count, offloaded}), place(down, {false, own.count, offloaded})};
   }
 
-  MlpWeights mlp(const std::string& at, const std::string& suffix, int hidden, int width, int experts = 0) {
+  MlpWeights dense_mlp(const std::string& at) {
+    const auto [first, count] = shard_.mlp_channels(config_.mlp_width);
+    if (count == 0) {  // kernels take no empty matrix
+      const auto zeros = [](int rows, int columns) {
+        return Matrix(rows, columns, kBf16, [](int /*row*/, EncodedRow& out) { std::ranges::fill(out.codes, 0); });
+      };
+      return {place(zeros(2 * kLargestGroup, config_.hidden), {true, 1}),
+              place(zeros(config_.hidden, kLargestGroup), {false, 1})};
+    }
+    const auto own_rows = [&](const char* name) {
+      return projection(at + name, config_.mlp_width, config_.hidden).some_rows(first, count);
+    };
+    return {place(split(Matrix::stack({own_rows("gate_proj"), own_rows("up_proj")})), {true, 1}),
+            place(split(projection(at + "down_proj", config_.hidden, config_.mlp_width).some_columns(first, count)),
+                  {false, 1})};
+  }
+
+  MlpWeights mlp(const std::string& at, const std::string& suffix, int hidden, int width) {
     return {place(Matrix::stack({projection(at + "gate_proj" + suffix, width, hidden),
                                  projection(at + "up_proj" + suffix, width, hidden)}),
-                  {true, experts}),
-            place(projection(at + "down_proj" + suffix, hidden, width), {false, experts})};
+                  {true}),
+            place(projection(at + "down_proj" + suffix, hidden, width))};
+  }
+
+  /// Notes that no other rank has this part.
+  Matrix split(Matrix part) {
+    split_bytes_ += part.bytes();
+    return part;
   }
 
   [[nodiscard]] Matrix projection(const std::string& module, int outputs, int inputs) const {
@@ -153,26 +189,29 @@ class Loader {
 
   const Config& config_;
   const TensorSource& source_;
+  Shard shard_;
   Target target_;
+  std::size_t split_bytes_ = 0;
   Footprint footprint_;
 };
 
 }  // namespace
 
-Footprint measure_weights(const Config& config, const TensorSource& source) {
-  Loader loader(config, source, {});
+Footprint measure_weights(const Config& config, const TensorSource& source, const Shard& shard) {
+  check_ranks(config, shard.ranks);
+  Loader loader(config, source, shard, {});
   loader.load();
   return loader.footprint();
 }
 
-Weights load_weights(Backend& backend, const Config& config, const TensorSource& source, int offloaded_layers,
-                     const LoadProgress& progress) {
-  const Footprint footprint = measure_weights(config, source);
+Weights load_weights(Backend& backend, const Config& config, const TensorSource& source, const Shard& shard,
+                     int offloaded_layers, const LoadProgress& progress) {
+  const Footprint footprint = measure_weights(config, source, shard);
   backend.reserve(footprint.bytes - footprint.last_experts(offloaded_layers));
   const auto report = [&](std::size_t loaded) {
     if (progress) progress(loaded, footprint.bytes);
   };
-  return Loader(config, source, {&backend, offloaded_layers, report}).load();
+  return Loader(config, source, shard, {&backend, offloaded_layers, report}).load();
 }
 
 }  // namespace fresco

@@ -7,6 +7,7 @@
 #include "backend/backend.h"
 #include "checkpoint/config.h"
 #include "checkpoint/tensor_source.h"
+#include "model/shard.h"
 
 namespace fresco {
 
@@ -66,6 +67,7 @@ struct VisionWeights {
 
 /// The model in a backend's memory.
 struct Weights {
+  Shard shard;
   Weight embedding;  ///< The head too.
   Gain conditioning_norm;
   MlpWeights conditioning;
@@ -80,6 +82,7 @@ using LoadProgress = std::function<void(std::size_t loaded_bytes, std::size_t to
 struct Footprint {
   std::size_t bytes = 0;
   std::size_t vision_bytes = 0;
+  std::size_t copied_bytes = 0;           ///< Of those, what other ranks hold too.
   std::vector<std::size_t> expert_bytes;  ///< [layer]
 
   /// Of the last `layers` layers, which are the ones that are offloaded.
@@ -89,9 +92,9 @@ struct Footprint {
 };
 
 /// Checks every tensor's name, shape and type, and reads no matrix.
-Footprint measure_weights(const Config& config, const TensorSource& source);
+Footprint measure_weights(const Config& config, const TensorSource& source, const Shard& shard = {});
 
-Weights load_weights(Backend& backend, const Config& config, const TensorSource& source, int offloaded_layers = 0,
-                     const LoadProgress& progress = {});
+Weights load_weights(Backend& backend, const Config& config, const TensorSource& source, const Shard& shard = {},
+                     int offloaded_layers = 0, const LoadProgress& progress = {});
 
 }  // namespace fresco

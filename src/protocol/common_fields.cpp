@@ -62,6 +62,22 @@ std::vector<std::string> read_stops(const Field& field) {
   return stops;
 }
 
+/// A `top_k` of -1 is how vLLM's clients ask for all.
+void read_autoregressive_fields(const Field& body, Sampling& sampling) {
+  if (const Field mode = body["mode"]; mode.present()) {
+    if (mode.text() != "diffusion" && mode.text() != "autoregressive")
+      mode.refuse(R"("diffusion" or "autoregressive")");
+    sampling.mode = mode.text() == "diffusion" ? Mode::diffusion : Mode::autoregressive;
+  }
+  if (body["top_k"].present()) sampling.top_k = std::max(body["top_k"].integer(-1, kMaxInt), 0);
+  if (body["top_p"].present()) sampling.top_p = body["top_p"].number(0, 1);
+  sampling.min_p = body["min_p"].number(0, 1, sampling.min_p);
+  for (const char* key : {"repeat_penalty", "repetition_penalty"})
+    sampling.repetition_penalty = body[key].number(0.01F, 100, sampling.repetition_penalty);
+  sampling.presence_penalty = body["presence_penalty"].number(-2, 2, sampling.presence_penalty);
+  sampling.frequency_penalty = body["frequency_penalty"].number(-2, 2, sampling.frequency_penalty);
+}
+
 void read_diffusion_fields(const Field& body, Sampling& sampling) {
   if (const Field steps = body["max_denoising_steps"]; steps.present()) {
     sampling.max_denoising_steps = steps.integer(1, kMaxSteps);
@@ -99,6 +115,7 @@ Call read_common_fields(const Field& body, const Defaults& defaults) {
   sampling.stop = read_stops(body["stop"]);
   sampling.reasoning_budget = read_reasoning_budget(body, sampling.reasoning_budget);
   read_diffusion_fields(body, sampling);
+  read_autoregressive_fields(body, sampling);
   call.request.constraint = read_constraint(body);
   return call;
 }

@@ -111,6 +111,28 @@ Matrix Matrix::stack(std::vector<Matrix> parts) {
           }};
 }
 
+Matrix Matrix::some_rows(int first, int count) const {
+  Matrix part(count, columns_, encoding_,
+              [source = *this, first](int row, EncodedRow& out) { source.read(first + row, out); });
+  if (resident_) part.resident_ = {resident_, resident_.get() + area(first, encoding_.row_bytes(columns_))};
+  return part;
+}
+
+Matrix Matrix::some_columns(int first, int count) const {
+  if (count == columns_) return *this;
+  return {rows_, count, encoding_, [source = *this, first](int row, EncodedRow& out) {
+            EncodedRow whole;
+            source.read(row, whole);
+            const auto cut = [](const auto& from, int offset, auto& to) {
+              if (!to.empty()) std::copy_n(from.begin() + offset, to.size(), to.begin());
+            };
+            cut(whole.codes, out.encoding.code_bytes(first), out.codes);
+            cut(whole.scales, out.encoding.groups(first), out.scales);
+            cut(whole.offsets, out.encoding.groups(first), out.offsets);
+            out.row_scale = whole.row_scale;
+          }};
+}
+
 Matrix Matrix::recoded(Encoding to, int tensors) const {
   if (to == encoding_) return *this;
   if (holds_exactly(to, encoding_)) {

@@ -35,6 +35,10 @@ class Matrix {
   /// each of which gets its own scale from NVFP4.
   [[nodiscard]] Matrix recoded(Encoding to, int tensors = 1) const;
 
+  [[nodiscard]] Matrix some_rows(int first, int count) const;
+  /// Both are multiples of 8, and of the encoding's group.
+  [[nodiscard]] Matrix some_columns(int first, int count) const;
+
   [[nodiscard]] int rows() const { return rows_; }
   [[nodiscard]] int columns() const { return columns_; }
   [[nodiscard]] Encoding encoding() const { return encoding_; }

@@ -20,8 +20,7 @@ PageTable::~PageTable() {
   }
 }
 
-int PageTable::resume(const Prompt& prompt) {
-  const int length = static_cast<int>(prompt.tokens.size());
+int PageTable::resume(const Prompt& prompt, int length) {
   extend_keys(prompt, length / kPageTokens);
   int matched = 0;
   for (int sliding_from = 0; matched < std::ssize(keys_) && pools_[kGlobalPool].has(keys_[matched]);) {

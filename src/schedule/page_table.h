@@ -16,8 +16,9 @@ class PageTable {
   PageTable& operator=(const PageTable&) = delete;
   ~PageTable();
 
-  /// Takes the longest prefix that the cache has whole, with its last window, and returns its length. Call it first.
-  int resume(const Prompt& prompt);
+  /// Takes the longest prefix of the first `length` tokens that the cache has whole, with its last window, and returns
+  /// its length. Call it first.
+  int resume(const Prompt& prompt, int length);
 
   /// Holds just the pages for a pass over the positions from `begin`, which never moves back, to before `end`.
   PerPool<PageList> cover(int begin, int end);

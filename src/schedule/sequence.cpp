@@ -12,12 +12,13 @@ Sequence::Sequence(Prompt prompt, const SequencePlan& plan, int slot, PerPool<Pa
 int Sequence::schedule(Batch& batch, int max_prompt_rows) {
   // The later it asks, the more of its prefix the requests before it have left.
   if (plan_.shares_prefix && !reused_tokens_ && max_prompt_rows > 0)
-    reused_tokens_ = cursor_.position = table_.resume(text_);
+    reused_tokens_ = cursor_.position = table_.resume(text_, prompt_end());
   before_pass_ = cursor_;
   const bool was_reading = is_reading_prompt();
   if (has_uncached_tokens()) add_chunk(batch, max_prompt_rows);
-  if (!has_uncached_tokens() && !was_reading) add_step(batch);
-  return cursor_.position - before_pass_.position;
+  const int prompt_rows = cursor_.position - before_pass_.position;
+  if (!has_uncached_tokens() && !was_reading) plan_.autoregressive ? add_token(batch) : add_step(batch);
+  return prompt_rows;
 }
 
 void Sequence::pass_ran() {
@@ -34,25 +35,26 @@ void Sequence::pass_failed() {
 // Each picture is a segment of its own, between those of the text around it.
 void Sequence::add_chunk(Batch& batch, int max_rows) {
   int& position = cursor_.position;
-  int end = std::min(position + max_rows, static_cast<int>(text_.tokens.size()));
+  int end = std::min(position + max_rows, prompt_end());
   for (const PromptPicture& picture : text_.pictures) {
     if (picture.is_cut_at(end)) end = picture.position;
   }
   const PerPool<PageList> pages = table_.cover(position, end);
   auto picture = std::ranges::lower_bound(text_.pictures, position, {}, &PromptPicture::position);
   for (const int start = position; position < end;) {
-    SegmentKind kind = SegmentKind::prompt;
+    Segment segment{.position = position};
     int rows = (picture != text_.pictures.end() ? std::min(picture->position, end) : end) - position;
     if (rows == 0) {
-      kind = SegmentKind::image;
+      segment.kind = SegmentKind::image;
+      segment.sliding_image = picture->sliding;
       rows = picture->tokens;
       batch.attach(*picture++->picture);
     }
     const auto tokens = std::span(text_.tokens).subspan(position, rows);
     if (position == start) {
-      batch.add({.kind = kind, .position = position}, tokens, pages);
+      batch.add(segment, tokens, pages);
     } else {
-      batch.extend(kind, tokens);
+      batch.extend(segment, tokens);
     }
     position += rows;
   }
@@ -84,6 +86,14 @@ void Sequence::add_step(Batch& batch) {
   // The window of a block that is committed in the same pass reaches further back than the canvas's.
   batch.add({.kind = SegmentKind::canvas, .slot = slot_, .position = position, .denoising = rule}, canvas,
             table_.cover(before_pass_.position, position + static_cast<int>(canvas.size())));
+}
+
+void Sequence::add_token(Batch& batch) {
+  Denoising rule = plan_.denoising;
+  rule.draw = cursor_.draw++;
+  const int position = cursor_.position++;
+  batch.add({.kind = SegmentKind::token, .slot = slot_, .position = position, .denoising = rule},
+            {&text_.tokens[position], 1}, table_.cover(before_pass_.position, position + 1));
 }
 
 Batch schedule_pass(std::span<Sequence* const> sequences, int prompt_rows) {

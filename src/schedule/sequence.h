@@ -17,8 +17,9 @@ struct SequencePlan {
   float t_max = 1;
   int vocabulary = 0;
   int window = 0;
-  bool shares_prefix = false;  ///< Whether it uses and feeds the prefix cache.
-  Denoising denoising;         ///< Its `draw`, `step` and `schedule` are the sequence's to set.
+  bool shares_prefix = false;   ///< Whether it uses and feeds the prefix cache.
+  bool autoregressive = false;  ///< If so, a step reads the last token, and a block is the next one.
+  Denoising denoising;          ///< Its `draw`, `step` and `schedule` are the sequence's to set.
 };
 
 /// One request's way through the model: its prompt in chunks, then block after block of steps, each block but the last
@@ -51,7 +52,7 @@ class Sequence {
   [[nodiscard]] int cached_tokens() const { return cursor_.position; }
   /// Those that the prefix cache had.
   [[nodiscard]] int reused_tokens() const { return reused_tokens_.value_or(0); }
-  [[nodiscard]] bool has_uncached_tokens() const { return cursor_.position < std::ssize(text_.tokens); }
+  [[nodiscard]] bool has_uncached_tokens() const { return cursor_.position < prompt_end(); }
   [[nodiscard]] bool is_reading_prompt() const { return has_uncached_tokens() && !has_committed_; }
   [[nodiscard]] int tokens_left() const { return tokens_left_; }
 
@@ -64,6 +65,11 @@ class Sequence {
 
   void add_chunk(Batch& batch, int max_rows);
   void add_step(Batch& batch);
+  void add_token(Batch& batch);
+  /// Where the rows of prompt segments end.
+  [[nodiscard]] int prompt_end() const {
+    return static_cast<int>(text_.tokens.size()) - (plan_.autoregressive ? 1 : 0);
+  }
   /// Between passes, it holds no more than its window.
   void shed_pages() { table_.cover(cursor_.position, cursor_.position); }
 

@@ -69,5 +69,16 @@ TEST(Prompt, KnowsWhenAThoughtIsLeftOpen) {
   EXPECT_FALSE(open("<|channel>thought\n<turn|>\n<|turn>model\n"));
 }
 
+TEST(PromptTest, Gemma4OpensAReplyWithAnEmptyThoughtUnlessItThinks) {
+  for (const bool thinking : {false, true}) {
+    const Request request{.prompt = std::vector<Message>{{.content = "Hi"}}, .thinking = thinking};
+    Tokens wanted = render(request);
+    if (!thinking)
+      std::ranges::copy(demo_tokenizer().encode_with_markers("<|channel>thought\n<channel|>"),
+                        std::back_inserter(wanted));
+    EXPECT_EQ(render_prompt(demo_tokenizer(), request, 8192, ChatFormat::gemma4).tokens, wanted);
+  }
+}
+
 }  // namespace
 }  // namespace fresco::test

@@ -68,6 +68,9 @@ TEST(ConfigTest, WithoutAGenerationConfigTheModelsStopTokensHold) {
 TEST(ConfigTest, RefusesByNameAndSaysWhatIsSupported) {
   const std::vector<std::pair<const char*, const char*>> cases{
       {R"({"model_type": "llama"})", R"(model_type is "llama"; fresco supports "diffusion_gemma")"},
+      {R"({"model_type": "gemma4"})", "enable_moe_block is missing; fresco supports true: of Gemma 4, only"},
+      {R"({"model_type": "gemma4", "text_config": {"enable_moe_block": true, "attention_k_eq_v": true}})",
+       "hidden_size_per_layer_input is missing"},
       {R"({"model_type": null})", "model_type is missing"},
       {R"({"text_config": 3})", "text_config is 3; fresco supports an object"},
       {R"({"eos_token_id": [1, 5000]})", "eos_token_id[1] is 5000"},

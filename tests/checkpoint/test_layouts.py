@@ -1,7 +1,6 @@
 """Quantised models, run as a user would: those that other libraries wrote, and those that fresco quantises."""
 
 import json
-import os
 import resource
 import shutil
 from pathlib import Path
@@ -15,20 +14,6 @@ ANSWERS = {
     "What is 3 + 4?": "7",
     "Count to 20.": ", ".join(map(str, range(1, 21))),
 }
-
-
-@pytest.fixture(scope="session")
-def layouts():
-    if "FRESCO_TEST_LAYOUTS" not in os.environ:
-        pytest.skip("FRESCO_TEST_LAYOUTS is not set")
-    return Path(os.environ["FRESCO_TEST_LAYOUTS"])
-
-
-@pytest.fixture(scope="session", params=["cpu", "cuda"])
-def device(request, fresco):
-    if fresco("inspect", "models/demo", "--device", request.param).returncode != 0:
-        pytest.skip("no CUDA card")
-    return ["--device", request.param]
 
 
 def check_answers(fresco, *args):

@@ -6,7 +6,8 @@ import pytest
     [
         (["--audio", "a.wav"], "--audio is not supported"),
         (["--video", "a.mp4"], "--video is not supported"),
-        (["--top-k", "5"], "--top-k"),
+        (["--top-k", "-1"], "--top-k is '-1'"),
+        (["--mirostat", "2"], "--mirostat"),
         (["-n", "0"], "--max-tokens is '0'"),
         (["-n", "99999999999"], "--max-tokens"),
         (["-t", "nan"], "--temp is 'nan'"),

@@ -69,6 +69,12 @@ class ScriptedBackend final : public CpuBackend {
   Tokens block_;
 };
 
+Backends scripted(Script& script) {
+  Backends backends;
+  backends.push_back(std::make_unique<ScriptedBackend>(script));
+  return backends;
+}
+
 class GenerationTest : public testing::Test {
  protected:
   static Request asking(const std::string& text, const Sampling& sampling = {.max_tokens = 64, .seed = 1}) {
@@ -100,10 +106,7 @@ class GenerationTest : public testing::Test {
 
   Config config_ = config_in(kDemoModel);
   Admission admission_{demo_tokenizer(), config_, {}};
-  Runner runner_{std::make_unique<ScriptedBackend>(script_),
-                 config_,
-                 *open_checkpoint(kDemoModel),
-                 {.context_tokens = 512, .parallel = 3}};
+  Runner runner_{scripted(script_), config_, *open_checkpoint(kDemoModel), {.context_tokens = 512, .parallel = 3}};
   Batcher batcher_{runner_, demo_tokenizer(), admission_.lexicon()};
 };
 

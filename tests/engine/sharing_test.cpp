@@ -75,6 +75,7 @@ TEST_P(SharingTest, SixteenRequestsAtOnceGetWhatTheyGetAlone) {
           {i % 3 == 0 ? showing(i % 2 == 0 ? "red-blue.png" : "yellow-green.png", text) : Message{.content = text}}, i,
           20 + 7 * i));
       if (i % 4 == 1) request.constraint = {.text = R"({"type": "array", "minItems": 5})"};
+      if (i % 5 == 1 || i == 3) request.sampling.mode = Mode::autoregressive;
       if (i % 4 == 2) request.sampling.sampler = Sampler::confidence_threshold;
     }
     Engine together = engine_of(model, 6, true);
@@ -86,6 +87,19 @@ TEST_P(SharingTest, SixteenRequestsAtOnceGetWhatTheyGetAlone) {
       expect_same(trace_of(std::move(streams[i])), trace_of(alone.submit(requests[i])));
     }
   }
+}
+
+TEST(ShardedSharingTest, BatchesImagesAndTheCacheWorkOnShards) {
+  const auto engine_of = [](int parallel) {
+    return Engine(kProbeModel, {.device = "cpu", .tensor_parallel = 2, .parallel = parallel});
+  };
+  const Request request = request_of({showing("red-blue.png", digits(200, 1))}, 1);
+  const Trace alone = trace_of(engine_of(1).submit(request));
+  Engine engine = engine_of(2);
+  trace_of(engine.submit(request));
+  const Trace shared = trace_of(std::move(engine.submit(request, 2).front()));
+  EXPECT_EQ(shared.all_logits, alone.all_logits);
+  EXPECT_GT(shared.reply.finished.usage.cached_tokens, 200);
 }
 
 TEST_P(SharingTest, AToolLoopReadsLittleMoreThanWhatChanged) {

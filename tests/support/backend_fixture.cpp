@@ -42,8 +42,10 @@ Floats values_of(const Matrix& matrix) {
 void OnEachBackend::SetUp() {
   if (GetParam() == "cpu_baseline") hwy::SetSupportedTargetsForTest(HWY_STATIC_TARGET);
   try {
-    backend_ = open_backend(
-        {.device = device(), .threads = 3, .cuda_kernels = device() == "cuda" ? GetParam().substr(5) : "auto"});
+    backend_ = std::move(
+        open_backends(
+            {.device = device(), .threads = 3, .cuda_kernels = device() == "cuda" ? GetParam().substr(5) : "auto"})
+            .front());
   } catch (const Error& error) {
     if (!std::regex_search(error.what(), std::regex("finds no card|has no CUDA|cannot run the kernels"))) throw;
     GTEST_SKIP() << error.what();

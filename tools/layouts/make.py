@@ -176,14 +176,20 @@ class Maker:
         folder = self.start(layout, fuse(originals, decoded.__getitem__), quantization_config=settings)
         save_file(stored, folder / "model.safetensors")
 
-    def gguf(self, layout: str, tensors: dict[str, tuple[np.ndarray, GgufType]]) -> Tensors:
+    def gguf(
+        self, layout: str, tensors: dict[str, tuple[np.ndarray, GgufType]], architecture: str = "diffusion-gemma"
+    ) -> Tensors:
         values = {name: torch.tensor(gguf.dequantize(data, kind)) for name, (data, kind) in tensors.items()}
-        writer = gguf.GGUFWriter(self.out / layout, "diffusion-gemma")
+        writer = gguf.GGUFWriter(self.out / layout, architecture)
         self.describe_model(writer, len(values["model.decoder.norm.weight"]))
         self.describe_tokenizer(writer)
         for name, (data, kind) in tensors.items():
             place, rest = re.findall(r"model\.\w+\.(?:language_model\.)?(?:layers\.(\d+)\.)?(.*)", name)[0]
             prefix = (f"blk.{place}." if place else "") + ("enc_" if "encoder" in name else "")
+            if architecture == "gemma4":  # it has only what the encoder pass uses
+                if "self_conditioning" in name or (rest == "layer_scalar" and "decoder" in name):
+                    continue
+                prefix = prefix.removesuffix("enc_")
             writer.add_tensor(prefix + GGUF_NAMES[rest], data, raw_dtype=kind)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
@@ -239,6 +245,7 @@ class Maker:
             kind = GgufType.Q8_0 if array.ndim > 1 and "router" not in name else GgufType.F32
             tensors[name] = gguf.quantize(array, kind), kind
         self.gguf(layout, tensors)
+        self.gguf(f"gemma4-{layout}", tensors, "gemma4")
 
     def k_quants(self, layout: str, twin: str) -> None:
         random = np.random.default_rng(0)

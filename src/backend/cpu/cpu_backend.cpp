@@ -101,6 +101,16 @@ void CpuBackend::timed(const char* name, void (*kernel)(cpu::Workshop&, const Op
   times_.push_back({name, watch.milliseconds()});
 }
 
+void CpuBackend::all_reduce(const AllReduce& op) {
+  const Stopwatch watch;
+  if (team_) cpu::all_reduce(shop_, op, *team_, rank_);
+  times_.push_back({"all_reduce", watch.milliseconds()});
+}
+
+void CpuBackend::abandon_ranks() {
+  if (team_) team_->abandon();
+}
+
 void CpuBackend::embed(const Embed& op) { timed("embed", cpu::embed, op); }
 void CpuBackend::linear(const Linear& op) { timed(op.name, cpu::linear, op); }
 void CpuBackend::add_norm(const AddNorm& op) { timed("add_norm", cpu::add_norm, op); }

@@ -4,16 +4,19 @@
 
 #include "backend/backend.h"
 #include "backend/cpu/kernels.h"
+#include "backend/cpu/team.h"
 
 namespace fresco {
 
 /// Runs each operation at once, on a pool of threads. Weights that a file holds as bf16 are used in place.
 class CpuBackend : public Backend {
  public:
-  explicit CpuBackend(std::optional<int> threads = {}) : shop_(threads) {}
+  explicit CpuBackend(std::optional<int> threads = {}, std::shared_ptr<cpu::Team> team = {}, int rank = 0)
+      : shop_(threads), team_(std::move(team)), rank_(rank) {}
 
   [[nodiscard]] DeviceTraits traits() const override;
   [[nodiscard]] MemoryUse memory() const override;
+  [[nodiscard]] bool lost() const override { return team_ && team_->abandoned(); }
 
   Buffer<void> allocate_bytes(std::size_t bytes) override;
   Weight upload(const Matrix& matrix, const WeightRole& role) override;
@@ -32,6 +35,8 @@ class CpuBackend : public Backend {
   void gated_mlp(const GatedMlp& op) override;
   void route(const Route& op) override;
   void experts(const Experts& op) override;
+  void all_reduce(const AllReduce& op) override;
+  void abandon_ranks() override;
   void head(const Head& op) override;
   void accept(const Accept& op) override;
   void cut_patches(const CutPatches& op) override;
@@ -43,6 +48,8 @@ class CpuBackend : public Backend {
   void timed(const char* name, void (*kernel)(cpu::Workshop&, const Operation&), const Operation& op);
 
   cpu::Workshop shop_;
+  std::shared_ptr<cpu::Team> team_;  // null for the only rank
+  int rank_;
   std::vector<KernelTime> times_;  // of the latest run
 };
 

@@ -140,7 +140,9 @@ void experts(Workshop& shop, const Experts& op) {
   const int rows = op.batch.shape.rows;
   std::vector<std::vector<int>> chosen(op.experts);
   for (int choice = 0; choice < rows * op.top_k; ++choice) {
-    if (op.batch.rows[choice / op.top_k].segment != kPadding) chosen[op.choices[choice].expert].push_back(choice);
+    const int expert = op.choices[choice].expert - op.first_expert;
+    if (op.batch.rows[choice / op.top_k].segment != kPadding && expert >= 0 && expert < op.experts)
+      chosen[expert].push_back(choice);
   }
   std::vector<ExpertTask> tasks;
   for (int expert = 0; expert < op.experts; ++expert) {

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "backend/cpu/panels.h"
+#include "backend/cpu/team.h"
 #include "backend/vision_operations.h"
 #include "base/thread_pool.h"
 
@@ -29,6 +30,7 @@ void attention(Workshop& shop, const Attention& op);
 void gated_mlp(Workshop& shop, const GatedMlp& op);
 void route(Workshop& shop, const Route& op);
 void experts(Workshop& shop, const Experts& op);
+void all_reduce(Workshop& shop, const AllReduce& op, Team& team, int rank);
 void head(Workshop& shop, const Head& op);
 void accept(Workshop& shop, const Accept& op);
 void cut_patches(Workshop& shop, const CutPatches& op);

@@ -10,11 +10,13 @@
 namespace fresco::cpu {
 namespace {
 
-std::vector<float> mix(const AddNorm::Mixture& mixture, int row, int width) {
+/// Of the experts from `first` to before `end`.
+std::vector<float> mix(const AddNorm::Mixture& mixture, int row, int width, int first = 0, int end = kMaxExperts) {
   std::vector<float> sum(width);
   for (int choice = row * mixture.top_k; choice < (row + 1) * mixture.top_k; ++choice) {
     const Bf16* result = mixture.results + area(choice, width);
-    const float weight = mixture.choices[choice].weight;
+    const auto [expert, weight] = mixture.choices[choice];
+    if (expert < first || expert >= end) continue;
     for (int i = 0; i < width; ++i) sum[i] += weight * to_float(result[i]);
   }
   return sum;
@@ -64,6 +66,32 @@ void embed(Workshop& shop, const Embed& op) {
       std::copy_n(op.soft_state + area(segment.slot * op.slots.length + index, hidden), hidden, soft);
     }
   });
+}
+
+// The second meeting keeps a rank from reusing its share while another still reads it.
+void all_reduce(Workshop& shop, const AllReduce& op, Team& team, int rank) {
+  const std::size_t count = area(op.rows, op.width);
+  float* share = shop.output.floats(2 * count);
+  std::copy_n(op.values, count, share);
+  if (const Experts* own = op.experts) {
+    shop.pool.for_each(op.rows, [&](int row) {
+      std::ranges::copy(
+          mix({own->out, own->choices, own->top_k}, row, op.width, own->first_expert, own->first_expert + own->experts),
+          share + count + area(row, op.width));
+    });
+  }
+  const std::vector<const float*> shares = team.meet(rank, share);
+  const auto sum_at = [&](std::size_t index) {
+    return std::accumulate(shares.begin(), shares.end(), 0.0F,
+                           [&](float sum, const float* each) { return sum + each[index]; });
+  };
+  shop.pool.for_each(op.rows, [&](int row) {
+    for (std::size_t i = area(row, op.width); i < area(row + 1, op.width); ++i) {
+      op.values[i] = sum_at(i);
+      if (op.experts != nullptr) op.mixture[i] = to_bf16(sum_at(count + i));
+    }
+  });
+  team.meet(rank, share);
 }
 
 void add_norm(Workshop& shop, const AddNorm& op) {

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "backend/cpu/logit_row.h"
+#include "engine/admission.h"
+#include "engine/decoding.h"
+
+namespace fresco {
+
+/// Draws each token on the host, where penalties, filters and a grammar can see the whole vocabulary.
+class Autoregression final : public Decoding {
+ public:
+  Autoregression(Sequence& sequence, const grammar::Lexicon& lexicon, const Prompt& prompt, const TokenRule& rule,
+                 const grammar::Demands& demands);
+
+  std::optional<Tokens> review(const Step& step) override;
+  [[nodiscard]] Draft draft(const Step& step) const override;
+  [[nodiscard]] std::vector<TokenOdds> odds(const Step& step, std::span<const Token> tokens,
+                                            int alternatives) const override;
+  void commit(std::span<const Token> tokens) override;
+
+ private:
+  void penalise();
+
+  Sequence& sequence_;
+  const TokenRule& rule_;
+  grammar::Guide guide_;
+  cpu::LogitRow row_;
+  Token last_token_;
+  std::unordered_map<Token, int> counts_;  // in the reply; 0 for those of the prompt. Empty with no penalty
+};
+
+}  // namespace fresco

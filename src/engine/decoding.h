@@ -1,0 +1,32 @@
+#pragma once
+
+#include "engine/runner.h"
+#include "fresco/events.h"
+
+namespace fresco {
+
+/// How a reply's tokens come of its steps: a denoised block at a time, or one by one.
+class Decoding {
+ public:
+  virtual ~Decoding() = default;
+
+  /// The tokens that this step settles, if it does. Throws an `Error` if its logits are not finite.
+  virtual std::optional<Tokens> review(const Step& step) = 0;
+
+  // About the step that was reviewed last. Candidates have no bytes yet.
+  [[nodiscard]] virtual Draft draft(const Step& step) const = 0;
+  [[nodiscard]] virtual std::vector<TokenOdds> odds(const Step& step, std::span<const Token> tokens,
+                                                    int alternatives) const = 0;
+
+  /// One of these follows the tokens that were settled. `retry` returns whether other tokens are to be expected.
+  virtual void commit(std::span<const Token> tokens) = 0;
+  virtual bool retry() { return false; }
+
+ protected:
+  [[noreturn]] static void refuse_logits() {
+    throw Error(ErrorKind::generation,
+                "the model's logits hold NaN or infinity; its weights may be damaged, so download them again");
+  }
+};
+
+}  // namespace fresco

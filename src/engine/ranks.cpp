@@ -1,0 +1,50 @@
+#include "engine/ranks.h"
+
+#include <utility>
+
+namespace fresco {
+
+Ranks::Ranks(Backends backends, const Config& config, const TensorSource& tensors, const MemoryPlan& plan,
+             const LoadProgress& progress)
+    : backends_(std::move(backends)), gate_(std::ssize(backends_)) {
+  const int ranks = static_cast<int>(backends_.size());
+  for (int rank = 0; rank < ranks; ++rank) {
+    const auto report = [&](std::size_t loaded, std::size_t total) {
+      if (progress) progress(rank * total + loaded, ranks * total);
+    };
+    Backend& backend = *backends_[rank];
+    models_.emplace_back(backend, config,
+                         load_weights(backend, config, tensors, {rank, ranks}, plan.offloaded_layers, report),
+                         plan.capacity);
+  }
+  for (int rank = 1; rank < ranks; ++rank) {
+    threads_.emplace_back([this, rank] {
+      for (gate_.arrive_and_wait(); work_ != nullptr; gate_.arrive_and_wait()) attempt(rank);
+    });
+  }
+}
+
+Ranks::~Ranks() {
+  work_ = nullptr;
+  gate_.arrive_and_wait();
+}
+
+void Ranks::for_each(const std::function<void(Model&, int rank)>& work) {
+  work_ = &work;
+  gate_.arrive_and_wait();
+  attempt(0);
+  if (first_error_) std::rethrow_exception(std::exchange(first_error_, nullptr));
+}
+
+void Ranks::attempt(int rank) {
+  try {
+    (*work_)(models_[rank], rank);
+  } catch (...) {
+    const std::scoped_lock lock(mutex_);
+    if (!first_error_) first_error_ = std::current_exception();
+    backends_[rank]->abandon_ranks();
+  }
+  gate_.arrive_and_wait();
+}
+
+}  // namespace fresco
