@@ -72,33 +72,49 @@ fresco_library(fresco_schedule schedule SOURCES page_table.cpp pages.cpp sequenc
 
 fresco_library(fresco engine
   SOURCES admission.cpp autoregression.cpp batcher.cpp bench.cpp conversion.cpp devices.cpp engine.cpp generation.cpp
-          inspection.cpp memory_plan.cpp prompt_reader.cpp ranks.cpp request_queue.cpp runner.cpp steering.cpp
-          stream.cpp workload.cpp
+          inspection.cpp memory_plan.cpp prompt_reader.cpp ranks.cpp request_queue.cpp runner.cpp seeding.cpp
+          steering.cpp stream.cpp workload.cpp
   PUBLIC fresco_chat fresco_cpu fresco_grammar fresco_model fresco_schedule $<TARGET_NAME_IF_EXISTS:fresco_cuda>)
 target_compile_definitions(fresco PRIVATE FRESCO_CUDA=$<BOOL:${FRESCO_CUDA}> FRESCO_VERSION="${PROJECT_VERSION}")
-add_library(fresco::fresco ALIAS fresco)
+
+# What other programs link: the public API alone, with the libraries above inside it.
+add_library(fresco_shared SHARED $<TARGET_OBJECTS:fresco>)
+add_library(fresco::fresco ALIAS fresco_shared)
+target_link_libraries(fresco_shared PRIVATE fresco)
+target_link_options(fresco_shared PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,defs)
+target_include_directories(fresco_shared INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(fresco_shared INTERFACE cxx_std_20)
+set_target_properties(fresco_shared PROPERTIES OUTPUT_NAME fresco EXPORT_NAME fresco LINKER_LANGUAGE CXX
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 fresco_library(fresco_protocol protocol
-  SOURCES chat.cpp common_fields.cpp completion_writer.cpp completions.cpp conversation.cpp failure.cpp
-          image_parts.cpp queries.cpp
+  SOURCES canvas_fields.cpp chat.cpp common_fields.cpp completion_writer.cpp completions.cpp conversation.cpp
+          failure.cpp image_parts.cpp item_writer.cpp messages.cpp queries.cpp response_writer.cpp responses.cpp
+          systemone.cpp wire.cpp
   PUBLIC fresco)
 
 fresco_library(fresco_server server
   SOURCES access.cpp connection.cpp http.cpp image_fetcher.cpp lifecycle.cpp metrics.cpp relay.cpp server.cpp
   PUBLIC fresco_protocol
   PRIVATE CURL::libcurl httplib::httplib prometheus-cpp::core)
+foreach(kind html css js)
+  file(READ server/page/page.${kind} page_${kind})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS server/page/page.${kind})
+endforeach()
+configure_file(server/page.cpp.in page.cpp @ONLY)
+target_sources(fresco_server PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/page.cpp)
 
 fresco_library(fresco_cli cli
-  SOURCES bench.cpp command_line.cpp generate.cpp inputs.cpp models.cpp program.cpp serve.cpp signals.cpp terminal.cpp
+  SOURCES bench.cpp chat.cpp command_line.cpp completions.cpp generate.cpp inputs.cpp line_editor.cpp live_canvas.cpp
+          models.cpp program.cpp reply_printer.cpp serve.cpp signals.cpp terminal.cpp
   PUBLIC fresco_hub fresco_server
-  PRIVATE CLI11::CLI11 indicators::indicators)
+  PRIVATE CLI11::CLI11 indicators::indicators PkgConfig::line_editing)
 target_compile_definitions(fresco_cli PRIVATE FRESCO_DEMO_MODEL="${FRESCO_DEMO_MODEL}")
 
 function(fresco_program target name source)
   add_executable(${target} ${source})
   target_link_libraries(${target} PRIVATE fresco_cli)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name})
-  install(TARGETS ${target} DESTINATION bin)
 endfunction()
 
 fresco_program(fresco_main fresco cli/main.cpp)

@@ -37,6 +37,7 @@ add_executable(fresco_tests
   engine/generation_test.cpp
   engine/memory_plan_test.cpp
   engine/ranks_test.cpp
+  engine/seeding_test.cpp
   engine/sharing_test.cpp
   engine/workload_test.cpp
   protocol/request_test.cpp
@@ -52,7 +53,7 @@ gtest_discover_tests(fresco_tests
   NO_PRETTY_VALUES
   PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1" TIMEOUT 300)
 
-foreach(folder checkpoint cli hub image server)
+foreach(folder checkpoint cli hub image packaging server tools)
   add_test(NAME ${folder}
     COMMAND Python3::Interpreter -m pytest -q -rs -p no:cacheprovider tests/${folder}
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

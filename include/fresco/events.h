@@ -23,6 +23,14 @@ struct Progress {
   std::optional<double> step_seconds;  ///< The time of this pass, if it was a step.
 };
 
+/// The text of one row, or of a few that make a character together.
+struct DraftSpan {
+  std::string text;      ///< Valid UTF-8.
+  float confidence = 0;  ///< The row's top probability.
+  bool settled = false;  ///< Whether the sampler keeps the row for the next step.
+  bool thought = false;
+};
+
 /// What one denoising step made of each row of the canvas. The next draft replaces it.
 struct Draft {
   int block = 0;
@@ -31,6 +39,8 @@ struct Draft {
   Tokens argmax;
   std::vector<float> top_logit;  ///< After the softcap, before any temperature.
   std::vector<float> entropy;    ///< In nats, after the temperature schedule.
+  /// What the reply would gain if the block ended with this argmax. Empty in autoregressive mode.
+  std::vector<DraftSpan> spans;
 };
 
 /// A finished canvas with all its rows, those past a stop token or the budget too.
@@ -39,6 +49,12 @@ struct Block {
   Tokens tokens;
   int steps = 0;        ///< Those of discarded tries too.
   int kept_tokens = 0;  ///< How many count towards the reply.
+};
+
+/// For each `SeedRow` that has labels, their logits at the first block's last step: after the softcap, and before any
+/// temperature.
+struct LabelLogits {
+  std::vector<std::vector<float>> rows;
 };
 
 /// More of the model's thought, as valid UTF-8.
@@ -84,9 +100,10 @@ struct Usage {
 struct Finished {
   FinishReason reason = FinishReason::stop;
   Usage usage;
+  std::string stop_string;  ///< The one that ended the answer, if any did.
 };
 
-using Event = std::variant<Started, Progress, Draft, Block, Reasoning, Text, ToolCall, Finished>;
+using Event = std::variant<Started, Progress, Draft, Block, LabelLogits, Reasoning, Text, ToolCall, Finished>;
 
 /// All of a request's events, folded.
 struct Reply {
@@ -94,6 +111,7 @@ struct Reply {
   std::string text;
   std::vector<TokenOdds> odds;
   std::vector<ToolCall> calls;
+  LabelLogits labels;
   Finished finished;
 
   void add(const Event& event);

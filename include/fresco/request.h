@@ -114,6 +114,26 @@ struct Sampling {
   bool debug_canvas = false;             ///< Fixed noise in place of random, to compare with other engines.
 };
 
+/// A row of the first canvas.
+struct SeedRow {
+  std::optional<Token> token;  ///< Unset: noise.
+  bool pinned = false;         ///< Whether every step reads `token` here, and the reply has it.
+  Tokens labels;               ///< The tokens whose logits `LabelLogits` gives for this row.
+};
+
+/// A draft of the answer. Each block starts from its part of it, and is then denoised as usual.
+struct Prediction {
+  std::string text;
+};
+
+/// The whole answer but for its gaps, each written as `{{N}}` for at most N tokens. It must fit one canvas.
+struct Fill {
+  std::string text;
+};
+
+/// What a canvas starts from in place of noise. Rows past the end of a list are noise.
+using Seed = std::variant<std::monostate, std::vector<SeedRow>, Prediction, Fill>;
+
 struct Request {
   /// A conversation; or raw text, whose markers are special tokens and which gets `<bos>` if it has none; or ids, used
   /// as they are.
@@ -122,6 +142,7 @@ struct Request {
   std::vector<Tool> tools;    ///< With none, a call that the model writes anyway comes back as text.
   ToolChoice tool_choice;
   std::optional<Constraint> constraint;
+  Seed start;                      ///< In a conversation, a `Prediction` or a `Fill` needs `thinking` off.
   bool parallel_calls = true;      ///< If not, the reply ends with its first call.
   bool thinking = true;            ///< Whether a conversation asks the model to think first.
   bool preserve_thinking = false;  ///< Whether the model also sees the thoughts behind earlier turns' calls.

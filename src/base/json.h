@@ -44,6 +44,7 @@ class Field {
   [[nodiscard]] bool is_text() const;
 
   [[nodiscard]] std::vector<Field> items() const;
+  [[nodiscard]] std::vector<Field> items_or_none() const { return present() ? items() : std::vector<Field>(); }
   [[nodiscard]] std::vector<std::pair<std::string, Field>> members() const;
   /// Not sorted by key, but in the order in which they were parsed.
   [[nodiscard]] std::vector<std::pair<std::string, Field>> members_as_written() const;

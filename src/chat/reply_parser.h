@@ -31,6 +31,9 @@ class ReplyParser {
   /// `token` is no stop token.
   void push(Token token, std::optional<TokenOdds> odds = {});
 
+  /// Keeps the byte tokens before this apart from those after it, so that a broken character cannot spoil a whole one.
+  void end_character() { take_text(decoder_.flush()); }
+
   /// Releases what was held, and gives the reason as the client should see it. A call that was cut is dropped. If the
   /// model stopped inside a thought and gave neither answer nor call, that thought is the answer.
   FinishReason finish(FinishReason reason);
@@ -40,6 +43,7 @@ class ReplyParser {
 
   /// Whether a stop string, or the one call that is allowed, has ended the reply. Later tokens are ignored.
   [[nodiscard]] bool ended() const { return stop_filter_.stopped() || (has_call_ && !options_.parallel_calls); }
+  [[nodiscard]] const std::string& stop_string() const { return stop_filter_.found(); }
   [[nodiscard]] bool in_thought() const { return place_ == Place::thought; }
   /// Whether there has been nothing but white space.
   [[nodiscard]] bool blank() const { return !has_thought_ && !has_answer_ && !has_call_; }

@@ -5,7 +5,7 @@
 namespace fresco {
 
 Text StopFilter::push(Text more) {
-  if (stopped_) return {};
+  if (stopped()) return {};
   std::size_t start = released_bytes_ + held_.size();
   held_ += more.text;
   for (TokenOdds& odds : more.odds) {
@@ -15,9 +15,13 @@ Text StopFilter::push(Text more) {
   }
 
   std::size_t match = std::string::npos;
-  for (const std::string& stop : stops_) match = std::min(match, held_.find(stop));
-  if (match != std::string::npos) {
-    stopped_ = true;
+  for (const std::string& stop : stops_) {
+    if (const std::size_t at = held_.find(stop); at < match) {
+      match = at;
+      found_ = stop;
+    }
+  }
+  if (stopped()) {
     held_.resize(match);
     return flush();
   }

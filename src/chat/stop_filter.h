@@ -18,7 +18,9 @@ class StopFilter {
   /// Returns what was held.
   Text flush() { return release(held_.size()); }
 
-  [[nodiscard]] bool stopped() const { return stopped_; }
+  [[nodiscard]] bool stopped() const { return !found_.empty(); }
+  /// The stop string that it stopped at.
+  [[nodiscard]] const std::string& found() const { return found_; }
 
  private:
   Text release(std::size_t bytes);
@@ -27,7 +29,7 @@ class StopFilter {
   std::string held_;
   std::size_t released_bytes_ = 0;
   std::deque<std::pair<std::size_t, TokenOdds>> held_odds_;  // each with where its token starts in the answer
-  bool stopped_ = false;
+  std::string found_;
 };
 
 }  // namespace fresco

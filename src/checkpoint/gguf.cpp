@@ -19,6 +19,7 @@ constexpr std::size_t kMaxHeaderBytes = 256U << 20U;
 constexpr std::uint32_t kMaxRank = 4;
 constexpr int kUsualAlignment = 32;
 
+// NOLINTNEXTLINE(performance-enum-size): as the file has it
 enum class ValueType : std::uint32_t {
   u8,
   i8,
@@ -51,7 +52,8 @@ class HeaderReader {
   template <class T>
   T read() {
     T value;
-    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    const std::string_view bytes = take(sizeof value);
+    std::memcpy(&value, bytes.data(), bytes.size());
     return value;
   }
 

@@ -42,8 +42,8 @@ class RawTensors {
 
   [[nodiscard]] bool contains(const std::string& name) const { return entries_.contains(name); }
   /// Throws an `Error` if it is missing.
-  const RawTensor& take(
-      const std::string& name) const;  // NOLINT(modernize-use-nodiscard): taking alone accounts for it
+  // NOLINTNEXTLINE(modernize-use-nodiscard): taking alone accounts for it
+  const RawTensor& take(const std::string& name) const;
 
   [[nodiscard]] int count() const { return static_cast<int>(entries_.size()); }
   [[nodiscard]] std::size_t bytes() const;

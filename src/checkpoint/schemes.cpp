@@ -104,7 +104,7 @@ class Module {
 
   /// Every scheme's codes are already fresco's stream of bits.
   template <class ReadScales>
-  [[nodiscard]] Matrix matrix(const RawTensor& codes, Encoding encoding, ReadScales read_scales) const {
+  [[nodiscard]] Matrix matrix(const RawTensor& codes, Encoding encoding, const ReadScales& read_scales) const {
     return {rows_of(shape_), columns(), encoding, [bytes = codes.bytes, read_scales](int row, EncodedRow& out) {
               std::memcpy(out.codes.data(), bytes.get() + row * out.codes.size(), out.codes.size());
               read_scales(row, out);

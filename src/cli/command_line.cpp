@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/completions.h"
 #include "engine/memory_plan.h"
 
 namespace fresco::cli {
@@ -196,26 +197,44 @@ void add_refused_options(CLI::App& app) {
   }
 }
 
+/// Returns the options that only make sense with the chat template.
+template <class Conversation>
+std::array<CLI::Option*, 2> add_conversation_options(CLI::App& app, Conversation& command) {
+  add_model(app, command.model);
+  add_optional_number(app, "-n,--max-tokens", command.sampling.max_tokens, "-1", 1,
+                      "Most tokens of thought and answer (default: -1, to the context's end)");
+  return {add_text(app, "--system", command.system, "TEXT", "A system message"),
+          add_choice(app, "--reasoning", command.thinking, {{"on", true}, {"off", false}},
+                     "Whether the model thinks first (default: on)")};
+}
+
+CLI::App* add_chat(CLI::App& root, ChatCommand& command) {
+  CLI::App& app = *root.add_subcommand("chat", "Talk to the model, and watch it denoise");
+  add_conversation_options(app, command);
+  add_generation_options(app, command.sampling, command.engine);
+  return &app;
+}
+
 CLI::App* add_generate(CLI::App& root, GenerateCommand& command) {
   CLI::App& app = *root.add_subcommand("generate", "Answer a prompt")->alias("gen");
-  add_model(app, command.model);
+  const auto [system, reasoning] = add_conversation_options(app, command);
   auto* prompt = add_text(app, "-p,--prompt", command.prompt, "TEXT", "The prompt (default: standard input)");
   add_text(app, "-f,--file", command.prompt_file, "FILE", "Read the prompt from a UTF-8 file")->excludes(prompt);
   app.add_option("--image", command.images, "PNG, JPEG, WebP or GIF files, which come before the text")
       ->type_name("FILE");
-  auto* system = add_text(app, "--system", command.system, "TEXT", "A system message");
-  auto* reasoning = add_choice(app, "--reasoning", command.thinking, {{"on", true}, {"off", false}},
-                               "Whether the model thinks first (default: on)");
   app.add_flag("--no-chat-template", command.raw_prompt, "Use the prompt as it is; its markers are special tokens")
       ->excludes(system, reasoning);
 
   auto* schema = add_text(app, "--json-schema", command.schema_file, "FILE", "Answer with JSON that fits this schema");
   add_text(app, "--regex", command.regex, "REGEX", "Answer with text that matches this, as a whole")->excludes(schema);
 
-  Sampling& sampling = command.sampling;
-  add_optional_number(app, "-n,--max-tokens", sampling.max_tokens, "-1", 1,
-                      "Most tokens of thought and answer (default: -1, to the context's end)");
-  add_generation_options(app, sampling, command.engine);
+  auto* fill =
+      add_text(app, "--fill", command.fill, "TEXT", "The answer, with gaps such as {{8}} for the model to fill");
+  add_text(app, "--prediction", command.prediction_file, "FILE", "A draft of the answer, to start from")
+      ->excludes(fill);
+
+  add_generation_options(app, command.sampling, command.engine);
+  app.add_flag("--live", command.live, "On a terminal, redraw the canvas at each step");
   app.add_flag("--profile", command.profile, "Report where the time went");
   add_text(app, "--trace", command.trace, "FILE", "Write each step as a line of JSON");
   add_refused_options(app);
@@ -260,7 +279,7 @@ void add_variables(CLI::App& app) {
 }
 
 CLI::App* add_serve(CLI::App& root, ServeCommand& command) {
-  CLI::App& app = *root.add_subcommand("serve", "Serve OpenAI's API");
+  CLI::App& app = *root.add_subcommand("serve", "Serve OpenAI's and Anthropic's APIs, and a chat page");
   protocol::Defaults& defaults = command.server.defaults;
   add_model(app, command.model, "--model-store-root,--models-dir");
   add_text(app, "-a,--alias", command.alias, "NAME", "The model's name for clients (default: its folder's)");
@@ -351,6 +370,31 @@ void offer(CLI::App& root, CLI::App* (*add)(CLI::App&, Subcommand&), std::option
   add(root, *command)->callback([command, &chosen] { chosen = *command; });
 }
 
+std::vector<CommandSummary> summarise(const CLI::App& root) {
+  std::vector<CommandSummary> commands;
+  for (const CLI::App* app : root.get_subcommands({})) {
+    CommandSummary& command = commands.emplace_back(app->get_name(), app->get_description());
+    for (const CLI::Option* option : app->get_options()) {
+      if (option->get_group().empty()) continue;
+      const std::string kind = option->get_type_name();
+      std::vector<std::string> choices = CLI::detail::split(kind.substr(0, kind.find('[')), '|');
+      if (choices.size() < 2) choices.clear();
+      for (const std::string& name : option->get_lnames())
+        command.flags.push_back({name, option->get_description(), option->get_expected_min() > 0, choices});
+    }
+  }
+  return commands;
+}
+
+void offer_completions(CLI::App& root, std::optional<Command>& chosen) {
+  CLI::App& app = *root.add_subcommand("completions", "Print a shell's completions");
+  const auto write = std::make_shared<decltype(&bash_completions)>();
+  add_choice(app, "shell", *write, {{"bash", bash_completions}, {"zsh", zsh_completions}, {"fish", fish_completions}},
+             "Which shell")
+      ->required();
+  app.callback([write, &root, &chosen] { chosen = PrintCommand{(*write)(summarise(root))}; });
+}
+
 }  // namespace
 
 Command parse_command_line(const std::vector<std::string>& arguments) {
@@ -359,6 +403,7 @@ Command parse_command_line(const std::vector<std::string>& arguments) {
   app.require_subcommand(0, 1);
   std::optional<Command> chosen;
   offer(app, add_generate, chosen);
+  offer(app, add_chat, chosen);
   offer(app, add_serve, chosen);
   offer(app, add_bench, chosen);
   offer(app, add_download, chosen);
@@ -366,6 +411,7 @@ Command parse_command_line(const std::vector<std::string>& arguments) {
   offer(app, add_remove, chosen);
   offer(app, add_inspect, chosen);
   offer(app, add_save, chosen);
+  offer_completions(app, chosen);
   try {
     app.parse(std::vector(arguments.rbegin(), arguments.rend()));
   } catch (const CLI::CallForHelp&) {

@@ -35,9 +35,20 @@ struct GenerateCommand {
   std::optional<std::string> regex;
   std::vector<std::string> images;
   bool raw_prompt = false;
-  bool thinking = true;
+  std::optional<std::string> fill;
+  std::optional<std::filesystem::path> prediction_file;
+  std::optional<bool> thinking;
+  bool live = false;
   bool profile = false;
   std::optional<std::filesystem::path> trace;
+  Sampling sampling;
+  EngineOptions engine;
+};
+
+struct ChatCommand {
+  ModelChoice model;
+  std::optional<std::string> system;
+  std::optional<bool> thinking;
   Sampling sampling;
   EngineOptions engine;
 };
@@ -85,18 +96,19 @@ struct RemoveCommand {
   std::optional<std::filesystem::path> store;
 };
 
-/// Help or the version.
+/// Help, the version or completions.
 struct PrintCommand {
   std::string text;
 };
 
-using Command = std::variant<GenerateCommand, ServeCommand, BenchCommand, DownloadCommand, InspectCommand,
+using Command = std::variant<GenerateCommand, ChatCommand, ServeCommand, BenchCommand, DownloadCommand, InspectCommand,
                              QuantizeCommand, ListCommand, RemoveCommand, PrintCommand>;
 
 /// Throws `UsageError`.
 Command parse_command_line(const std::vector<std::string>& arguments);
 
 ExitCode run(const GenerateCommand& command);
+ExitCode run(const ChatCommand& command);
 ExitCode run(const ServeCommand& command);
 ExitCode run(const BenchCommand& command);
 ExitCode run(const DownloadCommand& command);

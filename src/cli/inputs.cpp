@@ -45,13 +45,6 @@ std::string read_file(const std::filesystem::path& path, const FileKind& kind) {
   return read_bytes(Handle<std::FILE*, std::fclose>(std::fopen(path.c_str(), "rb")).get(), path, kind);
 }
 
-/// The text as its author sees it: without a byte-order mark or Windows' carriage returns.
-std::string as_text(std::string text, const std::string& name) {
-  require_utf8(text, name);
-  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
-  return replace_all(text, "\r\n", "\n");
-}
-
 std::string read_source(const GenerateCommand& command) {
   if (command.prompt) {
     require_utf8(*command.prompt, "--prompt");
@@ -63,6 +56,16 @@ std::string read_source(const GenerateCommand& command) {
 }
 
 }  // namespace
+
+std::string as_text(std::string text, const std::string& name) {
+  // Without its byte-order mark, UTF-16 can pass for UTF-8 that is half zeros.
+  if (const std::string start = text.substr(0, 2);
+      start == "\xFF\xFE" || start == "\xFE\xFF" || start.find('\0') != std::string::npos)
+    fail(ErrorKind::invalid, "{} starts as UTF-16 does; convert it to UTF-8", name);
+  require_utf8(text, name);
+  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  return replace_all(text, "\r\n", "\n");
+}
 
 std::string read_text_file(const std::filesystem::path& path) { return as_text(read_file(path, kText), path); }
 

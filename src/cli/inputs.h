@@ -8,6 +8,9 @@
 
 namespace fresco::cli {
 
+/// The text as its author sees it: without a byte-order mark or Windows' carriage returns. It must be UTF-8.
+std::string as_text(std::string text, const std::string& name);
+
 /// Valid UTF-8, however it was saved.
 std::string read_text_file(const std::filesystem::path& path);
 

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "base/error.h"
+#include "base/stopwatch.h"
 #include "base/text.h"
 #include "checkpoint/schemes.h"
 #include "checkpoint/synthetic.h"
@@ -10,6 +11,7 @@
 #include "cli/terminal.h"
 #include "engine/conversion.h"
 #include "engine/inspection.h"
+#include "engine/memory_plan.h"
 #include "hub/download.h"
 #include "hub/settings.h"
 #include "hub/store.h"
@@ -86,6 +88,17 @@ fs::path choose_model(const ModelChoice& choice, const EngineOptions& engine) {
     return fs::read_symlink("/proc/self/exe").parent_path().parent_path() / FRESCO_DEMO_MODEL;
   }
   return is_path(*choice.name) ? fs::path(*choice.name) : fetch(parse_name(*choice.name), choice, engine, true);
+}
+
+Engine load_engine(const ModelChoice& choice, EngineOptions options, bool catches_signals) {
+  options.on_load = progress_bar("Loading");
+  const fs::path model = choose_model(choice, options);
+  const Stopwatch watch;
+  Engine engine(model, options);
+  if (catches_signals) catch_stop_signals();
+  write_note(fmt::format("[Loaded in {:.2f}s on {}; {}]\n", watch.seconds(), engine.device_name(),
+                         describe_plan(engine.context_tokens(), engine.offloaded_layers())));
+  return engine;
 }
 
 ExitCode run(const DownloadCommand& command) {

@@ -12,4 +12,8 @@ std::string model_name(const ModelChoice& choice);
 /// With none, the demo model and a note that says what it is.
 std::filesystem::path choose_model(const ModelChoice& choice, const EngineOptions& engine);
 
+/// Chooses the model, loads it behind a progress bar, and says how that went. Until then a signal ends the program;
+/// from then on, with `catches_signals`, it only requests a stop.
+Engine load_engine(const ModelChoice& choice, EngineOptions options, bool catches_signals);
+
 }  // namespace fresco::cli

@@ -1,3 +1,4 @@
+#include <clocale>
 #include <csignal>
 #include <exception>
 
@@ -8,8 +9,9 @@
 namespace fresco::cli {
 
 ExitCode run_program(const std::vector<std::string>& arguments) {
-  std::signal(SIGPIPE, SIG_IGN);  // a closed pipe then shows as a failed write
-  std::signal(SIGXFSZ, SIG_IGN);  // and so does a limit on file sizes
+  std::signal(SIGPIPE, SIG_IGN);        // a closed pipe then shows as a failed write
+  std::signal(SIGXFSZ, SIG_IGN);        // and so does a limit on file sizes
+  std::setlocale(LC_CTYPE, "C.UTF-8");  // for line editing and the widths of characters
   try {
     const auto print = [](const PrintCommand& command) {
       write_output(command.text);

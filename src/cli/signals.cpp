@@ -8,21 +8,23 @@
 namespace fresco::cli {
 namespace {
 
-std::atomic<bool> requested = false;  // a signal handler can reach nothing but a global
+std::atomic<int> requested = 0;  // a signal handler can reach nothing but a global
 
 }  // namespace
 
 void catch_stop_signals() {
   struct sigaction action{};
   action.sa_handler = [](int signal) {
-    if (requested.exchange(true)) _exit(128 + signal);
+    if (requested.exchange(signal) != 0) _exit(128 + signal);
   };
   action.sa_flags = SA_RESTART;
   sigaction(SIGINT, &action, nullptr);
   sigaction(SIGTERM, &action, nullptr);
 }
 
-bool stop_requested() { return requested; }
+bool stop_requested() { return requested != 0; }
+
+int take_stop_signal() { return requested.exchange(0); }
 
 ByteProgress until_stopped(ByteProgress progress) {
   return [progress = std::move(progress)](std::size_t done, std::size_t total) {

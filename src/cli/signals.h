@@ -9,6 +9,9 @@ void catch_stop_signals();
 
 [[nodiscard]] bool stop_requested();
 
+/// The signal that requested a stop, or 0. The next one counts as the first again.
+int take_stop_signal();
+
 class Stopped : public std::exception {};
 
 /// The same, but it throws `Stopped` once a stop has been requested.

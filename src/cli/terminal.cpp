@@ -1,15 +1,18 @@
 #include "cli/terminal.h"
 
 #include <fmt/format.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstdio>
+#include <cwchar>
 #include <indicators/progress_bar.hpp>
 #include <iostream>
 #include <memory>
 #include <system_error>
 
+#include "base/host.h"
 #include "base/numbers.h"
 #include "base/text.h"
 
@@ -17,6 +20,12 @@ namespace fresco::cli {
 namespace {
 
 bool is_terminal(std::FILE* file) { return isatty(fileno(file)) == 1; }
+
+ScreenSize size_of(std::FILE* terminal) {
+  winsize size{};
+  ioctl(fileno(terminal), TIOCGWINSZ, &size);
+  return size.ws_col > 0 && size.ws_row > 0 ? ScreenSize{size.ws_col, size.ws_row} : ScreenSize{80, 24};
+}
 
 bool write_raw(std::FILE* file, std::string_view text) {
   return std::fwrite(text.data(), 1, text.size(), file) == text.size() && std::fflush(file) == 0;
@@ -26,12 +35,27 @@ bool write_text(std::FILE* file, std::string_view text) {
   return is_terminal(file) ? write_raw(file, printable(replace_all(text, "\r\n", "\n"))) : write_raw(file, text);
 }
 
-}  // namespace
-
-void write_output(std::string_view text) {
-  if (write_text(stdout, text)) return;
+void require_written(bool written) {
+  if (written) return;
   if (errno == EPIPE) throw OutputClosed();
   throw std::system_error(errno, std::system_category(), "cannot write to standard output");
+}
+
+}  // namespace
+
+void write_output(std::string_view text) { require_written(write_text(stdout, text)); }
+
+void write_drawing(std::string_view drawing) { require_written(write_raw(stdout, drawing)); }
+
+bool can_redraw() { return is_terminal(stdout) && environment_variable("TERM") != "dumb"; }
+
+bool wants_colour() { return !environment_variable("NO_COLOR"); }
+
+ScreenSize screen_size() { return size_of(stdout); }
+
+int width_of(char32_t character) {
+  const int width = wcwidth(static_cast<wchar_t>(character));
+  return width < 0 ? 1 : width;
 }
 
 void write_note(std::string_view text) { write_text(stderr, text); }
@@ -41,7 +65,8 @@ void report_error(std::string_view message) {
 }
 
 void show_status(std::string_view text) {
-  if (is_terminal(stderr)) write_raw(stderr, fmt::format("\r\x1B[K{}", text));
+  if (is_terminal(stderr) && environment_variable("TERM") != "dumb")
+    write_raw(stderr, fmt::format("\r\x1B[K{:.{}}", text, size_of(stderr).columns - 1));
 }
 
 ByteProgress progress_bar(const std::string& label, bool logged) {

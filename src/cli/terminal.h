@@ -25,6 +25,21 @@ void report_error(std::string_view message);
 /// Replaces the current line of standard error, if that is a terminal. Empty text clears it.
 void show_status(std::string_view text);
 
+struct ScreenSize {
+  int columns;
+  int rows;
+};
+
+/// Whether standard output is a terminal that can move its cursor.
+[[nodiscard]] bool can_redraw();
+[[nodiscard]] bool wants_colour();
+[[nodiscard]] ScreenSize screen_size();
+/// The columns that a character takes.
+[[nodiscard]] int width_of(char32_t character);
+
+/// To standard output, with its escape codes. Any text in it must be `printable`.
+void write_drawing(std::string_view drawing);
+
 using ByteProgress = std::function<void(std::size_t done_bytes, std::size_t total_bytes)>;
 
 /// Draws a bar if standard error is a terminal, and clears it at the end. Elsewhere, `logged` writes a line at each

@@ -73,6 +73,27 @@ void require_room(const Job& job, int context_tokens) {
               "max_tokens");
 }
 
+/// Makes the first canvas long enough for the seed's rows, and refuses what would have to overrule them.
+void fit_seed(Job& job) {
+  const int rows = static_cast<int>(job.seeding.rows().size());
+  if (rows == 0) return;
+  const char* name = job.seeding.has_gaps() ? "fill" : "a starting canvas";
+  if (job.plan.autoregressive) fail(ErrorKind::invalid, "{} needs diffusion mode; leave one of them out", name);
+  if (job.seeding.has_gaps()) {
+    if (job.plan.max_tokens < rows) {
+      fail(ErrorKind::invalid, "fill needs {} tokens, and max_tokens or the context leaves {}; raise that", rows,
+           job.plan.max_tokens);
+    }
+    job.plan.max_tokens = rows;
+    job.demands.thought_tokens.reset();
+  }
+  if (job.seeding.has_pins() && (job.demands.grammar || job.demands.thought_tokens)) {
+    fail(ErrorKind::invalid, "{} cannot be held beside tools, a constraint or a reasoning budget; leave those out",
+         name);
+  }
+  job.plan.min_canvas_length = std::max(job.plan.min_canvas_length, rows);
+}
+
 }  // namespace
 
 SequencePlan plan_sequence(const Sampling& sampling, const Config& config, int room) {
@@ -141,6 +162,8 @@ Job Admission::admit(const Request& request, int context_tokens) const {
     const auto name_tokens = static_cast<int>(in_thought ? 0 : tokenizer_.encode(kThoughtName).size());
     job.demands.thought_tokens = std::min(*sampling.reasoning_budget, context_tokens) + name_tokens;
   }
+  job.seeding = Seeding(request, tokenizer_, job.plan.max_canvas_length);
+  fit_seed(job);
   require_room(job, context_tokens);
 
   job.reply = {.starts_in_thought = in_thought,

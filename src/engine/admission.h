@@ -5,6 +5,7 @@
 #include "chat/reply_parser.h"
 #include "checkpoint/config.h"
 #include "engine/prompt_reader.h"
+#include "engine/seeding.h"
 #include "fresco/engine.h"
 #include "grammar/guide.h"
 #include "schedule/sequence.h"
@@ -28,6 +29,7 @@ struct Job {
   Tokens stop_tokens;
   ReplyOptions reply;
   grammar::Demands demands;
+  Seeding seeding;
   bool drafts = false;
   std::optional<int> logprobs;
 };

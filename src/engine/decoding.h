@@ -5,6 +5,13 @@
 
 namespace fresco {
 
+/// A row as it stands after a step.
+struct Guess {
+  Token token;
+  float confidence;
+  bool settled;
+};
+
 /// How a reply's tokens come of its steps: a denoised block at a time, or one by one.
 class Decoding {
  public:
@@ -15,6 +22,8 @@ class Decoding {
 
   // About the step that was reviewed last. Candidates have no bytes yet.
   [[nodiscard]] virtual Draft draft(const Step& step) const = 0;
+  [[nodiscard]] virtual std::vector<Guess> guesses(const Step& /*step*/) const { return {}; }
+  [[nodiscard]] virtual LabelLogits label_logits(const Step& /*step*/) const { return {}; }
   [[nodiscard]] virtual std::vector<TokenOdds> odds(const Step& step, std::span<const Token> tokens,
                                                     int alternatives) const = 0;
 

@@ -20,7 +20,7 @@ SequencePlan plan_of(const Ticket& ticket) {
 
 std::unique_ptr<Decoding> decoding_for(const Job& job, Sequence& sequence, Model& model,
                                        const grammar::Lexicon& lexicon) {
-  if (!job.plan.autoregressive) return std::make_unique<Steering>(sequence, model, lexicon, job.demands);
+  if (!job.plan.autoregressive) return std::make_unique<Steering>(sequence, model, lexicon, job.demands, job.seeding);
   return std::make_unique<Autoregression>(sequence, lexicon, job.prompt, job.token_rule, job.demands);
 }
 
@@ -30,7 +30,6 @@ Generation::Generation(Runner& runner, const Tokenizer& tokenizer, const grammar
                        int slot)
     : ticket_(std::move(ticket)),
       job_(*ticket_.job),
-
       tokenizer_(tokenizer),
       sequence_(job_.prompt, plan_of(ticket_), slot, runner.pools()),
       decoding_(decoding_for(job_, sequence_, runner.model(), lexicon)),
@@ -44,6 +43,12 @@ Generation::Generation(Runner& runner, const Tokenizer& tokenizer, const grammar
 void Generation::record(const std::optional<Step>& step, double seconds) {
   const Stopwatch watch;
   const std::optional<Tokens> block = step ? decoding_->review(*step) : std::nullopt;
+  if (step && job_.drafts) {
+    Draft draft = decoding_->draft(*step);
+    draft.block = usage_.blocks;
+    draft.spans = spell(decoding_->guesses(*step));
+    channel().send(std::move(draft));
+  }
   seconds += watch.seconds();
   usage_.cached_tokens = sequence_.reused_tokens();
   (step || usage_.steps > 0 ? usage_.generation_seconds : usage_.prefill_seconds) += seconds;
@@ -51,11 +56,6 @@ void Generation::record(const std::optional<Step>& step, double seconds) {
     usage_.steps += 1;
     usage_.work_tokens += step->segment.length;
     usage_.step_seconds += seconds;
-    if (job_.drafts) {
-      Draft draft = decoding_->draft(*step);
-      draft.block = usage_.blocks;
-      channel().send(std::move(draft));
-    }
   }
   channel().send(Progress{std::min(sequence_.cached_tokens(), usage_.prompt_tokens), usage_.steps,
                           step ? std::optional(seconds) : std::nullopt});
@@ -65,7 +65,7 @@ void Generation::record(const std::optional<Step>& step, double seconds) {
 void Generation::finish(FinishReason reason) {
   reason = parser_.finish(reason);
   emit_parsed();
-  channel().send(Finished{reason, usage_});
+  channel().send(Finished{reason, usage_, parser_.stop_string()});
 }
 
 void Generation::end_block(const Step& step, const Tokens& block) {
@@ -85,9 +85,11 @@ void Generation::end_block(const Step& step, const Tokens& block) {
       usage_.reasoning_tokens += parser_.in_thought() ? 1 : 0;
       parser_.push(block[kept], odds.empty() ? std::nullopt : std::optional(with_bytes(odds[kept])));
     }
+    if (at_gap_edge(kept)) parser_.end_character();
     ended = is_stop || parser_.ended();
   }
   channel().send(Block{usage_.blocks, block, usage_.steps - steps_before_block_, kept});
+  if (LabelLogits labels = decoding_->label_logits(step); !labels.rows.empty()) channel().send(std::move(labels));
   steps_before_block_ = usage_.steps;
   usage_.blocks += 1;
   usage_.canvas_tokens += step.segment.length;
@@ -95,6 +97,37 @@ void Generation::end_block(const Step& step, const Tokens& block) {
   emit_parsed();
   decoding_->commit(block);
   if (ended || sequence_.tokens_left() <= 0) finish(ended ? FinishReason::stop : FinishReason::length);
+}
+
+std::vector<DraftSpan> Generation::spell(std::span<const Guess> guesses) const {
+  std::vector<DraftSpan> spans;
+  if (guesses.empty()) return spans;
+  ReplyParser trial = parser_;
+  const auto collect = [&](const Guess& guess) {
+    for (Event& event : trial.take_events()) {
+      if (auto* more = std::get_if<Text>(&event))
+        spans.push_back({std::move(more->text), guess.confidence, guess.settled});
+      if (auto* more = std::get_if<Reasoning>(&event))
+        spans.push_back({std::move(more->text), guess.confidence, guess.settled, true});
+    }
+  };
+  const int room = std::min(static_cast<int>(guesses.size()), sequence_.tokens_left());
+  int row = 0;
+  for (; row < room && std::ranges::count(job_.stop_tokens, guesses[row].token) == 0; ++row) {
+    trial.push(guesses[row].token);
+    if (at_gap_edge(row)) trial.end_character();
+    collect(guesses[row]);
+  }
+  if (row < room) {
+    trial.finish(FinishReason::length);  // so that an open thought is not repeated as the answer
+    collect(guesses[row]);
+  }
+  return spans;
+}
+
+bool Generation::at_gap_edge(int row) const {
+  const Seeding& seeding = job_.seeding;
+  return seeding.has_gaps() && seeding.is_pinned(row) != seeding.is_pinned(row + 1);
 }
 
 bool Generation::says_nothing(std::span<const Token> reply) const {

@@ -20,13 +20,15 @@ class Generation {
 
  private:
   void end_block(const Step& step, const Tokens& block);
+  [[nodiscard]] std::vector<DraftSpan> spell(std::span<const Guess> guesses) const;
+  /// Whether a gap of a `Fill` starts or ends after this row.
+  [[nodiscard]] bool at_gap_edge(int row) const;
   [[nodiscard]] bool says_nothing(std::span<const Token> reply) const;
   [[nodiscard]] TokenOdds with_bytes(TokenOdds odds) const;
   void emit_parsed();
 
   const Ticket ticket_;
   const Job& job_;
-
   const Tokenizer& tokenizer_;
   Sequence sequence_;
   std::unique_ptr<Decoding> decoding_;

@@ -142,7 +142,7 @@ MemoryPlan plan_memory(const Config& config, const Footprint& weights, const Mac
 }
 
 std::string describe_plan(int context_tokens, int offloaded_layers) {
-  const std::string context = fmt::format("context of {} tokens", context_tokens);
+  std::string context = fmt::format("context of {} tokens", context_tokens);
   if (offloaded_layers == 0) return context;
   return fmt::format("{}, and the experts of {} layer{} in host RAM", context, offloaded_layers,
                      offloaded_layers == 1 ? "" : "s");

@@ -20,13 +20,16 @@ std::vector<grammar::RowOptions> options_of(const Step& step, const std::vector<
 
 }  // namespace
 
-Steering::Steering(Sequence& sequence, Model& model, const grammar::Lexicon& lexicon, const grammar::Demands& demands)
-    : sequence_(sequence), model_(model), demands_(demands), guide_(lexicon, demands) {
+Steering::Steering(Sequence& sequence, Model& model, const grammar::Lexicon& lexicon, const grammar::Demands& demands,
+                   const Seeding& seeding)
+    : sequence_(sequence), model_(model), demands_(demands), seeding_(seeding), guide_(lexicon, demands) {
+  sequence_.pin(seeding_.canvas_after({}, sequence_.max_rows()));
   prepare_step(demands_.binds_reply());
 }
 
 std::optional<Tokens> Steering::review(const Step& step) {
   if (step.status.failed) refuse_logits();
+  if (has_pins()) return review_pinned(step);
   const bool is_last = sequence_.steps_left() == 0;
   Tokens argmax = step.argmax();
   if (!demands_.grammar && !demands_.thought_tokens) {
@@ -47,6 +50,17 @@ std::optional<Tokens> Steering::review(const Step& step) {
   return {};
 }
 
+std::optional<Tokens> Steering::review_pinned(const Step& step) {
+  Tokens canvas = step.argmax();
+  seeding_.hold(canvas);
+  if (settles(step, canvas) || sequence_.steps_left() == 0) return canvas;
+  for (int row = 0; row < std::ssize(canvas); ++row) {
+    if (!seeding_.is_pinned(row)) canvas[row] = kFromLastStep;
+  }
+  sequence_.pin(std::move(canvas));
+  return {};
+}
+
 Draft Steering::draft(const Step& step) const {
   Draft draft{.step = step.rule().step, .argmax = step.argmax()};
   for (const CanvasRow& row : step.rows) {
@@ -55,6 +69,28 @@ Draft Steering::draft(const Step& step) const {
     draft.entropy.push_back(row.entropy);
   }
   return draft;
+}
+
+std::vector<Guess> Steering::guesses(const Step& step) const {
+  const bool pins = has_pins();
+  Tokens canvas = step.argmax();
+  if (pins) seeding_.hold(canvas);
+  std::vector<Guess> all;
+  all.reserve(canvas.size());
+  for (int row = 0; row < std::ssize(canvas); ++row) {
+    const bool pinned = pins && seeding_.is_pinned(row);
+    all.push_back({canvas[row], pinned ? 1 : step.rows[row].confidence, pinned || step.rows[row].accepted});
+  }
+  return all;
+}
+
+LabelLogits Steering::label_logits(const Step& step) const {
+  LabelLogits logits;
+  for (int row = 0; row < std::ssize(seeding_.rows()) && written_.empty(); ++row) {
+    const Tokens& labels = seeding_.rows()[row].labels;
+    if (!labels.empty()) logits.rows.push_back(model_.logits_at(step.segment, row, labels));
+  }
+  return logits;
 }
 
 std::vector<TokenOdds> Steering::odds(const Step& step, std::span<const Token> tokens, int alternatives) const {
@@ -80,10 +116,13 @@ std::vector<TokenOdds> Steering::odds(const Step& step, std::span<const Token> t
 void Steering::commit(std::span<const Token> tokens) {
   guide_.commit();
   sequence_.commit(tokens);
+  written_.insert(written_.end(), tokens.begin(), tokens.end());
+  sequence_.pin(seeding_.canvas_after(written_, sequence_.max_rows()));
   prepare_step(demands_.binds_reply());
 }
 
 bool Steering::retry() {
+  if (!seeding_.rows().empty()) return false;
   sequence_.restart_block();
   prepare_step(demands_.binds_reply());
   return true;
@@ -92,7 +131,12 @@ bool Steering::retry() {
 bool Steering::settles(const Step& step, const Tokens& path) {
   last_path_.resize(path.size(), kFromLastStep);
   std::vector<CanvasRow> rows(step.rows.begin(), step.rows.begin() + std::ssize(path));
-  for (std::size_t row = 0; row < rows.size(); ++row) {
+  const bool pins = has_pins();
+  for (int row = 0; row < std::ssize(rows); ++row) {
+    if (pins && seeding_.is_pinned(row)) {  // the model's doubts about it can change nothing
+      rows[row].entropy = 0;
+      rows[row].accepted = true;
+    }
     rows[row].argmax = path[row];
     rows[row].previous_argmax = std::exchange(last_path_[row], path[row]);
   }

@@ -14,14 +14,15 @@ constexpr std::chrono::milliseconds kLongestWait = std::chrono::years(1);
 }  // namespace
 
 void Reply::add(const Event& event) {
-  std::visit(Overloaded{[&](const Reasoning& more) { reasoning += more.text; },
-                        [&](const Text& more) {
-                          text += more.text;
-                          odds.insert(odds.end(), more.odds.begin(), more.odds.end());
-                        },
-                        [&](const ToolCall& call) { calls.push_back(call); },
-                        [&](const Finished& last) { finished = last; }, [](const auto& /*progress*/) {}},
-             event);
+  std::visit(
+      Overloaded{[&](const Reasoning& more) { reasoning += more.text; },
+                 [&](const Text& more) {
+                   text += more.text;
+                   odds.insert(odds.end(), more.odds.begin(), more.odds.end());
+                 },
+                 [&](const ToolCall& call) { calls.push_back(call); }, [&](const LabelLogits& read) { labels = read; },
+                 [&](const Finished& last) { finished = last; }, [](const auto& /*progress*/) {}},
+      event);
 }
 
 void Channel::send(Event event) {

@@ -120,8 +120,8 @@ Automaton::State Automaton::find_move(State state, Symbol symbol) {
     const auto letter = static_cast<Symbol>(literal != nullptr ? literal->symbols[top.place] : 0);
     const Range range = literal != nullptr ? Range{letter, letter} : std::get<Range>((*rules_)[top.rule]);
     for (const int cut : {int{range.first}, range.last + 1}) {
-      if (cut <= symbol) alike_from = std::max(alike_from, cut);
-      if (cut > symbol) alike_to = std::min(alike_to, cut);
+      if (std::cmp_less_equal(cut, symbol)) alike_from = std::max(alike_from, cut);
+      if (std::cmp_greater(cut, symbol)) alike_to = std::min(alike_to, cut);
     }
     if (symbol < range.first || symbol > range.last) continue;
     const bool has_more = literal != nullptr && top.place + 1 < std::ssize(literal->symbols);

@@ -24,7 +24,7 @@ int Demands::least_tokens() const {
 }
 
 Guide::Guide(const Lexicon& lexicon, Demands demands) : lexicon_(&lexicon), demands_(std::move(demands)) {
-  if (demands_.grammar) automaton_.emplace(demands_.grammar->rules, demands_.grammar->root);
+  if (demands_.grammar) automaton_ = std::make_unique<Automaton>(demands_.grammar->rules, demands_.grammar->root);
   if (demands_.binds_reply()) place_.part = Part::opening;
   if (demands_.starts_in_thought) place_.part = Part::thought;
 }

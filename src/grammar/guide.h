@@ -66,7 +66,7 @@ class Guide {
 
   const Lexicon* lexicon_;
   Demands demands_;
-  std::optional<Automaton> automaton_;
+  std::unique_ptr<Automaton> automaton_;  // null without a grammar
   Place place_;
   Place reached_;
 };

@@ -94,7 +94,7 @@ std::shared_ptr<const ReplyGrammar> compile_reply(const Request& request, const 
   }
   const RuleId answer = request.constraint ? compile_answer(*request.constraint, rules) : kNever;
   const RuleId calls = request.tools.empty() ? kNever : CallCompiler(rules, true).all_calls(request);
-  grammar->has_margin = must_call || request.constraint->kind == Constraint::Kind::json_schema;
+  grammar->has_margin = must_call || !request.constraint || request.constraint->kind == Constraint::Kind::json_schema;
   const RuleId margin = grammar->has_margin ? Notation(rules, Notation::Kind::json).space() : kEmpty;
   grammar->root = rules.sequence({margin, rules.choice({must_call ? kNever : answer, calls}), rules.literal(kEnd)});
   return grammar;

@@ -41,6 +41,7 @@ Model::Model(Backend& backend, Config config, Weights weights, const Capacity& c
     attended_width = std::max(attended_width, weights_.layers[layer].out.view.columns);
   }
   host_canvases_.resize(capacity.slots * slots().slot_bytes());
+  first_rows_.resize(capacity.slots);
   canvases_ = backend.allocate<std::byte>(host_canvases_.size());
   soft_state_ = backend.allocate<float>(area(capacity.slots * config_.canvas_length, config_.hidden));
 
@@ -97,7 +98,8 @@ void Model::forward(const Batch& batch, std::vector<KernelTime>* times) {
   }
   backend_.write(batch_.get(), packed.bytes);
   auto picture = batch.pictures().begin();
-  for (const Segment& segment : batch.segments()) {
+  for (const Segment& segment : std::span(packed.view(packed.bytes.data()).segments, packed.shape.segments)) {
+    if (segment.kind == SegmentKind::canvas) first_rows_[segment.slot] = segment.first_row;
     if (segment.kind == SegmentKind::image) start_seeing(**picture++, segment.first_soft_token, nullptr);
   }
   backend_.run_or_profile(packed.shape, [&] { wire(packed.view(batch_.get())); }, times);
@@ -129,6 +131,20 @@ CanvasResult Model::result(const Segment& canvas) {
 std::vector<RankedToken> Model::ranked_tokens(const Segment& canvas) {
   return backend_.copy_out(ranked_.get() + area(canvas.slot * config_.canvas_length, kMaxAlternatives),
                            area(canvas.length, kMaxAlternatives));
+}
+
+std::vector<float> Model::logits_at(const Segment& canvas, int row, std::span<const Token> tokens) {
+  const int hidden = config_.hidden;
+  const std::vector<Bf16> state =
+      backend_.copy_out(normed_.get() + area(first_rows_[canvas.slot] + row, hidden), hidden);
+  std::vector<float> logits;
+  for (const Token token : tokens) {
+    const std::vector<Bf16> embedding = backend_.copy_out(weights_.embedding.view.row(token), hidden);
+    float sum = 0;
+    for (int i = 0; i < hidden; ++i) sum += to_float(state[i]) * to_float(embedding[i]);
+    logits.push_back(config_.softcap * std::tanh(sum / config_.softcap));
+  }
+  return logits;
 }
 
 void Model::pin_routing(const std::vector<Choice>& choices) { pinned_choices_ = backend_.copy_in(choices); }

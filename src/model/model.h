@@ -49,6 +49,10 @@ class Model {
   /// The tokens that the last step listed for a canvas, as [row][kMaxAlternatives].
   [[nodiscard]] std::vector<RankedToken> ranked_tokens(const Segment& canvas);
 
+  /// These tokens' logits at one row of a canvas of the last pass, after the softcap. They are so few that the host
+  /// works them out.
+  [[nodiscard]] std::vector<float> logits_at(const Segment& canvas, int row, std::span<const Token> tokens);
+
   /// For benchmarks on weights that do not route as trained ones do: in every layer, row `i` takes `top_k` choices from
   /// `i * top_k` on. The routers still run. Call it before the first pass, with choices for `max_rows()`.
   void pin_routing(const std::vector<Choice>& choices);
@@ -90,6 +94,7 @@ class Model {
   std::vector<LayerCache> caches_;
   Buffer<std::byte> canvases_;
   std::vector<std::byte> host_canvases_;
+  std::vector<int> first_rows_;  // of each slot's canvas, in the last pass
   Buffer<float> soft_state_;
 
   // One pass's input and activations.

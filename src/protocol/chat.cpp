@@ -1,7 +1,9 @@
 // POST /v1/chat/completions
 #include <fmt/format.h>
 
+#include <cmath>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/overloaded.h"
 #include "protocol/common_fields.h"
@@ -19,33 +21,71 @@ json candidate_json(const Candidate& candidate) {
           {"bytes", std::vector<unsigned char>(candidate.bytes.begin(), candidate.bytes.end())}};
 }
 
+/// Tells a client of each draft that differs from the one before.
+class DraftWriter {
+ public:
+  void commit(std::string_view content) { content_ += content; }
+
+  /// Null if nothing has changed.
+  json delta(const Draft& draft) {
+    std::string text = content_;
+    json spans = json::array();
+    for (const DraftSpan& span : draft.spans) {
+      if (!span.thought) text += span.text;
+      spans.push_back({{"text", span.text},
+                       {"confidence", std::round(span.confidence * 100.0) / 100},
+                       {"settled", span.settled},
+                       {"thought", span.thought}});
+    }
+    if (std::exchange(last_spans_, spans) == spans && (spans.empty() || draft.step > 0)) return nullptr;
+    return {{"x-diffusion-draft",
+             {{"text", std::move(text)},
+              {"committed", content_.size()},
+              {"block", draft.block},
+              {"step", draft.step},
+              {"spans", std::move(spans)}}}};
+  }
+
+ private:
+  std::string content_;
+  json last_spans_ = json::array();
+};
+
 class ChatWriter final : public CompletionWriter {
  public:
-  ChatWriter(const Defaults& defaults, bool usage_frame, bool logprobs)
+  ChatWriter(const Defaults& defaults, bool usage_frame, bool logprobs, bool drafts)
       : CompletionWriter({"chatcmpl-", "chat.completion", "chat.completion.chunk"}, defaults.model, usage_frame),
         reasoning_alias_(defaults.reasoning_alias),
-        logprobs_(logprobs) {}
+        logprobs_(logprobs) {
+    if (drafts) drafts_.emplace();
+  }
 
  protected:
   json partial_choice(int choice, const Event& event) override {
     const auto with_delta = [](json delta, json logprobs = nullptr) {
       return json{{"delta", std::move(delta)}, {"logprobs", std::move(logprobs)}};
     };
-    return std::visit(
-        Overloaded{[&](const Started& /*started*/) {
-                     streamed_calls_ = 0;
-                     return with_delta({{"role", "assistant"}, {"content", ""}});
-                   },
-                   [&](const Reasoning& more) { return with_delta(reasoning_json(more.text)); },
-                   [&](const Text& more) { return with_delta({{"content", more.text}}, logprobs_json(more.odds)); },
-                   [&](const ToolCall& call) {
-                     json piece = call_json(choice, streamed_calls_, call);
-                     piece["index"] = streamed_calls_++;
-                     return with_delta({{"tool_calls", json::array({piece})}});
-                   },
-                   [&](const Finished& /*finished*/) { return with_delta(json::object()); },
-                   [](const auto& /*progress*/) { return json(); }},
-        event);
+    return std::visit(Overloaded{[&](const Started& /*started*/) {
+                                   streamed_calls_ = 0;
+                                   return with_delta({{"role", "assistant"}, {"content", ""}});
+                                 },
+                                 [&](const Reasoning& more) { return with_delta(reasoning_json(more.text)); },
+                                 [&](const Text& more) {
+                                   if (drafts_) drafts_->commit(more.text);
+                                   return with_delta({{"content", more.text}}, logprobs_json(more.odds));
+                                 },
+                                 [&](const Draft& draft) {
+                                   json delta = drafts_ ? drafts_->delta(draft) : json();
+                                   return delta.is_null() ? json() : with_delta(std::move(delta));
+                                 },
+                                 [&](const ToolCall& call) {
+                                   json piece = call_json(choice, streamed_calls_, call);
+                                   piece["index"] = streamed_calls_++;
+                                   return with_delta({{"tool_calls", json::array({piece})}});
+                                 },
+                                 [&](const Finished& /*finished*/) { return with_delta(json::object()); },
+                                 [](const auto& /*progress*/) { return json(); }},
+                      event);
   }
 
   [[nodiscard]] json whole_choice(int choice, const Reply& reply) const override {
@@ -84,6 +124,7 @@ class ChatWriter final : public CompletionWriter {
 
   bool reasoning_alias_;
   bool logprobs_;
+  std::optional<DraftWriter> drafts_;
   int streamed_calls_ = 0;  // of the current choice
 };
 
@@ -104,7 +145,11 @@ Call parse_chat(std::string body, const Defaults& defaults) {
   const int alternatives = fields["top_logprobs"].integer(0, kMaxAlternatives, 0);
   if (alternatives > 0 && !logprobs) fields["top_logprobs"].reject("needs logprobs; set that to true");
   if (logprobs) call.request.sampling.logprobs = alternatives;
-  call.writer = std::make_unique<ChatWriter>(defaults, wants_usage_frame(fields), logprobs);
+  const Field drafts = fields["x_diffusion_drafts"];
+  call.request.drafts = drafts.boolean(false);
+  if (call.request.drafts && (!call.stream || call.choices > 1))
+    drafts.reject("needs a stream of one choice; set stream to true, and leave n out");
+  call.writer = std::make_unique<ChatWriter>(defaults, wants_usage_frame(fields), logprobs, call.request.drafts);
   return call;
 }
 

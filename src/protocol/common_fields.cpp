@@ -5,6 +5,8 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
+#include "protocol/canvas_fields.h"
+
 namespace fresco::protocol {
 namespace {
 
@@ -15,8 +17,7 @@ constexpr int kMaxChoices = 128;
 constexpr int kMaxSteps = 1024;
 
 /// -1, as in llama.cpp, asks for no limit of the request's own.
-std::optional<int> read_budget(const Field& body, std::optional<int> cap) {
-  const Field field = body["max_completion_tokens"].present() ? body["max_completion_tokens"] : body["max_tokens"];
+std::optional<int> read_budget(const Field& field, std::optional<int> cap) {
   if (!field.present() || field.json() == -1) return cap;
   return static_cast<int>(std::min<std::int64_t>(field.integer64(1, kMaxInt64), cap.value_or(kMaxInt)));
 }
@@ -37,16 +38,7 @@ std::optional<Constraint> read_response_format(const Field& format) {
   if (type != "json_object" && type != "json_schema") format["type"].refuse("text, json_object and json_schema");
   // llama.cpp also takes a schema beside json_object.
   const Field schema = type == "json_schema" ? format["json_schema"]["schema"] : format["schema"];
-  if (schema.present()) return Constraint{.text = to_json_text_as_written(schema.json()), .name = schema.path()};
-  if (type == "json_schema") schema.refuse("a JSON schema");
-  return Constraint{.text = R"({"type":"object"})", .name = format.path()};
-}
-
-std::optional<std::uint64_t> read_seed(const Field& field, std::optional<std::uint64_t> fallback) {
-  if (!field.present()) return fallback;
-  if (field.json().is_number_unsigned()) return field.json().get<std::uint64_t>();
-  const std::int64_t seed = field.integer64(-kMaxInt64 - 1, kMaxInt64);
-  return seed == -1 ? std::nullopt : std::optional(static_cast<std::uint64_t>(seed));
+  return schema.present() || type == "json_schema" ? schema_constraint(schema) : any_object_constraint(format);
 }
 
 std::vector<std::string> read_stops(const Field& field) {
@@ -79,8 +71,12 @@ void read_autoregressive_fields(const Field& body, Sampling& sampling) {
 }
 
 void read_diffusion_fields(const Field& body, Sampling& sampling) {
-  if (const Field steps = body["max_denoising_steps"]; steps.present()) {
-    sampling.max_denoising_steps = steps.integer(1, kMaxSteps);
+  const Field vllm = body["vllm_xargs"];
+  for (const Field& steps : {vllm["diffusion_max_steps"], body["max_denoising_steps"]}) {
+    if (steps.present()) sampling.max_denoising_steps = steps.integer(1, kMaxSteps);
+  }
+  if (const Field length = vllm["diffusion_canvas_length"]; length.present()) {
+    sampling.max_canvas_length = sampling.min_canvas_length = length.integer(1, kMaxInt);
   }
   if (const Field sampler = body["diffusion_sampler"]; sampler.present()) {
     const bool by_confidence = sampler.text() == "confidence-threshold";
@@ -104,20 +100,43 @@ Field parse_body(std::string body) {
   return root;
 }
 
+std::optional<std::uint64_t> read_seed(const Field& field, std::optional<std::uint64_t> fallback) {
+  if (!field.present()) return fallback;
+  if (field.json().is_number_unsigned()) return field.json().get<std::uint64_t>();
+  const std::int64_t seed = field.integer64(-kMaxInt64 - 1, kMaxInt64);
+  return seed == -1 ? std::nullopt : std::optional(static_cast<std::uint64_t>(seed));
+}
+
+Sampling read_sampling(const Field& body, const Defaults& defaults, const Field& max_tokens, const Field& stops) {
+  Sampling sampling = defaults.sampling;
+  sampling.max_tokens = read_budget(max_tokens, sampling.max_tokens);
+  sampling.temperature = body["temperature"].number(0, 100, sampling.temperature);
+  sampling.seed = read_seed(body["seed"], sampling.seed);
+  sampling.stop = read_stops(stops);
+  sampling.reasoning_budget = read_reasoning_budget(body, sampling.reasoning_budget);
+  read_diffusion_fields(body, sampling);
+  read_autoregressive_fields(body, sampling);
+  return sampling;
+}
+
 Call read_common_fields(const Field& body, const Defaults& defaults) {
   refuse_if_set(body, {"logit_bias", "ignore_eos"}, "leave it out");
 
   Call call{.choices = body["n"].integer(1, kMaxChoices, 1), .stream = body["stream"].boolean(false)};
-  Sampling& sampling = call.request.sampling = defaults.sampling;
-  sampling.max_tokens = read_budget(body, sampling.max_tokens);
-  sampling.temperature = body["temperature"].number(0, 100, sampling.temperature);
-  sampling.seed = read_seed(body["seed"], sampling.seed);
-  sampling.stop = read_stops(body["stop"]);
-  sampling.reasoning_budget = read_reasoning_budget(body, sampling.reasoning_budget);
-  read_diffusion_fields(body, sampling);
-  read_autoregressive_fields(body, sampling);
+  const Field budget = body["max_completion_tokens"].present() ? body["max_completion_tokens"] : body["max_tokens"];
+  call.request.sampling = read_sampling(body, defaults, budget, body["stop"]);
   call.request.constraint = read_constraint(body);
+  call.request.start = read_start(body);
   return call;
+}
+
+Constraint schema_constraint(const Field& schema) {
+  if (!schema.present()) schema.refuse("a JSON schema");
+  return {.text = to_json_text_as_written(schema.json()), .name = schema.path()};
+}
+
+Constraint any_object_constraint(const Field& format) {
+  return {.text = R"({"type":"object"})", .name = format.path()};
 }
 
 std::optional<Constraint> read_constraint(const Field& body) {
@@ -133,6 +152,13 @@ std::optional<Constraint> read_constraint(const Field& body) {
 }
 
 bool wants_usage_frame(const Field& body) { return body["stream_options"]["include_usage"].boolean(false); }
+
+void refuse_chat_extensions(const Field& body) {
+  refuse_if_set(body,
+                {"x_diffusion_drafts", "prediction", "fill", "diffusion_seed_canvas", "diffusion_pinned", "vllm_xargs",
+                 "response_format", "regex"},
+                "use /v1/chat/completions");
+}
 
 Tokens read_token_ids(const Field& list) {
   Tokens tokens;

@@ -1,4 +1,4 @@
-// The request fields that chat and text completions share.
+// The request fields that several protocols share.
 #pragma once
 
 #include <initializer_list>
@@ -11,14 +11,26 @@ namespace fresco::protocol {
 /// The body, which must be an object.
 Field parse_body(std::string body);
 
-/// Sampling, the constraint, the number of choices and whether to stream. It refuses fields whose effect a client would
-/// miss.
+/// -1 asks for a random one.
+std::optional<std::uint64_t> read_seed(const Field& field, std::optional<std::uint64_t> fallback);
+
+/// The server's defaults, changed by the fields that all protocols spell alike, and by these two.
+Sampling read_sampling(const Field& body, const Defaults& defaults, const Field& max_tokens, const Field& stops);
+
+/// For chat and text completions: sampling, the constraint, the starting canvas, the number of choices and whether to
+/// stream. It refuses fields whose effect a client would miss.
 Call read_common_fields(const Field& body, const Defaults& defaults);
 
 /// From `response_format` or `regex`.
 std::optional<Constraint> read_constraint(const Field& body);
 
+Constraint schema_constraint(const Field& schema);
+Constraint any_object_constraint(const Field& format);
+
 bool wants_usage_frame(const Field& body);
+
+/// Refuses the extensions that only chat completions have.
+void refuse_chat_extensions(const Field& body);
 
 Tokens read_token_ids(const Field& list);
 

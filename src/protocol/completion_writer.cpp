@@ -1,27 +1,15 @@
 #include "protocol/completion_writer.h"
 
-#include <fmt/format.h>
-
-#include <atomic>
 #include <ctime>
 #include <nlohmann/json.hpp>
 
 #include "base/json.h"
-#include "base/numbers.h"
-#include "base/random.h"
+#include "protocol/wire.h"
 
 namespace fresco::protocol {
 namespace {
 
 using nlohmann::json;
-
-/// Unique, not secret. A random device is slow to open, so it only gives the start.
-std::string random_tag() {
-  static std::atomic<std::uint64_t> next = random_seed();
-  return fmt::format("{:016x}", scramble(next++));
-}
-
-std::string frame(const json& data) { return "data: " + to_json_text(data) + "\n\n"; }
 
 const char* name_of(FinishReason reason) {
   if (reason == FinishReason::tool_calls) return "tool_calls";
@@ -85,6 +73,10 @@ std::string CompletionWriter::frames(int choice, const Event& event) {
   json chunk = envelope(names_.chunk, json::array({std::move(part)}));
   if (finished != nullptr) chunk["timings"] = timings_json(finished->usage);
   return frame(chunk);
+}
+
+std::string CompletionWriter::error_frame(const Failure& failure) {
+  return "data: " + failure.body(Dialect::openai) + "\n\n";
 }
 
 std::string CompletionWriter::last_frames(std::span<const Reply> replies) const {

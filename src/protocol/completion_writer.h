@@ -19,6 +19,7 @@ class CompletionWriter : public Writer {
   CompletionWriter(const Names& names, std::string model, bool usage_frame);
 
   std::string frames(int choice, const Event& event) final;
+  std::string error_frame(const Failure& failure) final;
   [[nodiscard]] std::string last_frames(std::span<const Reply> replies) const final;
   [[nodiscard]] std::string body(std::span<const Reply> replies) const final;
 

@@ -84,7 +84,7 @@ void read_prompt(const Field& field, Request& request) {
 
 Call parse_completion(std::string body, const Defaults& defaults) {
   const Field fields = parse_body(std::move(body));
-  refuse_if_set(fields, {"echo", "suffix"}, "leave it out");
+  refuse_if_set(fields, {"echo", "suffix", "x_diffusion_drafts"}, "leave it out");
   Call call = read_common_fields(fields, defaults);
   if (fields["best_of"].present() && fields["best_of"].json() != call.choices)
     fields["best_of"].refuse("only the value of n");

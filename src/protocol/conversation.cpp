@@ -21,12 +21,6 @@ constexpr auto kRoles = std::to_array<std::pair<std::string_view, Role>>({{"syst
                                                                           {"tool", Role::tool}});
 constexpr auto kEfforts = std::to_array<std::string_view>({"none", "minimal", "low", "medium", "high", "xhigh", "max"});
 
-Role read_role(const Field& field) {
-  const auto* role = std::ranges::find(kRoles, field.text(), [](const auto& entry) { return entry.first; });
-  if (role == kRoles.end()) field.refuse("system, developer, user, assistant and tool");
-  return role->second;
-}
-
 Part read_part(const Field& part, ImageParts& images) {
   if (part.is_text()) return part.text();
   const std::string type = part["type"].text();
@@ -64,9 +58,7 @@ Message read_message(const Field& wire, ImageParts& images) {
   } else if (message.role == Role::assistant) {
     message.reasoning = wire["reasoning"].text_or_empty();
     if (message.reasoning.empty()) message.reasoning = wire["reasoning_content"].text_or_empty();
-    if (wire["tool_calls"].present()) {
-      for (const Field& call : wire["tool_calls"].items()) message.calls.push_back(read_call(call));
-    }
+    for (const Field& call : wire["tool_calls"].items_or_none()) message.calls.push_back(read_call(call));
   }
   return message;
 }
@@ -75,9 +67,8 @@ std::vector<Message> read_messages(const Field& field, ImageParts images) {
   std::vector<Message> messages;
   for (const Field& wire : field.items()) {
     messages.push_back(read_message(wire, images));
-    if (!wire["tool_responses"].present()) continue;
     // Google's own shape keeps results on the message that made the calls.
-    for (const Field& result : wire["tool_responses"].items()) {
+    for (const Field& result : wire["tool_responses"].items_or_none()) {
       messages.push_back({.role = Role::tool,
                           .content = JsonResult{to_json_text(result["response"].json())},
                           .tool_name = result["name"].text_or_empty()});
@@ -90,39 +81,18 @@ std::vector<Message> read_messages(const Field& field, ImageParts images) {
 Tool read_tool(const Field& wire) {
   wire["type"].expect("function");
   const Field function = wire["function"];
-  const auto schema = [&](const char* key) {
-    if (!function[key].present()) return std::string();
-    if (!function[key].json().is_object()) function[key].refuse("a JSON schema, as an object");
-    return to_json_text(function[key].json());
-  };
-  Tool tool{function["name"].text(), function["description"].text_or_empty(), schema("parameters"), schema("response"),
-            function["strict"].boolean(false)};
-  if (tool.name.empty() || tool.name.size() > kMaxNameBytes ||
-      tool.name.find_first_of(" \t\r\n{(") != std::string::npos) {
-    function["name"].refuse(fmt::format("names of 1 to {} bytes without white space, {{ or (", kMaxNameBytes));
-  }
+  Tool tool = read_function(function);
   // Google's template prints a description that is null, not absent, as Python does.
   if (function.json().contains("description") && !function["description"].present()) tool.description = "None";
   return tool;
 }
 
-/// With "none", the model is not told of the tools.
 void read_tool_choice(const Field& choice, Request& request) {
-  if (!choice.present() || choice.json() == "auto") return;
-  if (choice.json() == "none") {
-    request.tools.clear();
-  } else if (choice.json() == "required") {
-    request.tool_choice.required = true;
-  } else if (choice.json().is_object() && choice["function"].present()) {
-    choice["type"].expect("function");
-    const Field name = choice["function"]["name"];
-    request.tool_choice.name = name.text();
-    if (std::ranges::find(request.tools, name.text(), &Tool::name) == request.tools.end()) {
-      name.refuse("only names that are in tools");
-    }
-  } else {
+  if (read_tool_mode(choice, request)) return;
+  if (!choice.json().is_object() || !choice["function"].present())
     choice.refuse(R"("auto", "none", "required" and a named function)");
-  }
+  choice["type"].expect("function");
+  force_tool(choice["function"]["name"], request);
 }
 
 template <class Settings>
@@ -133,14 +103,10 @@ void read_template_kwargs(const Field& kwargs, Settings& settings) {
 
 /// The more specific switch wins.
 void read_thinking(const Field& body, const Defaults& defaults, Request& request) {
-  request.thinking = defaults.thinking;
+  const bool answer_comes_first =
+      std::holds_alternative<Prediction>(request.start) || std::holds_alternative<Fill>(request.start);
+  request.thinking = wants_thought(body["reasoning_effort"], defaults.thinking && !answer_comes_first);
   request.preserve_thinking = defaults.preserve_thinking;
-  if (const Field effort = body["reasoning_effort"]; effort.present()) {
-    if (std::ranges::find(kEfforts, effort.text()) == kEfforts.end()) {
-      effort.refuse(fmt::format("{}", fmt::join(kEfforts, ", ")));
-    }
-    request.thinking = effort.text() != "none";
-  }
   for (const Field& kwargs : {body, body["extra_body"]["chat_template_kwargs"], body["chat_template_kwargs"]}) {
     read_template_kwargs(kwargs, request);
   }
@@ -148,13 +114,52 @@ void read_thinking(const Field& body, const Defaults& defaults, Request& request
 
 }  // namespace
 
+Role read_role(const Field& field) {
+  const auto* role = std::ranges::find(kRoles, field.text(), [](const auto& entry) { return entry.first; });
+  if (role == kRoles.end()) field.refuse("system, developer, user, assistant and tool");
+  return role->second;
+}
+
+Tool read_function(const Field& function, const char* schema_key) {
+  const auto schema = [&](const char* key) {
+    if (!function[key].present()) return std::string();
+    if (!function[key].json().is_object()) function[key].refuse("a JSON schema, as an object");
+    return to_json_text(function[key].json());
+  };
+  Tool tool{function["name"].text(), function["description"].text_or_empty(), schema(schema_key), schema("response"),
+            function["strict"].boolean(false)};
+  if (tool.name.empty() || tool.name.size() > kMaxNameBytes ||
+      tool.name.find_first_of(" \t\r\n{(") != std::string::npos) {
+    function["name"].refuse(fmt::format("names of 1 to {} bytes without white space, {{ or (", kMaxNameBytes));
+  }
+  return tool;
+}
+
+void force_tool(const Field& name, Request& request) {
+  request.tool_choice.name = name.text();
+  if (std::ranges::find(request.tools, name.text(), &Tool::name) == request.tools.end())
+    name.refuse("only names that are in tools");
+}
+
+// With "none", the model is not told of the tools.
+bool read_tool_mode(const Field& choice, Request& request) {
+  if (choice.json() == "none") request.tools.clear();
+  request.tool_choice.required = choice.json() == "required";
+  return !choice.present() || choice.json() == "auto" || choice.json() == "none" || request.tool_choice.required;
+}
+
+bool wants_thought(const Field& effort, bool fallback) {
+  if (!effort.present()) return fallback;
+  if (std::ranges::find(kEfforts, effort.text()) == kEfforts.end())
+    effort.refuse(fmt::format("{}", fmt::join(kEfforts, ", ")));
+  return effort.text() != "none";
+}
+
 void read_conversation(const Field& body, const Defaults& defaults, Request& request) {
   refuse_if_set(body, {"functions", "function_call"}, "use tools and tool_choice");
   refuse_if_set(body, {"continue_final_message", "chat_template"}, "write the prompt out for /v1/completions");
   request.prompt = read_messages(body["messages"], ImageParts(defaults));
-  if (body["tools"].present()) {
-    for (const Field& tool : body["tools"].items()) request.tools.push_back(read_tool(tool));
-  }
+  for (const Field& tool : body["tools"].items_or_none()) request.tools.push_back(read_tool(tool));
   read_tool_choice(body["tool_choice"], request);
   request.parallel_calls = body["parallel_tool_calls"].boolean(true);
   request.open_reply = body["add_generation_prompt"].boolean(true);

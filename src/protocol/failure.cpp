@@ -7,6 +7,31 @@
 
 namespace fresco::protocol {
 
+namespace {
+
+const char* anthropic_type(int status) {
+  switch (status) {
+    case 401:
+      return "authentication_error";
+    case 403:
+      return "permission_error";
+    case 404:
+      return "not_found_error";
+    case 413:
+      return "request_too_large";
+    case 503:
+      return "overloaded_error";
+    default:
+      return status < 500 ? "invalid_request_error" : "api_error";
+  }
+}
+
+}  // namespace
+
+Dialect dialect_of(std::string_view path) {
+  return path.starts_with("/v1/messages") || path.starts_with("/messages") ? Dialect::anthropic : Dialect::openai;
+}
+
 Failure::Failure(int status, std::string code, const std::string& message, std::string field)
     : std::runtime_error(message), status_(status), code_(std::move(code)), field_(std::move(field)) {}
 
@@ -21,7 +46,13 @@ Failure Failure::from(const std::exception& error) {
   return {500, "", error.what()};
 }
 
-std::string Failure::body() const {
+std::string Failure::body(Dialect dialect) const {
+  if (dialect == Dialect::anthropic) {
+    // Coding agents shorten their history when they read these words.
+    const std::string lead = code_ == "context_length_exceeded" ? "prompt is too long: " : "";
+    return to_json_text(
+        {{"type", "error"}, {"error", {{"type", anthropic_type(status_)}, {"message", lead + what()}}}});
+  }
   const auto or_null = [](const std::string& text) { return text.empty() ? nlohmann::json() : nlohmann::json(text); };
   // mlxcel's clients look for `server_busy` in the type.
   const char* server_type = code_ == "server_busy" ? "server_busy" : "server_error";

@@ -1,10 +1,17 @@
 #pragma once
 
+#include <cstdint>
 #include <exception>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 
 namespace fresco::protocol {
+
+enum class Dialect : std::uint8_t { openai, anthropic };
+
+/// Whose clients call this route.
+Dialect dialect_of(std::string_view path);
 
 /// An error as a client sees it.
 class Failure : public std::runtime_error {
@@ -15,10 +22,8 @@ class Failure : public std::runtime_error {
   static Failure from(const std::exception& error);
 
   [[nodiscard]] int status() const { return status_; }
-  /// In OpenAI's shape.
-  [[nodiscard]] std::string body() const;
-  /// For a stream that has already begun.
-  [[nodiscard]] std::string frame() const { return "data: " + body() + "\n\n"; }
+  [[nodiscard]] const std::string& code() const { return code_; }
+  [[nodiscard]] std::string body(Dialect dialect) const;
 
  private:
   int status_;

@@ -12,8 +12,12 @@ class ImageParts {
 
   /// `field` is a URL, or an object with `url` and `detail`.
   Image read(const Field& field);
+  Image read(const Field& url, const Field& detail);
+  Image read_base64(const Field& data);
 
  private:
+  void count(const Field& field);
+  [[nodiscard]] std::string decode(const Field& field, std::string_view base64) const;
   [[nodiscard]] std::string bytes_at(const Field& field) const;
 
   const Defaults& defaults_;

@@ -10,6 +10,7 @@
 
 #include "fresco/events.h"
 #include "fresco/request.h"
+#include "protocol/failure.h"
 
 namespace fresco::protocol {
 
@@ -34,6 +35,8 @@ struct Defaults {
   std::size_t max_image_bytes = 64U << 20U;
   /// Gives the bytes at an http or https URL, or throws `FetchError`. Without it, such URLs are refused.
   std::function<std::string(const std::string& url)> fetch_image;
+  /// As `Engine::tokenize`, for a route that lays out its own canvas.
+  std::function<Tokens(std::string_view text, bool markers)> tokenize;
 };
 
 /// Writes the answer to one request, either as a stream or whole. It owns the ids in it.
@@ -41,10 +44,11 @@ class Writer {
  public:
   virtual ~Writer() = default;
 
-  /// The server-sent events, often none, for one event of a choice.
-  virtual std::string frames(int choice, const Event& event) = 0;
-  /// What ends the stream, once every choice has finished.
-  [[nodiscard]] virtual std::string last_frames(std::span<const Reply> replies) const = 0;
+  /// The server-sent events, often none, for one event of a choice. A route that never streams has none.
+  virtual std::string frames(int /*choice*/, const Event& /*event*/) { return {}; }
+  /// What ends the stream if the request fails, and once every choice has finished.
+  virtual std::string error_frame(const Failure& /*failure*/) { return {}; }
+  [[nodiscard]] virtual std::string last_frames(std::span<const Reply> /*replies*/) const { return {}; }
   [[nodiscard]] virtual std::string body(std::span<const Reply> replies) const = 0;
 };
 
@@ -58,6 +62,12 @@ struct Call {
 /// Each throws an `Error` of the kind invalid that names the field.
 Call parse_chat(std::string body, const Defaults& defaults);
 Call parse_completion(std::string body, const Defaults& defaults);
+Call parse_response(std::string body, const Defaults& defaults);
+Call parse_message(std::string body, const Defaults& defaults);
+Call parse_questions(std::string body, const Defaults& defaults);
+
+/// Only the prompt of a request to /v1/messages.
+Request parse_message_prompt(std::string body, const Defaults& defaults);
 
 /// Applies a JSON object as a request's `chat_template_kwargs` would be.
 void apply_template_kwargs(const std::string& json, Defaults& defaults);

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
+#include "protocol/canvas_fields.h"
 #include "protocol/common_fields.h"
 #include "protocol/conversation.h"
 
@@ -49,9 +50,13 @@ std::string detokenize(const Engine& engine, const Defaults& /*defaults*/, std::
   return to_json_text({{"content", engine.detokenize(read_token_ids(parse_body(std::move(body))["tokens"]))}});
 }
 
+std::string count_message_tokens(const Engine& engine, const Defaults& defaults, std::string body) {
+  return to_json_text({{"input_tokens", engine.prompt_tokens(parse_message_prompt(std::move(body), defaults)).size()}});
+}
+
 std::string apply_template(const Engine& engine, const Defaults& defaults, std::string body) {
   const Field fields = parse_body(std::move(body));
-  Request request{.constraint = read_constraint(fields)};
+  Request request{.constraint = read_constraint(fields), .start = read_start(fields)};
   read_conversation(fields, defaults, request);
   const Tokens tokens = engine.prompt_tokens(request);
   return to_json_text({{"prompt", engine.detokenize(tokens)}, {"tokens", tokens}});

@@ -13,6 +13,7 @@ namespace fresco::protocol {
 std::string list_models(const Engine& engine, const Defaults& defaults, std::int64_t created);
 std::string tokenize(const Engine& engine, const Defaults& defaults, std::string body);
 std::string detokenize(const Engine& engine, const Defaults& defaults, std::string body);
+std::string count_message_tokens(const Engine& engine, const Defaults& defaults, std::string body);
 std::string apply_template(const Engine& engine, const Defaults& defaults, std::string body);
 
 }  // namespace fresco::protocol

@@ -14,7 +14,7 @@ inline constexpr float kLargestE2m1 = 6;
 /// Has no infinity, and one NaN of each sign.
 inline float from_e4m3(std::uint8_t code) {
   const std::uint32_t size = code & 0x7FU;
-  const std::uint32_t subnormal = std::bit_cast<std::uint32_t>(static_cast<float>(static_cast<int>(size)) * 0x1p-9F);
+  const auto subnormal = std::bit_cast<std::uint32_t>(static_cast<float>(static_cast<int>(size)) * 0x1p-9F);
   const std::uint32_t is_subnormal = -static_cast<std::uint32_t>(size < 8);
   const std::uint32_t nan = -static_cast<std::uint32_t>(size == 0x7F) & 0x7FC00000U;
   const std::uint32_t normal = (size << 20U) + (120U << 23U);

@@ -23,7 +23,7 @@ int Sequence::schedule(Batch& batch, int max_prompt_rows) {
 
 void Sequence::pass_ran() {
   if (plan_.shares_prefix) table_.publish(text_, cursor_.position);
-  pinned_.clear();
+  if (cursor_.step != before_pass_.step) pinned_.clear();
   shed_pages();
 }
 
@@ -76,7 +76,9 @@ void Sequence::add_step(Batch& batch) {
   canvas.resize(std::min(plan_.max_canvas_length, std::max(tokens_left_, plan_.min_canvas_length)), kFromLastStep);
   if (step == 0) {
     rule.draw = draw++;
-    for (int row = 0; row < std::ssize(canvas); ++row) canvas[row] = noise_token(rule, row, plan_.vocabulary);
+    for (int row = 0; row < std::ssize(canvas); ++row) {
+      if (canvas[row] == kFromLastStep) canvas[row] = noise_token(rule, row, plan_.vocabulary);
+    }
   }
   const float share_left = static_cast<float>(steps_left()) / static_cast<float>(plan_.max_steps);
   rule.schedule = plan_.t_min + (plan_.t_max - plan_.t_min) * share_left;

@@ -36,7 +36,7 @@ class Sequence {
   void pass_ran();
   void pass_failed();
 
-  /// The next step reads these tokens, but for each `kFromLastStep`.
+  /// The next step reads these tokens, but for each `kFromLastStep`. At a block's first step, those are noise.
   void pin(Tokens canvas) { pinned_ = std::move(canvas); }
   /// From now on, steps list at least this many of each row's most likely tokens.
   void rank_tokens(int count) { ranked_tokens_ = count; }
@@ -47,6 +47,7 @@ class Sequence {
   void restart_block() { cursor_.step = 0; }
 
   [[nodiscard]] int slot() const { return slot_; }
+  [[nodiscard]] int max_rows() const { return plan_.max_canvas_length; }
   /// How many more the block may have.
   [[nodiscard]] int steps_left() const { return plan_.max_steps - cursor_.step; }
   [[nodiscard]] int cached_tokens() const { return cursor_.position; }

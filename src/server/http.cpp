@@ -184,11 +184,12 @@ class HttpServer::Impl final : private httplib::Server {
     });
     Post(R"([\s\S]*)", [this](const httplib::Request& request, httplib::Response& response,
                               const httplib::ContentReader& reader) { handle(request, response, &reader); });
-    set_error_handler([](const httplib::Request& /*request*/, httplib::Response& response) {
+    set_error_handler([](const httplib::Request& request, httplib::Response& response) {
       if (!response.body.empty()) return;
       const Failure malformed(response.status, "",
                               "the request is not valid HTTP, or its headers are too long or too slow");
-      response.set_content((response.status == 413 ? body_too_large() : malformed).body(), kJson);
+      response.set_content(
+          (response.status == 413 ? body_too_large() : malformed).body(protocol::dialect_of(request.path)), kJson);
     });
     // The library calls every error the connection's end. That is only needed if part of the request may be unread,
     // and could pass for the next one.
@@ -207,7 +208,7 @@ class HttpServer::Impl final : private httplib::Server {
     } catch (const std::exception& error) {
       const Failure failure = Failure::from(error);
       if (failure.status() == 503) exchange.set_header("Retry-After", "1");
-      exchange.respond(failure.status(), kJson, failure.body());
+      exchange.respond(failure.status(), kJson, failure.body(protocol::dialect_of(request.path)));
     }
   }
 

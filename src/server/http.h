@@ -46,7 +46,7 @@ struct HttpOptions {
 /// Serves from construction to destruction, each connection on a thread of its own.
 class HttpServer {
  public:
-  /// It gets every request, with the body unread. What it throws becomes an error in OpenAI's shape.
+  /// It gets every request, with the body unread. What it throws becomes an error in the route's shape.
   using Handler = std::function<void(Exchange&)>;
 
   /// Throws if the address cannot be bound.

@@ -58,7 +58,7 @@ void Relay::stream(const Exchange::Send& send) {
   try {
     if (follow(forward)) send(frames + writer_->last_frames(replies_));
   } catch (const std::exception& error) {
-    send(frames + protocol::Failure::from(error).frame());
+    send(frames + writer_->error_frame(protocol::Failure::from(error)));
   }
 }
 

@@ -39,13 +39,21 @@ void Server::handle(Exchange& exchange) {
     std::string_view method;
     std::string_view path;
     void (Server::*serve)(Exchange&);
+    bool needs_key = true;
   };
   static constexpr auto kRoutes = std::to_array<Route>({
-      {"GET", "/health", &Server::health},
+      {"GET", "/", &Server::page<kPageHtml>, false},
+      {"GET", "/page.css", &Server::page<kPageCss>, false},
+      {"GET", "/page.js", &Server::page<kPageScript>, false},
+      {"GET", "/health", &Server::health, false},
       {"GET", "/models", &Server::models},
       {"GET", "/metrics", &Server::metrics},
       {"POST", "/chat/completions", &Server::generate<protocol::parse_chat>},
       {"POST", "/completions", &Server::generate<protocol::parse_completion>},
+      {"POST", "/responses", &Server::generate<protocol::parse_response>},
+      {"POST", "/messages", &Server::generate<protocol::parse_message>},
+      {"POST", "/messages/count_tokens", &Server::query<protocol::count_message_tokens>},
+      {"POST", "/systemone", &Server::generate<protocol::parse_questions>},
       {"POST", "/tokenize", &Server::query<protocol::tokenize>},
       {"POST", "/detokenize", &Server::query<protocol::detokenize>},
       {"POST", "/apply-template", &Server::query<protocol::apply_template>},
@@ -58,6 +66,8 @@ void Server::handle(Exchange& exchange) {
   if (path.starts_with("/v1/")) path.remove_prefix(3);
   const auto* route = std::ranges::find(kRoutes, path, &Route::path);
   if (route == kRoutes.end()) {
+    if (path.starts_with("/responses/resp_"))
+      throw Failure(404, "not_found", "fresco stores no responses; keep what POST /v1/responses gives");
     throw Failure(404, "unknown_url",
                   fmt::format("there is no route {:.100}; chat is at /v1/chat/completions", exchange.path()));
   }
@@ -69,8 +79,16 @@ void Server::handle(Exchange& exchange) {
     exchange.set_header("Allow", std::string(route->method));
     throw Failure(405, "method_not_allowed", fmt::format("{} takes {} requests only", exchange.path(), route->method));
   }
-  if (route->serve != &Server::health) check_key(options_.access, exchange);
+  if (route->needs_key) check_key(options_.access, exchange);
   (this->*route->serve)(exchange);
+}
+
+template <const PageFile& File>
+void Server::page(Exchange& exchange) {
+  exchange.set_header("Content-Security-Policy", kPagePolicy);
+  exchange.set_header("X-Content-Type-Options", "nosniff");
+  exchange.set_header("Cache-Control", "no-cache");
+  exchange.respond(200, File.content_type, std::string(File.text));
 }
 
 void Server::health(Exchange& exchange) {
@@ -86,8 +104,9 @@ void Server::metrics(Exchange& exchange) {
   exchange.respond(200, "text/plain; version=0.0.4", services_.metrics.text(services_.lifecycle.load()));
 }
 
-protocol::Defaults Server::defaults_for(BodyBudget::Share& share) const {
+protocol::Defaults Server::defaults_for(const Engine& engine, BodyBudget::Share& share) const {
   protocol::Defaults defaults = options_.defaults;
+  defaults.tokenize = [&engine](std::string_view text, bool markers) { return engine.tokenize(text, markers); };
   defaults.fetch_image = [this, &share](const std::string& url) {
     return fetch_image(url, {options_.access.image_hosts, options_.defaults.max_image_bytes, options_.http.timeout},
                        [&](std::size_t bytes) { share.grow_by(bytes); });
@@ -102,7 +121,7 @@ void Server::generate(Exchange& exchange) {
   try {
     std::shared_ptr<Engine> engine = services_.lifecycle.begin_work();
     BodyBudget::Share share(body_budget_);
-    protocol::Call call = Parse(read_body(exchange, share), defaults_for(share));
+    protocol::Call call = Parse(read_body(exchange, share), defaults_for(*engine, share));
     streamed = call.stream;
     relay = std::make_shared<Relay>(services_, std::move(engine), std::move(call), exchange);
   } catch (const std::exception& error) {
@@ -120,7 +139,7 @@ template <Server::Query Answer>
 void Server::query(Exchange& exchange) {
   const std::shared_ptr<Engine> engine = services_.lifecycle.begin_work();
   BodyBudget::Share share(body_budget_);
-  exchange.respond(200, kJson, Answer(*engine, defaults_for(share), read_body(exchange, share)));
+  exchange.respond(200, kJson, Answer(*engine, defaults_for(*engine, share), read_body(exchange, share)));
 }
 
 }  // namespace fresco::server

@@ -9,6 +9,7 @@
 #include "server/access.h"
 #include "server/body_budget.h"
 #include "server/http.h"
+#include "server/page.h"
 #include "server/relay.h"
 
 namespace fresco::server {
@@ -38,6 +39,8 @@ class Server {
   using Query = std::string (*)(const Engine&, const protocol::Defaults&, std::string);
 
   void handle(Exchange& exchange);
+  template <const PageFile& File>
+  void page(Exchange& exchange);
   void health(Exchange& exchange);
   void models(Exchange& exchange);
   void metrics(Exchange& exchange);
@@ -46,7 +49,7 @@ class Server {
   template <Query Answer>
   void query(Exchange& exchange);
   /// Images that the request has fetched count towards its share.
-  [[nodiscard]] protocol::Defaults defaults_for(BodyBudget::Share& share) const;
+  [[nodiscard]] protocol::Defaults defaults_for(const Engine& engine, BodyBudget::Share& share) const;
 
   ServerOptions options_;
   std::int64_t started_ = std::time(nullptr);

@@ -149,8 +149,32 @@ def test_a_schema_file_however_it_was_saved(fresco, tmp_path):
         path.write_bytes(saved.encode())
         answers.add(fresco(*command).stdout)
     assert [json.loads(answer) for answer in answers] == [{"name": "Ada", "age": 36}]
-    path.write_bytes(schema.encode("utf-16"))
-    assert "schema.json is not valid UTF-8" in fresco.refusal(*command, code=2)
+    for encoding in ("utf-16", "utf-16-le"):
+        path.write_bytes(schema.encode(encoding))
+        assert "schema.json starts as UTF-16" in fresco.refusal(*command, code=2)
+
+
+def test_a_prompt_file_as_it_was_saved(fresco, tmp_path):
+    path, prompt = tmp_path / "prompt.txt", "One line,\nand another.\n"
+    command = ["generate", "-m", "tests/parity/probe-model", "-f", path, "-s1", "-n16", "--max-denoising-steps", "1"]
+    answers = []
+    for saved in (prompt, "\ufeff" + prompt, prompt.replace("\n", "\r\n"), prompt.upper()):
+        path.write_bytes(saved.encode())
+        answers.append(fresco(*command).stdout)
+    assert answers[0] == answers[1] == answers[2] != answers[3]
+    for encoding in ("utf-16", "utf-16-le", "utf-16-be"):
+        path.write_bytes(prompt.encode(encoding))
+        assert "prompt.txt starts as UTF-16" in fresco.refusal(*command, code=2)
+
+
+def test_a_fill_and_a_prediction(fresco, tmp_path):
+    command = ["generate", "-p", "What is 7 + 8?", "-s", "1"]
+    clean = fresco(*command, "--reasoning", "off").stdout
+    assert fresco(*command, "--fill", clean.strip().replace("15", "{{2}}")).stdout == clean
+    (tmp_path / "draft").write_text(clean.replace("15", "16"))
+    assert fresco(*command, "--prediction", tmp_path / "draft").stdout == clean
+    assert "turn thinking off" in fresco.refusal(*command, "--fill", "{{2}}", "--reasoning", "on", code=2)
+    assert "give 1 to 256" in fresco.refusal(*command, "--fill", "{{300}}", code=2)
 
 
 def test_a_regex(fresco):

@@ -1,8 +1,14 @@
 #include "chat/prompt.h"
+#include "engine/seeding.h"
 #include "fuzz.h"
 #include "protocol/protocol.h"
 
 void fresco::fuzz::try_input(std::string_view input) {
-  const auto parse = input.size() % 4 == 0 ? protocol::parse_completion : protocol::parse_chat;
-  require(!render_prompt(tokenizer(), parse(std::string(input), {}).request, 8192).tokens.empty());
+  constexpr std::array kParsers{protocol::parse_chat, protocol::parse_completion, protocol::parse_response,
+                                protocol::parse_message, protocol::parse_questions};
+  const protocol::Defaults defaults{
+      .tokenize = [](std::string_view text, bool /*markers*/) { return tokenizer().encode(text); }};
+  const Request request = kParsers[input.size() % kParsers.size()](std::string(input), defaults).request;
+  require(!render_prompt(tokenizer(), request, 8192).tokens.empty());
+  require(Seeding(request, tokenizer(), 256).rows().size() <= 256);
 }

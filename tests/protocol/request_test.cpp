@@ -78,6 +78,11 @@ TEST(RequestFields, WhatCannotBeHonouredIsRefusedByName) {
       {R"({"top_logprobs": 2})", "top_logprobs"},
       {R"({"logprobs": true, "top_logprobs": 21})", "top_logprobs"},
       {R"({"n": 0})", "n"},
+      {R"({"x_diffusion_drafts": true})", "x_diffusion_drafts"},
+      {R"({"diffusion_pinned": [0]})", "diffusion_pinned"},
+      {R"({"vllm_xargs": {"diffusion_seed_canvas": [5], "diffusion_pinned": [1]}})", "vllm_xargs.diffusion_pinned[0]"},
+      {R"({"vllm_xargs": {"diffusion_read_only": true}})", "vllm_xargs.diffusion_read_only"},
+      {R"({"fill": "{{1}}", "prediction": {"content": "a"}})", "fill"},
       {R"({"stop": [1]})", "stop[0]"},
       {R"({"temperature": -1})", "temperature"},
       {R"({"diffusion_threshold": 2})", "diffusion_threshold"},
@@ -89,16 +94,38 @@ TEST(RequestFields, WhatCannotBeHonouredIsRefusedByName) {
   EXPECT_EQ(field_at_fault(protocol::parse_completion, R"({"prompt": [[1, 2]], "echo": false, "suffix": ""})"), "none");
 }
 
+TEST(RequestFields, EachProtocolGivesTheSamePromptForTheSameConversation) {
+  const auto prompt = [](decltype(&protocol::parse_chat) parse, const std::string& body) {
+    return render_prompt(demo_tokenizer(), parse(body, {}).request, 8192).tokens;
+  };
+  const Tokens wanted = prompt(protocol::parse_chat, R"({
+    "tools": [{"function": {"name": "tide", "description": "Height.", "parameters": {"type": "object"}}}],
+    "response_format": {"type": "json_object", "schema": {"type": "object"}},
+    "messages": [
+      {"role": "system", "content": "Be brief."},
+      {"role": "user", "content": [{"type": "image_url", "image_url": "data:image/png;base64,AAAA"}, "Brest?"]},
+      {"role": "assistant", "reasoning": "Look.", "content": "Wait.",
+       "tool_calls": [{"id": "c", "function": {"name": "tide", "arguments": {"at": "Brest"}}}]},
+      {"role": "tool", "tool_call_id": "c", "content": "4"}]})");
+  EXPECT_EQ(prompt(protocol::parse_message, read_file("tests/fuzz/seeds/message.json")), wanted);
+  EXPECT_EQ(prompt(protocol::parse_response, read_file("tests/fuzz/seeds/response.json")), wanted);
+}
+
 RC_GTEST_PROP(RequestFields, AnyFieldMayHoldAnything, ()) {
-  json body = json::parse(read_file("tests/fuzz/seeds/request.json"));
+  const std::array seeds{std::pair{"request", &protocol::parse_chat}, std::pair{"message", &protocol::parse_message},
+                         std::pair{"response", &protocol::parse_response},
+                         std::pair{"questions", &protocol::parse_questions}};
+  const auto& [name, parse] = seeds[*rc::gen::resize(100, rc::gen::inRange<std::size_t>(0, seeds.size()))];
+  const protocol::Defaults defaults{
+      .tokenize = [](std::string_view text, bool /*markers*/) { return demo_tokenizer().encode(text); }};
+  json body = json::parse(read_file(std::string("tests/fuzz/seeds/") + name + ".json"));
   const json leaves = body.flatten();
   json::json_pointer place(std::next(leaves.begin(), *rc::gen::inRange<int>(0, static_cast<int>(leaves.size()))).key());
   if (*rc::gen::arbitrary<bool>()) place = place.parent_pointer();
   body[place] =
       json::parse(*rc::gen::element<std::string>("0", "-1", "1e300", "null", "true", "\"\"", "[[]]", "{\"type\": {}}"));
-  const std::string message = error_of(ErrorKind::invalid, [&] {
-    render_prompt(demo_tokenizer(), protocol::parse_chat(body.dump(), {}).request, 8192);
-  });
+  const std::string message = error_of(
+      ErrorKind::invalid, [&] { render_prompt(demo_tokenizer(), parse(body.dump(), defaults).request, 8192); });
   RC_ASSERT(message == "no error" || message.find(';') != std::string::npos);
 }
 

@@ -10,7 +10,6 @@ import pytest
 @pytest.mark.parametrize("parallel", ["1", "4"])
 def test_the_recorded_http_cases(serve, parallel):
     checker = Path(os.environ["FRESCO_TEST_DATA"], "cases/check.py")
-    tags = [f"--tag={tag}" for tag in ("core", "tools", "structured", "limits", "images")]
     url = serve("--parallel", parallel).url
-    done = subprocess.run([sys.executable, checker, "--url", url, *tags], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, checker, "--url", url], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

@@ -13,7 +13,7 @@ import shutil
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import gguf
 import mlx.core as mx
@@ -28,7 +28,7 @@ from modelopt.torch.quantization.qtensor import NVFP4QTensor
 from safetensors.torch import load_file, save_file
 
 Tensors = dict[str, torch.Tensor]
-GgufType = gguf.GGMLQuantizationType
+GgufType: TypeAlias = gguf.GGMLQuantizationType
 
 EXPERTS = r"\.experts\."
 ATTENTION = r"decoder.*self_attn\.._proj"

@@ -126,8 +126,8 @@ HWY_INLINE void prefetch_next(const Factor& factor, int share, int shares) {
   const std::size_t lines = area(factor.outputs, factor.encoding.row_bytes(factor.columns)) / kLineBytes;
   const auto next = reinterpret_cast<std::uintptr_t>(stored_row(factor, factor.outputs));
   for (std::size_t line = lines * share / shares; line < lines * (share + 1) / shares; ++line) {
-    __builtin_prefetch(reinterpret_cast<const void*>(next + line * kLineBytes), 0,
-                       2);  // NOLINT(*-int-to-ptr): may be past the end
+    // NOLINTNEXTLINE(*-int-to-ptr): may be past the end
+    __builtin_prefetch(reinterpret_cast<const void*>(next + line * kLineBytes), 0, 2);
   }
 }
 

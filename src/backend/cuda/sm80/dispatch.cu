@@ -47,8 +47,8 @@ __device__ void publish_tiles(const Dispatch& dispatch, const int* loads, const 
     before += loads[other] > load || (loads[other] == load && other < expert) ? count : 0;
     all += count;
   }
-  before = __reduce_add_sync(kAllLanes, before);
-  all = __reduce_add_sync(kAllLanes, all);
+  before = static_cast<int>(__reduce_add_sync(kAllLanes, before));
+  all = static_cast<int>(__reduce_add_sync(kAllLanes, all));
   for (int i = lane_index(); i * tiles.size < load; i += kWarpSize) {
     tiles.list[before + i] = {expert, first_slots[expert] + i * tiles.size, min(tiles.size, load - i * tiles.size)};
   }

@@ -1,0 +1,26 @@
+// Scripts that complete fresco's commands and flags.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace fresco::cli {
+
+struct FlagSummary {
+  std::string name;  ///< The long one, without its dashes.
+  std::string help;
+  bool takes_value = false;
+  std::vector<std::string> choices;  ///< With none, a value is completed as a file.
+};
+
+struct CommandSummary {
+  std::string name;
+  std::string help;
+  std::vector<FlagSummary> flags;
+};
+
+std::string bash_completions(const std::vector<CommandSummary>& commands);
+std::string zsh_completions(const std::vector<CommandSummary>& commands);
+std::string fish_completions(const std::vector<CommandSummary>& commands);
+
+}  // namespace fresco::cli

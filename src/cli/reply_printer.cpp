@@ -1,0 +1,152 @@
+#include "cli/reply_printer.h"
+
+#include <fmt/ranges.h>
+
+#include <utility>
+
+#include "cli/live_canvas.h"
+#include "cli/signals.h"
+#include "cli/terminal.h"
+
+namespace fresco::cli {
+namespace {
+
+constexpr std::chrono::milliseconds kInterruptPoll{10};
+
+std::string_view name_of(FinishReason reason) {
+  if (reason == FinishReason::cancelled) return "Aborted";
+  return reason == FinishReason::stop ? "Stop" : "Length";
+}
+
+double per_second(std::int64_t count, double seconds) { return seconds > 0 ? static_cast<double>(count) / seconds : 0; }
+
+void show_progress(const Progress& progress, int prompt_tokens) {
+  show_status(progress.steps == 0
+                  ? fmt::format("Reading the prompt: {} of {} tokens", progress.prefilled_tokens, prompt_tokens)
+                  : fmt::format("Denoising: step {}", progress.steps));
+}
+
+/// Shows each event where it belongs: the answer on standard output, and all else on standard error.
+class PlainPrinter {
+ public:
+  explicit PlainPrinter(bool debug_canvas) : debug_canvas_(debug_canvas) {}
+
+  void operator()(const Started& started) { prompt_tokens_ = started.prompt_tokens; }
+
+  void operator()(const Progress& progress) const {
+    if (!has_printed_) show_progress(progress, prompt_tokens_);  // or the status line would overwrite text
+  }
+
+  void operator()(const Block& block) {
+    if (!debug_canvas_) return;
+    end_note_line();
+    write_note(fmt::format("DIFFUSION_COMMIT block={} ids={}\n", block.index, fmt::join(block.tokens, ",")));
+  }
+
+  void operator()(const Reasoning& thought) {
+    clear_status();
+    write_note(thought.text);
+    note_line_open_ = !thought.text.ends_with('\n');
+  }
+
+  void operator()(const Text& answer) {
+    end_note_line();
+    write_output(answer.text);
+    answer_line_open_ = !answer.text.ends_with('\n');
+  }
+
+  void operator()(const auto& /*other*/) const {}
+
+  void end_lines() {
+    end_note_line();
+    if (std::exchange(answer_line_open_, false)) write_output("\n");
+  }
+
+ private:
+  void clear_status() {
+    if (!std::exchange(has_printed_, true)) show_status("");
+  }
+
+  void end_note_line() {
+    clear_status();
+    if (std::exchange(note_line_open_, false)) write_note("\n");
+  }
+
+  bool debug_canvas_;
+  int prompt_tokens_ = 0;
+  bool has_printed_ = false;
+  bool note_line_open_ = false;
+  bool answer_line_open_ = false;
+};
+
+/// Shows thought, answer and drafts on the terminal.
+class LivePrinter {
+ public:
+  void operator()(const Started& started) { prompt_tokens_ = started.prompt_tokens; }
+
+  void operator()(const Progress& progress) const {
+    if (progress.steps == 0) show_progress(progress, prompt_tokens_);
+  }
+
+  void operator()(const Draft& draft) { draw(draft.spans, false); }
+  void operator()(const Reasoning& more) { draw({{.text = more.text, .settled = true, .thought = true}}, true); }
+  void operator()(const Text& more) { draw({{.text = more.text, .settled = true}}, true); }
+  void operator()(const auto& /*other*/) const {}
+
+  void end_lines() { write_drawing(canvas_.finish()); }
+
+ private:
+  void draw(const std::vector<DraftSpan>& spans, bool committed) {
+    write_drawing(committed ? canvas_.commit(spans, screen_size()) : canvas_.show(spans, screen_size()));
+  }
+
+  LiveCanvas canvas_{wants_colour()};
+  int prompt_tokens_ = 0;
+};
+
+template <class Printer>
+Reply follow(Stream& stream, Printer printer, const PrintOptions& options) {
+  Reply reply;
+  try {
+    for (std::optional<Event> event; !event || !std::holds_alternative<Finished>(*event);) {
+      if (stop_requested()) stream.cancel();
+      event = stream.next(kInterruptPoll);
+      if (!event) continue;
+      if (const auto* draft = std::get_if<Draft>(&*event); draft != nullptr && options.on_draft)
+        options.on_draft(*draft);
+      std::visit(printer, std::as_const(*event));
+      reply.add(*event);
+    }
+  } catch (const Error&) {
+    printer.end_lines();
+    throw;
+  }
+  printer.end_lines();
+  return reply;
+}
+
+}  // namespace
+
+Reply print_reply(Stream& stream, const PrintOptions& options) {
+  if (options.live && can_redraw() && !options.debug_canvas) return follow(stream, LivePrinter(), options);
+  return follow(stream, PlainPrinter(options.debug_canvas), options);
+}
+
+void report_speed(const Finished& finished, bool profile) {
+  const Usage& usage = finished.usage;
+  const double seconds = usage.generation_seconds;
+  write_note(fmt::format("[Generated {} tokens in {:.2f}s = {:.2f} tok/s]\n", usage.completion_tokens, seconds,
+                         per_second(usage.completion_tokens, seconds)));
+  if (!profile) return;
+  write_note(
+      fmt::format("[Diffusion Profile]\n"
+                  "  Prompt: {} tokens in {:.3f}s = {:.2f} tok/s\n"
+                  "  Canvas: {} tokens across {} blocks = {:.2f} tok/s\n"
+                  "  Denoising: {} steps, work {} tokens = {:.2f} work tok/s\n"
+                  "  Finish reason: {}\n",
+                  usage.prompt_tokens, usage.prefill_seconds, per_second(usage.prompt_tokens, usage.prefill_seconds),
+                  usage.canvas_tokens, usage.blocks, per_second(usage.canvas_tokens, seconds), usage.steps,
+                  usage.work_tokens, per_second(usage.work_tokens, seconds), name_of(finished.reason)));
+}
+
+}  // namespace fresco::cli

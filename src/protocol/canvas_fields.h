@@ -1,0 +1,11 @@
+#pragma once
+
+#include "base/json.h"
+#include "fresco/request.h"
+
+namespace fresco::protocol {
+
+/// From `prediction`, `fill`, or vLLM's `diffusion_seed_canvas` and `diffusion_pinned`.
+Seed read_start(const Field& body);
+
+}  // namespace fresco::protocol

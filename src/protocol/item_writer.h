@@ -1,0 +1,37 @@
+#pragma once
+
+#include <variant>
+#include <vector>
+
+#include "protocol/protocol.h"
+
+namespace fresco::protocol {
+
+/// For the protocols in which an answer is a list of items, each of which a stream opens, adds to and closes.
+class ItemWriter : public Writer {
+ public:
+  using Item = std::variant<Reasoning, Text, ToolCall>;
+
+  std::string frames(int choice, const Event& event) final;
+  [[nodiscard]] std::string body(std::span<const Reply> replies) const final;
+
+ protected:
+  // Each of these gives frames. `piece` is what the item gains.
+  virtual std::string start(const Started& started) = 0;
+  virtual std::string open(int index, const Item& piece) = 0;
+  virtual std::string grow(int index, const Item& piece) = 0;
+  virtual std::string close(int index, const Item& item) = 0;
+  virtual std::string finish(std::span<const Item> items, const Finished& finished) = 0;
+
+  [[nodiscard]] virtual std::string whole(std::span<const Item> items, const Finished& finished) const = 0;
+
+ private:
+  template <class Kind>
+  std::string add(const Kind& piece);
+  std::string close_last();
+
+  std::vector<Item> items_;
+  bool last_is_open_ = false;
+};
+
+}  // namespace fresco::protocol

@@ -1,0 +1,140 @@
+"""`chat` and `generate --live`, under a pseudo-terminal whose screen is emulated."""
+
+import os
+import re
+import shutil
+import subprocess
+import time
+
+import pexpect
+import pyte
+import pytest
+
+PROBE = ["-m", "tests/parity/probe-model", "--threads", "1"]
+UP, LEFT = "\x1b[A", "\x1b[D"
+
+
+class Terminal:
+    def __init__(self, binary, args, columns, rows, env):
+        variables = {name: value for name, value in os.environ.items() if name != "NO_COLOR"} | {"TERM": "xterm"} | env
+        self.process = pexpect.spawn(binary, args, dimensions=(rows, columns), env=variables, encoding="utf-8")
+        self.screen = pyte.HistoryScreen(columns, rows, history=10_000)
+        self.stream = pyte.Stream(self.screen)
+        self.raw = ""
+
+    def lines(self):
+        """Those that scrolled away too."""
+        rows = [*self.screen.history.top, *(self.screen.buffer[y] for y in range(self.screen.lines))]
+        return ["".join(row[x].data for x in range(self.screen.columns)).rstrip() for row in rows]
+
+    def text(self):
+        return "\n".join(self.lines()).rstrip()
+
+    def wait(self, condition=lambda: False):
+        """Or until the program ends."""
+        deadline = time.monotonic() + 60
+        while not condition():
+            assert time.monotonic() < deadline, self.text()
+            try:
+                more = self.process.read_nonblocking(1 << 16, 0.1)
+            except pexpect.TIMEOUT:
+                continue
+            except pexpect.EOF:
+                return self.process.wait()
+            self.raw += more
+            self.stream.feed(more)
+
+    def type(self, keys):
+        """Returns what appears until the next prompt."""
+        self.wait(lambda: self.text().endswith("\n>"))
+        before = self.text()
+        self.process.send(keys)
+        self.wait(lambda: self.text() != before and self.text().endswith("\n>"))
+        return self.text()[len(before) :]
+
+
+@pytest.fixture
+def terminal(fresco):
+    started = []
+
+    def start(*args, columns=100, rows=24, **env):
+        started.append(Terminal(fresco.binary, [*args, "--seed", "1"], columns, rows, env))
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.process.close(force=True)
+
+
+def test_a_chat_remembers_edits_and_clears(terminal):
+    chat = terminal("chat")
+    assert "Nice to meet you, Hana." in chat.type(f"My name is Hné\x7fa.{LEFT * 3}a\r")
+    assert "Your name is Hana" in chat.type("What is my name?\r")
+    chat.type("/clear\r")
+    again = chat.type(f"{UP}{UP}\r")
+    assert "What is my name?" in again and "Hana" not in again
+    chat.process.sendeof()
+    assert chat.wait() == 0
+
+
+def test_a_chat_takes_pictures_and_outlives_mistakes(terminal, tmp_path):
+    shutil.copy("tests/parity/red-blue.png", tmp_path / "my picture.png")
+    chat = terminal("chat")
+    assert "cannot read missing.png" in chat.type("/image missing.png\r")
+    assert "README.md" in chat.type("/image README.md\r")
+    assert "no command /imgae" in chat.type("/imgae\r")
+    chat.type(f"/image '{tmp_path}/my picture.png'\r")
+    assert "red" in chat.type("Describe what you see.\r")
+
+
+def test_ctrl_c_stops_only_the_reply(terminal):
+    chat = terminal("chat", *PROBE, "--max-denoising-steps", "1000000")
+    for turn in (1, 2):
+        chat.type("\x03")
+        drawn = chat.raw.count("\x1b[J")
+        chat.process.send("Go on.\r")
+        chat.wait(lambda drawn=drawn: chat.raw.count("\x1b[J") > drawn + 2)
+        chat.process.sendintr()
+        chat.wait(lambda turn=turn: chat.text().count("> Go on.\n[Stopped]") == turn)
+    chat.type("/help\r")
+    chat.process.send("/exit\r")
+    assert chat.wait() == 0
+
+
+@pytest.mark.parametrize("question", ["Say hello in five languages.", "Count to 100."])
+@pytest.mark.parametrize("columns", [11, 40])
+def test_drafts_leave_nothing_behind_on_a_small_screen(fresco, terminal, question, columns):
+    command = ["generate", "-p", question, "--reasoning", "off", "--diffusion-max-canvas-length", "100", "--live"]
+    piped = fresco(*command, "--seed", "1").stdout
+    live = terminal(*command, columns=columns, rows=5)
+    assert live.wait() == 0 and "\x1b" not in piped
+    assert re.search(r"tokens\](.*)\[Generated", "".join(live.text().split()))[1] == "".join(piped.split())
+
+
+def test_unsettled_tokens_are_dim_or_without_colour_dots(terminal):
+    command = ["generate", *PROBE, "-p", "a", "-n", "64", "--max-denoising-steps", "3", "--live"]
+    coloured, plain, dumb = terminal(*command), terminal(*command, NO_COLOR="1"), terminal(*command, TERM="dumb")
+    assert coloured.wait() == plain.wait() == dumb.wait() == 0
+    assert "\x1b[0;2m" in coloured.raw and not re.search(r"\x1b\[[\d;]*m", plain.raw) and "....." in plain.raw
+    assert "\x1b" not in dumb.raw
+
+
+def test_escape_codes_in_a_reply_never_reach_the_terminal(terminal):
+    live = terminal("generate", "-p", "a", "--live", "--fill", "\x1b]0;title\x07\x1b[2J\x9b31m{{1}}")
+    assert live.wait() == 0 and "\ufffd]0;title\ufffd\ufffd[2J\ufffd31m" in live.text()
+    assert "\x1b]" not in live.raw and "\x1b[2J" not in live.raw and "\x9b" not in live.raw
+
+
+def test_a_piped_chat_is_plain(fresco):
+    done = fresco("chat", "-s", "1", stdin="\ufeffMy name is Hana.\r\nWhat is my name?\r\n".encode())
+    assert (done.returncode, done.stdout) == (0, "Nice to meet you, Hana.\nYour name is Hana.\n")
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [("ch", "chat"), ("generate --li", "--live"), ("serve --mode a", "autoregressive"), ("chat --model ''", "")],
+)
+def test_bash_completes(fresco, typed, offered):
+    call = f'COMP_WORDS=(fresco {typed}); COMP_CWORD={typed.count(" ") + 1}; _fresco fresco "${{COMP_WORDS[-1]}}" "${{COMP_WORDS[-2]}}"'
+    script = f'{fresco("completions", "bash").stdout}\n{call}; echo "${{COMPREPLY[*]}}"'
+    assert subprocess.run(["bash", "-c", script], capture_output=True, text=True).stdout.strip() == offered
