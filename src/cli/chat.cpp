@@ -116,6 +116,7 @@ ExitCode run(const ChatCommand& command) {
   LineEditor editor;
   if (interactive) write_note(kHelp);
   while (const std::optional<std::string> entry = read_entry(editor)) {
+    if (take_stop_signal() == SIGTERM) return kInterrupted;  // a Ctrl-C at the prompt is spent here
     try {
       if (!chat.take(trim(*entry))) break;
     } catch (const std::runtime_error& error) {

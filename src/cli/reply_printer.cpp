@@ -128,8 +128,10 @@ Reply follow(Stream& stream, Printer printer, const PrintOptions& options) {
 }  // namespace
 
 Reply print_reply(Stream& stream, const PrintOptions& options) {
-  if (options.live && can_redraw() && !options.debug_canvas) return follow(stream, LivePrinter(), options);
-  return follow(stream, PlainPrinter(options.debug_canvas), options);
+  if (!options.live || !can_redraw() || options.debug_canvas)
+    return follow(stream, PlainPrinter(options.debug_canvas), options);
+  const WholeDrawings whole_drawings;
+  return follow(stream, LivePrinter(), options);
 }
 
 void report_speed(const Finished& finished, bool profile) {

@@ -47,6 +47,19 @@ void write_output(std::string_view text) { require_written(write_text(stdout, te
 
 void write_drawing(std::string_view drawing) { require_written(write_raw(stdout, drawing)); }
 
+WholeDrawings::WholeDrawings() {
+  termios settings{};
+  // A job in the background would be stopped for changing them.
+  if (tcgetpgrp(STDOUT_FILENO) != getpgrp() || tcgetattr(STDOUT_FILENO, &settings) != 0) return;
+  before_ = settings;
+  settings.c_lflag |= NOFLSH;
+  tcsetattr(STDOUT_FILENO, TCSANOW, &settings);
+}
+
+WholeDrawings::~WholeDrawings() {
+  if (before_) tcsetattr(STDOUT_FILENO, TCSANOW, &*before_);
+}
+
 bool can_redraw() { return is_terminal(stdout) && environment_variable("TERM") != "dumb"; }
 
 bool wants_colour() { return !environment_variable("NO_COLOR"); }

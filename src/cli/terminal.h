@@ -2,10 +2,12 @@
 #pragma once
 
 #include <fmt/format.h>
+#include <termios.h>
 
 #include <cstddef>
 #include <exception>
 #include <functional>
+#include <optional>
 #include <string_view>
 
 namespace fresco::cli {
@@ -39,6 +41,19 @@ struct ScreenSize {
 
 /// To standard output, with its escape codes. Any text in it must be `printable`.
 void write_drawing(std::string_view drawing);
+
+/// While it lives, Ctrl-C does not make the terminal drop the output that is on its way. Half a drawing would leave
+/// the cursor in the wrong line.
+class WholeDrawings {
+ public:
+  WholeDrawings();
+  WholeDrawings(const WholeDrawings&) = delete;
+  WholeDrawings& operator=(const WholeDrawings&) = delete;
+  ~WholeDrawings();
+
+ private:
+  std::optional<termios> before_;
+};
 
 using ByteProgress = std::function<void(std::size_t done_bytes, std::size_t total_bytes)>;
 

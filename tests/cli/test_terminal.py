@@ -4,7 +4,9 @@ import os
 import re
 import shutil
 import subprocess
+import termios
 import time
+from pathlib import Path
 
 import pexpect
 import pyte
@@ -44,12 +46,16 @@ class Terminal:
             self.raw += more
             self.stream.feed(more)
 
+    def awaits_keys(self):
+        """The prompt appears a moment before the editor takes over the keyboard, and sleeps."""
+        return self.text().endswith("\n>") and ") S " in Path(f"/proc/{self.process.pid}/stat").read_text()
+
     def type(self, keys):
         """Returns what appears until the next prompt."""
-        self.wait(lambda: self.text().endswith("\n>"))
+        self.wait(self.awaits_keys)
         before = self.text()
         self.process.send(keys)
-        self.wait(lambda: self.text() != before and self.text().endswith("\n>"))
+        self.wait(lambda: self.text() != before and self.awaits_keys())
         return self.text()[len(before) :]
 
 
@@ -94,6 +100,7 @@ def test_ctrl_c_stops_only_the_reply(terminal):
         drawn = chat.raw.count("\x1b[J")
         chat.process.send("Go on.\r")
         chat.wait(lambda drawn=drawn: chat.raw.count("\x1b[J") > drawn + 2)
+        assert termios.tcgetattr(chat.process.child_fd)[3] & termios.NOFLSH  # or half a drawing may be dropped
         chat.process.sendintr()
         chat.wait(lambda turn=turn: chat.text().count("> Go on.\n[Stopped]") == turn)
     chat.type("/help\r")
