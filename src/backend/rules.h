@@ -62,10 +62,10 @@ FRESCO_HOST_DEVICE inline float draw_sharpness(const Denoising& rule) {
 
 /// One level of an inverse-CDF draw: the index at which the running sum of `weight` passes `target`, which becomes the
 /// rest within that index. Whatever the rounding, an index of no weight is not picked.
-template <class Weight>
-FRESCO_HOST_DEVICE int pick(int count, float& target, Weight weight) {
+template <class Sum, class Weight>
+FRESCO_HOST_DEVICE int pick(int count, Sum& target, Weight weight) {
   int picked = 0;
-  float rest = target;
+  Sum rest = target;
   for (int i = 0; i < count && rest >= 0; ++i) {
     if (const float share = weight(i); share > 0) {
       picked = i;

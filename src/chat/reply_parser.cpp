@@ -36,7 +36,7 @@ void ReplyParser::push(Token token, std::optional<TokenOdds> odds) {
 }
 
 FinishReason ReplyParser::finish(FinishReason reason) {
-  take_text(decoder_.flush());
+  end_character();
   settle_opening();
   const std::string unclosed_thought = thought_;
   enter(Place::answer, reason == FinishReason::stop);
@@ -53,7 +53,7 @@ void ReplyParser::take_marker(Token marker) {
   const bool has_meaning = marker == markers_.open_channel || marker == markers_.close_channel ||
                            marker == markers_.open_call || marker == markers_.close_call || marker == markers_.quote;
   if (!has_meaning && !in_string) return;
-  take_text(decoder_.flush());
+  end_character();
   if (marker == markers_.quote) {
     if (place_ != Place::call) return;
     call_.source += kDelimiter;

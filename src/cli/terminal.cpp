@@ -21,6 +21,8 @@ namespace {
 
 bool is_terminal(std::FILE* file) { return isatty(fileno(file)) == 1; }
 
+bool moves_cursor(std::FILE* file) { return is_terminal(file) && environment_variable("TERM") != "dumb"; }
+
 ScreenSize size_of(std::FILE* terminal) {
   winsize size{};
   ioctl(fileno(terminal), TIOCGWINSZ, &size);
@@ -60,7 +62,7 @@ WholeDrawings::~WholeDrawings() {
   if (before_) tcsetattr(STDOUT_FILENO, TCSANOW, &*before_);
 }
 
-bool can_redraw() { return is_terminal(stdout) && environment_variable("TERM") != "dumb"; }
+bool can_redraw() { return moves_cursor(stdout); }
 
 bool wants_colour() { return !environment_variable("NO_COLOR"); }
 
@@ -78,8 +80,7 @@ void report_error(std::string_view message) {
 }
 
 void show_status(std::string_view text) {
-  if (is_terminal(stderr) && environment_variable("TERM") != "dumb")
-    write_raw(stderr, fmt::format("\r\x1B[K{:.{}}", text, size_of(stderr).columns - 1));
+  if (moves_cursor(stderr)) write_raw(stderr, fmt::format("\r\x1B[K{:.{}}", text, size_of(stderr).columns - 1));
 }
 
 ByteProgress progress_bar(const std::string& label, bool logged) {

@@ -42,9 +42,11 @@ void Batcher::run_pass(const std::vector<Generation*>& members) {
   try {
     steps = runner_.advance(sequences);
   } catch (const std::exception& error) {
-    // Whose work was too much for the device shows when each runs alone.
-    if (members.size() == 1) fail(members.front()->channel(), error);
-    for (std::size_t i = 0; i < members.size() && members.size() > 1; ++i) run_pass({members[i]});
+    if (members.size() == 1) {
+      fail(members.front()->channel(), error);
+    } else {  // whose work was too much for the device shows when each runs alone
+      for (Generation* member : members) run_pass({member});
+    }
     return;
   }
   const double seconds = watch.seconds();

@@ -80,16 +80,18 @@ Inspection inspect(const std::filesystem::path& model, const EngineOptions& opti
   const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(model);
   const Machine machine = Machine::of(*open_backends(options).front(), options);
   const Config config = checkpoint->config_with(options.vision);
-  const Footprint weights =
-      measure_weights(config, quantised(*checkpoint, machine.device, options.quantize), {0, options.tensor_parallel});
+  const auto measure = [&](int ranks) {
+    return measure_weights(config, quantised(*checkpoint, machine.device, options.quantize), {0, ranks});
+  };
+  const Footprint first_rank = measure(machine.ranks);
   return {.layout = checkpoint->layout(),
           .config = config,
           .tensors = checkpoint->stored().count(),
           .unused_tensors = checkpoint->stored().untaken(),
           .stored_bytes = checkpoint->stored().bytes(),
-          .weights = measure_weights(config, quantised(*checkpoint, machine.device, options.quantize)),
-          .first_rank = weights,
-          .fit = describe_fit(config, weights, machine, options)};
+          .weights = machine.ranks == 1 ? first_rank : measure(1),
+          .first_rank = first_rank,
+          .fit = describe_fit(config, first_rank, machine, options)};
 }
 
 }  // namespace fresco

@@ -72,7 +72,6 @@ void check(const std::vector<SeedRow>& rows, const Tokenizer& tokenizer, int max
 }  // namespace
 
 Seeding::Seeding(const Request& request, const Tokenizer& tokenizer, int max_rows) {
-  const Markers markers(tokenizer);
   if (const auto* rows = std::get_if<std::vector<SeedRow>>(&request.start)) {
     check(*rows, tokenizer, max_rows);
     rows_ = *rows;
@@ -83,8 +82,9 @@ Seeding::Seeding(const Request& request, const Tokenizer& tokenizer, int max_row
     require_utf8(prediction->text, "prediction");
     prediction_ = answer_opening(request, tokenizer, "prediction");
     std::ranges::copy(tokenizer.encode(prediction->text), std::back_inserter(prediction_));
-    prediction_.push_back(markers.close_turn);
+    prediction_.push_back(Markers(tokenizer).close_turn);
   } else if (const auto* fill = std::get_if<Fill>(&request.start)) {
+    const Markers markers(tokenizer);
     tokenizer_ = &tokenizer;
     filler_ = markers.bos;
     add_pinned(answer_opening(request, tokenizer, "fill"));
@@ -99,9 +99,10 @@ bool Seeding::has_pins() const { return std::ranges::any_of(rows_, &SeedRow::pin
 // A reply that has gained or lost tokens finds its place again: the match of its end that is nearest to its length.
 Tokens Seeding::canvas_after(std::span<const Token> written, int max_rows) const {
   if (prediction_.empty()) {
+    if (!written.empty()) return {};
     Tokens canvas;
     for (const SeedRow& row : rows_) canvas.push_back(row.token.value_or(kFromLastStep));
-    return written.empty() ? canvas : Tokens();
+    return canvas;
   }
   const auto anchor = written.last(std::min(written.size(), kAnchorTokens));
   const auto drift = [&](std::ptrdiff_t place) { return std::abs(place - std::ssize(written)); };

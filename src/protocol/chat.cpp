@@ -135,9 +135,7 @@ Call parse_chat(std::string body, const Defaults& defaults) {
   refuse_if_set(fields, {"audio"}, "the model writes only text");
   if (fields["web_search_options"].present())
     fields["web_search_options"].reject("is not supported; offer a search tool");
-  if (fields["modalities"].present()) {
-    for (const Field& modality : fields["modalities"].items()) modality.expect("text");
-  }
+  for (const Field& modality : fields["modalities"].items_or_none()) modality.expect("text");
   Call call = read_common_fields(fields, defaults);
   read_conversation(fields, defaults, call.request);
 

@@ -22,7 +22,6 @@ class Failure : public std::runtime_error {
   static Failure from(const std::exception& error);
 
   [[nodiscard]] int status() const { return status_; }
-  [[nodiscard]] const std::string& code() const { return code_; }
   [[nodiscard]] std::string body(Dialect dialect) const;
 
  private:

@@ -48,17 +48,6 @@ std::vector<RankedToken> largest(std::span<const float> values, std::size_t coun
   return kept;
 }
 
-/// The index at which the running sum passes `target`. Whatever the rounding, an index of no weight is not picked.
-template <class Weight>
-int pick_exactly(int count, double target, Weight weight) {
-  int picked = 0;
-  for (int i = 0; i < count && target >= 0; ++i) {
-    if (weight(i) > 0) picked = i;
-    target -= weight(i);
-  }
-  return picked;
-}
-
 }  // namespace
 
 void LogitRow::load(std::span<const float> logits, float softcap) {
@@ -92,7 +81,8 @@ Token LogitRow::draw(const DrawRule& rule, double point) {
   const bool has_top_k = rule.top_k > 0 && rule.top_k < vocabulary;
   double mass = has_top_k ? 0 : std::reduce(weights_.begin(), weights_.end(), 0.0);
   if (!has_top_k && rule.top_p >= 1 && rule.min_p <= 0) {
-    return pick_exactly(vocabulary, point * mass, [&](int token) { return weights_[token]; });
+    double target = point * mass;
+    return pick(vocabulary, target, [&](int token) { return weights_[token]; });
   }
 
   // The best has the weight 1. All tokens below this floor together weigh less than what top_p leaves out.
@@ -104,7 +94,8 @@ Token LogitRow::draw(const DrawRule& rule, double point) {
   for (; count < std::ssize(tokens) && kept < rule.top_p * mass && tokens[count].logit >= rule.min_p; ++count) {
     kept += tokens[count].logit;
   }
-  return tokens[pick_exactly(count, point * kept, [&](int i) { return tokens[i].logit; })].token;
+  double target = point * kept;
+  return tokens[pick(count, target, [&](int i) { return tokens[i].logit; })].token;
 }
 
 }  // namespace fresco::cpu
