@@ -1,4 +1,4 @@
-"""What each quantisation costs against bf16, as a Markdown table.
+"""What each approximation costs against bf16, as a Markdown table.
 
     python bench/quant_error.py build/default/bin/fresco generate -m models/demo --device cpu
 
@@ -23,6 +23,11 @@ PROMPTS = [
     *(f"Count to {count}." for count in (20, 60, 100, 150)),
     *(f"What is {a} + {b}?" for a, b in ((3, 4), (7, 8), (9, 9), (2, 6))),
 ]
+VARIANTS = {
+    "bf16": [],
+    **{name: ["--quantize", name] for name in ("int8", "fp8", "int4", "nvfp4", "int3")},
+    "bf16, sparse conditioning": ["--sparse-conditioning"],
+}
 Trace = list[dict[str, Any]]
 
 
@@ -34,20 +39,21 @@ def trace(command: list[str]) -> Trace:
         return [json.loads(line) for line in file]
 
 
-def first_rows(traces: list[Trace], key: str) -> list[Any]:
-    return [value for steps in traces for value in steps[0][key]]
+def rows(traces: list[Trace], step: int, key: str) -> list[Any]:
+    return [value for steps in traces for value in steps[step][key]]
 
 
 def main() -> None:
     print("| weights | top logit, RMS error | same argmax | steps per block |\n|---|---|---|---|")
     exact: list[Trace] = []
-    for name in ("bf16", "int8", "fp8", "int4", "nvfp4", "int3"):
-        command = sys.argv[1:] + ([] if name == "bf16" else ["--quantize", name])
+    for name, flags in VARIANTS.items():
+        command = sys.argv[1:] + flags
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             traces = list(pool.map(trace, ([*command, "-p", prompt] for prompt in PROMPTS)))
         exact = exact or traces
+        step = 1 if "--sparse-conditioning" in flags else 0  # the first has no conditioning
         logits, tokens = (
-            zip(first_rows(traces, k), first_rows(exact, k), strict=True) for k in ("top_logit", "argmax")
+            zip(rows(traces, step, k), rows(exact, step, k), strict=True) for k in ("top_logit", "argmax")
         )
         error = math.sqrt(fmean((a - b) ** 2 for a, b in logits))
         steps = sum(map(len, traces)) / sum(steps[-1]["block"] + 1 for steps in traces)

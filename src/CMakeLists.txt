@@ -41,21 +41,21 @@ fresco_library(fresco_grammar grammar
           regex_parser.cpp reply_grammar.cpp rules.cpp schema.cpp schema_compiler.cpp spelling.cpp
   PUBLIC fresco_tokenizer)
 
-fresco_library(fresco_backend backend SOURCES batch.cpp PUBLIC fresco_quant)
+fresco_library(fresco_backend backend SOURCES batch.cpp team.cpp PUBLIC fresco_quant)
 
 fresco_library(fresco_cpu backend/cpu
   SOURCES attention.cpp cpu_backend.cpp feed_forward.cpp flash_tile.cpp gemm.cpp head.cpp logit_row.cpp
-          panel_math.cpp panels.cpp rowwise.cpp team.cpp vision.cpp
+          panel_math.cpp panels.cpp rowwise.cpp vision.cpp
   PUBLIC fresco_backend
   PRIVATE hwy::hwy)
 
 if(FRESCO_CUDA)
   fresco_library(fresco_cuda backend/cuda
-    SOURCES blas.cpp cuda_backend.cpp products.cpp queue.cpp runtime.cpp tiles.cpp uploader.cpp
-            sm80/attention.cu sm80/bandwidth.cu sm80/dispatch.cu sm80/head.cu sm80/product.cu sm80/rotate.cu
-            sm80/route.cu sm80/rowwise.cu sm80/vision.cu
+    SOURCES blas.cpp cuda_backend.cpp nccl.cpp products.cpp queue.cpp runtime.cpp shared_card.cpp tiles.cpp uploader.cpp
+            sm80/attention.cu sm80/bandwidth.cu sm80/dispatch.cu sm80/few_rows.cu sm80/head.cu sm80/product.cu
+            sm80/rotate.cu sm80/route.cu sm80/rowwise.cu sm80/shares.cu sm80/soft_state.cu sm80/vision.cu
     PUBLIC fresco_backend
-    PRIVATE fresco_sm90 CUDA::cudart_static CUDA::cublasLt)
+    PRIVATE fresco_sm90 CUDA::cudart_static CUDA::cublasLt ${CMAKE_DL_LIBS})
   fresco_library(fresco_sm90 backend/cuda/sm90 SOURCES attention.cu head.cu product.cu tensor_map.cpp
     PUBLIC fresco_cuda PRIVATE CUDA::cudart_static)
   set_target_properties(fresco_sm90 PROPERTIES CUDA_ARCHITECTURES 90a-real)

@@ -61,11 +61,12 @@ foreach(folder checkpoint cli hub image packaging server tools)
 endforeach()
 
 function(add_parity_test golden model device ranks)
-  add_test(NAME parity.${golden}.${device}.${ranks}
+  string(REGEX REPLACE ":.*" "" kind ${device})
+  add_test(NAME parity.${golden}.${kind}.${ranks}
     COMMAND Python3::Interpreter tests/parity/parity.py tests/parity/${golden}.json
             -- $<TARGET_FILE:fresco_main> generate -m ${model} --device ${device} --tensor-parallel ${ranks}
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(parity.${golden}.${device}.${ranks} PROPERTIES
+  set_tests_properties(parity.${golden}.${kind}.${ranks} PROPERTIES
     SKIP_REGULAR_EXPRESSION "install an NVIDIA driver;this build has no CUDA")
 endfunction()
 
@@ -73,9 +74,11 @@ foreach(device cpu cuda)
   add_parity_test(tiny models/demo ${device} 1)
   add_parity_test(probe tests/parity/probe-model ${device} 1)
 endforeach()
-add_parity_test(tiny models/demo cpu 2)
+foreach(device cpu cuda:0,0)
+  add_parity_test(tiny models/demo ${device} 2)
+  add_parity_test(probe tests/parity/probe-model ${device} 2)
+endforeach()
 add_parity_test(tiny models/demo cpu 4)
-add_parity_test(probe tests/parity/probe-model cpu 2)
 
 # Lets the Python tests set the decoders beside Pillow's.
 add_executable(print_pixels image/print_pixels.cpp)

@@ -25,7 +25,8 @@ enum class Quantization : std::uint8_t { none, fp8, int8, int4, nvfp4, int3 };
 inline constexpr int kMaxParallel = 64;
 
 struct EngineOptions {
-  /// `cpu`, `cuda`, `cuda:N`, or `auto`: the first card if there is a usable one, else the CPU.
+  /// `cpu`, `cuda`, `cuda:N`, a card for each rank as in `cuda:0,1`, or `auto`: `cuda` if there is a usable card, else
+  /// the CPU.
   std::string device = "auto";
   /// Tokens of prompt and reply together. Unset: the model's, or as many as fit in memory.
   std::optional<int> context_tokens;
@@ -39,11 +40,13 @@ struct EngineOptions {
   std::optional<int> offload_layers;
   /// The newest CUDA kernels to use: `sm80`, `sm89`, `sm90`, or `auto` for the card's own.
   std::string cuda_kernels = "auto";
+  /// Conditions each step only on the tokens that the last gave a probability of 0.001 or more. It is not exact.
+  bool sparse_conditioning = false;
   /// Whether to load the vision tower, if the checkpoint has one.
   bool vision = true;
   /// The default budget of an image: one of `kImageBudgets`. Unset: the checkpoint's.
   std::optional<int> image_tokens;
-  /// Into how many shards the weights are cut. They run on CPU threads; cards are refused.
+  /// Into how many shards the weights are cut. Each takes a card, or a share of the CPU's threads.
   int tensor_parallel = 1;
   /// How many requests may run at once, up to `kMaxParallel`. Each has room for a whole context.
   int parallel = 1;

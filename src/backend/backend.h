@@ -35,6 +35,8 @@ struct DeviceTraits {
   int prompt_chunk;      ///< How many prompt rows one pass should take.
   bool is_card = false;  ///< It has memory of its own, and can offload.
   bool has_fp8 = false;
+  /// If it is one of a team, and so wants `all_reduce` called: how many of the ranks share this device. Else 0.
+  int ranks_here = 0;
 };
 
 struct MemoryUse {
@@ -135,5 +137,8 @@ class Backend {
     return values;
   }
 };
+
+/// One for each rank.
+using Backends = std::vector<std::unique_ptr<Backend>>;
 
 }  // namespace fresco

@@ -59,7 +59,8 @@ Batch::Packed Batch::pack(int granule) const {
   packed.shape.keeps_logits = std::ranges::any_of(segments, needs_logits);
   rows.resize(packed.shape.canvas_rows = round_up(place({SegmentKind::canvas}), granule));
   packed.shape.token_rows = place({SegmentKind::token}) - packed.shape.canvas_rows;
-  rows.resize(packed.shape.rows = round_up(place({SegmentKind::prompt, SegmentKind::image}), granule));
+  const int used = place({SegmentKind::prompt, SegmentKind::image});
+  rows.resize(packed.shape.rows = used == packed.shape.token_rows && used <= kFewRows ? used : round_up(used, granule));
   append_bytes(packed.bytes, segments);
   append_bytes(packed.bytes, rows);
   append_bytes(packed.bytes, pages_);

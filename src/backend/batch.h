@@ -15,6 +15,9 @@ struct Picture;
 
 inline constexpr int kPageTokens = 64;
 
+/// A batch of at most this many tokens, and nothing else, is never padded. Cards have kernels for so few rows.
+inline constexpr int kFewRows = 8;
+
 /// Sliding and global layers keep their keys and values in separate pools of pages, as only the former can give old
 /// pages back.
 enum Pool : std::uint8_t { kSlidingPool, kGlobalPool, kPools };
@@ -124,7 +127,7 @@ class Batch {
     [[nodiscard]] BatchView view(const std::byte* copy) const;
   };
 
-  /// Canvas rows come first; they and the others are each padded to a multiple of `granule`.
+  /// Canvas rows come first; they and the others are each padded to a multiple of `granule`, but see `kFewRows`.
   [[nodiscard]] Packed pack(int granule) const;
 
   static std::size_t packed_bytes(const BatchShape& shape, int pages);

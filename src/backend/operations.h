@@ -1,6 +1,7 @@
 // The operations that the model is wired from, cut where fusion ends. Pointers are into the backend's memory, and
 // matrices are row-major and dense. A product reads bf16 and writes float32; for FP8 weights, a card with FP8
-// tensor cores rounds each row that it reads to e4m3 with a scale of its own. `norm(x)` is x / sqrt(mean(x²) + ε).
+// tensor cores rounds each row that it reads to e4m3 with a scale of its own, unless a tiled matrix meets `kFewRows`.
+// `norm(x)` is x / sqrt(mean(x²) + ε).
 //
 // Padding rows may hold anything, and never affect another row.
 #pragma once
@@ -173,6 +174,10 @@ struct Experts {
   int* loads;  ///< [experts]: receives how many rows each one had.
   GatedMlp shared;
   int first_expert = 0;  ///< Of a shard, which holds `experts` from this one on and skips the choices of others.
+
+  [[nodiscard]] FRESCO_HOST_DEVICE bool holds(int expert) const {
+    return expert >= first_expert && expert < first_expert + experts;
+  }
 };
 
 /// Sums the ranks' shares of a branch, and beside it their shares of a mixture. Every rank gets the same bits.
@@ -182,7 +187,11 @@ struct AllReduce {
   float* values;
   const Experts* experts = nullptr;  ///< If set, its results are mixed by their weights...
   Bf16* mixture = nullptr;           ///< ...into this, [rows][width].
+
+  [[nodiscard]] FRESCO_HOST_DEVICE int parts() const { return experts != nullptr ? 2 : 1; }
 };
+
+inline constexpr float kLeastSparseProbability = 0.001F;
 
 /// For each canvas row: logits `softcap * tanh(table in / softcap)`, and from them the row's statistics, its draw, and
 /// the next step's self-conditioning, `soft_scale * softmax(logits / schedule) table`. Logits never leave it. One that
@@ -196,6 +205,7 @@ struct Head {
   float soft_scale;
   float* soft_state;    ///< [slot][slots.length][hidden]
   RankedToken* ranked;  ///< [slot][slots.length][kMaxAlternatives]: as many as the canvas asks for, best first.
+  bool sparse = false;  ///< Self-conditioning leaves out the tokens below `kLeastSparseProbability`.
 };
 
 /// For each canvas: which rows keep their draw, the next step's input, and whether the block may end.

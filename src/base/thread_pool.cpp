@@ -5,9 +5,11 @@
 namespace fresco {
 
 ThreadPool::ThreadPool(std::optional<int> threads)
-    : pool_(std::make_unique<hwy::ThreadPool>(threads ? *threads - 1 : hwy::ThreadPool::MaxThreads())) {}
+    : pool_(std::make_unique<hwy::ThreadPool>(threads.value_or(most_threads()) - 1)) {}
 
 ThreadPool::~ThreadPool() = default;
+
+int ThreadPool::most_threads() { return static_cast<int>(hwy::ThreadPool::MaxThreads()) + 1; }
 
 int ThreadPool::threads() const { return static_cast<int>(pool_->NumWorkers()); }
 

@@ -16,6 +16,9 @@ class ThreadPool {
   explicit ThreadPool(std::optional<int> threads);
   ~ThreadPool();
 
+  /// One for each processor that the process may use.
+  static int most_threads();
+
   [[nodiscard]] int threads() const;
 
   /// Calls `task` with 0 to `count - 1` and waits. Tasks neither throw nor use the pool.

@@ -78,10 +78,10 @@ void add_threads(CLI::App& app, std::optional<int>& threads) {
 
 void add_device_options(CLI::App& app, EngineOptions& engine) {
   app.add_option("--device", engine.device, "Where to run (default: auto, the first card if there is one)")
-      ->type_name("auto|cpu|cuda[:N]");
+      ->type_name("auto|cpu|cuda[:N,...]");
   add_threads(app, engine.threads);
   add_number(app, "--tensor-parallel", engine.tensor_parallel, 1, kMaxInt,
-             "Shards of the weights, with --device cpu (default: 1)");
+             "Shards of the weights, one for each card (default: 1)");
   add_optional_number(app, "-c,--ctx-size", engine.context_tokens, "0", 1,
                       "Tokens of prompt and reply (default: 0, the model's or what fits)");
   add_quantize(app, engine.quantize, "Quantise while loading; the last three name the experts' encoding");
@@ -95,6 +95,8 @@ void add_device_options(CLI::App& app, EngineOptions& engine) {
              "Layers whose experts stay in host RAM (default: as few as fit)");
   app.add_option("--cuda-kernels", engine.cuda_kernels, "Use an older card's kernels (default: auto)")
       ->type_name("auto|sm80|sm89|sm90");
+  app.add_flag("--sparse-conditioning", engine.sparse_conditioning,
+               "Condition a step on the last one's likely tokens alone: quicker, and not exact");
 }
 
 void add_sharing_options(CLI::App& app, EngineOptions& engine) {

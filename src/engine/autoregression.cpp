@@ -1,7 +1,5 @@
 #include "engine/autoregression.h"
 
-#include <cmath>
-
 namespace fresco {
 
 Autoregression::Autoregression(Sequence& sequence, const grammar::Lexicon& lexicon, const Prompt& prompt,
@@ -14,8 +12,7 @@ Autoregression::Autoregression(Sequence& sequence, const grammar::Lexicon& lexic
 // Asking the grammar about every token is slow, so it is only done after a draw that it refuses. With no filter, the
 // two draws together give each valid token exactly its share.
 std::optional<Tokens> Autoregression::review(const Step& step) {
-  row_.load(step.logits, rule_.softcap);
-  if (!std::isfinite(row_.summary().entropy)) refuse_logits();
+  if (!row_.load(step.logits, rule_.softcap)) refuse_logits();
   penalise();
   const auto draw = [&](int attempt) {
     return row_.draw(rule_.draw, static_cast<double>(random_bits(step.rule(), attempt) >> 11U) * 0x1p-53);

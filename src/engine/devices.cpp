@@ -1,10 +1,15 @@
 #include "engine/devices.h"
 
+#include <algorithm>
 #include <charconv>
+#include <numeric>
+#include <ranges>
+#include <set>
 #include <string_view>
 
 #include "backend/cpu/cpu_backend.h"
 #include "base/error.h"
+#include "base/host.h"
 
 #if FRESCO_CUDA
 #include "backend/cuda/cuda_backend.h"
@@ -16,25 +21,14 @@ namespace {
 constexpr int kMaxThreads = 1024;
 constexpr int kMaxRanks = 64;
 
-std::optional<int> card_number(std::string_view device) {
-  constexpr std::string_view kPrefix = "cuda:";
-  if (device == "cuda") return 0;
-  if (!device.starts_with(kPrefix)) return {};
-  int number = 0;
-  const char* end = device.data() + device.size();
-  const auto [rest, error] = std::from_chars(device.data() + kPrefix.size(), end, number);
-  return error == std::errc{} && rest == end && number >= 0 ? std::optional(number) : std::nullopt;
+[[noreturn]] void refuse_device(std::string_view device) {
+  fail(ErrorKind::invalid, "the device '{}' is unknown; use auto, cpu, cuda, cuda:N, or a list such as cuda:0,1",
+       device);
 }
 
-std::unique_ptr<Backend> open_card([[maybe_unused]] int number, [[maybe_unused]] const EngineOptions& options) {
-#if FRESCO_CUDA
-  return open_cuda_backend(number, options.threads, options.cuda_kernels);
-#else
-  fail(ErrorKind::device, "this build has no CUDA; use the device cpu, or build with -DFRESCO_CUDA=ON");
-#endif
-}
-
-std::unique_ptr<Backend> open_backend(const EngineOptions& options) {
+void check_options(const EngineOptions& options) {
+  if (options.tensor_parallel < 1 || options.tensor_parallel > kMaxRanks)
+    fail(ErrorKind::invalid, "--tensor-parallel is {}; give 1 to {}", options.tensor_parallel, kMaxRanks);
   if (options.threads && (*options.threads < 1 || *options.threads > kMaxThreads)) {
     fail(ErrorKind::invalid, "threads is {}; give a number from 1 to {}", *options.threads, kMaxThreads);
   }
@@ -42,38 +36,68 @@ std::unique_ptr<Backend> open_backend(const EngineOptions& options) {
       name != "auto" && name != "sm80" && name != "sm89" && name != "sm90") {
     fail(ErrorKind::invalid, "the CUDA kernels '{}' are unknown; use auto, sm80, sm89 or sm90", name);
   }
-  if (const std::optional<int> number = card_number(options.device)) return open_card(*number, options);
-  if (options.device != "auto" && options.device != "cpu") {
-    fail(ErrorKind::invalid, "the device '{}' is unknown; use auto, cpu, cuda or cuda:N", options.device);
-  }
+}
+
+bool wants_cards(std::string_view device) {
 #if FRESCO_CUDA
-  if (options.device == "auto" && has_usable_card()) return open_card(0, options);
+  if (device == "auto") return has_usable_card();
 #endif
+  return device != "auto" && device != "cpu";
+}
+
+/// One for each rank.
+std::vector<int> cards_of(std::string_view device, int ranks) {
+  constexpr std::string_view kPrefix = "cuda:";
+  std::vector<int> cards;
+  if (device == "auto" || device == "cuda") {
+    cards.resize(ranks);
+    std::iota(cards.begin(), cards.end(), 0);
+    return cards;
+  }
+  if (!device.starts_with(kPrefix) || device == kPrefix) refuse_device(device);
+  for (const auto part : std::views::split(device.substr(kPrefix.size()), ',')) {
+    const char* end = part.data() + part.size();
+    const auto [rest, error] = std::from_chars(part.data(), end, cards.emplace_back());
+    if (error != std::errc{} || rest != end || cards.back() < 0) refuse_device(device);
+  }
+  if (std::ssize(cards) != ranks) {
+    fail(ErrorKind::invalid,
+         "the device is '{}' and --tensor-parallel is {}; give --tensor-parallel {}, or name a card for each rank",
+         device, ranks, cards.size());
+  }
+  if (const std::size_t distinct = std::set(cards.begin(), cards.end()).size(); distinct > 1 && distinct < cards.size())
+    fail(ErrorKind::invalid, "the device '{}' repeats a card; name each once, or one card for all ranks", device);
+  return cards;
+}
+
+Backends open_cards([[maybe_unused]] std::span<const int> cards, [[maybe_unused]] const EngineOptions& options) {
+#if FRESCO_CUDA
+  const bool alone = environment_variable("FRESCO_DEBUG_FIRST_RANK").has_value();
+  return open_cuda_backends(alone ? cards.first(1) : cards, {options.threads, options.cuda_kernels, alone});
+#else
+  fail(ErrorKind::device, "this build has no CUDA; use the device cpu, or build with -DFRESCO_CUDA=ON");
+#endif
+}
+
+Backends open_cpu(const EngineOptions& options) {
   if (options.gpu_memory_bytes || options.offload_layers.value_or(0) > 0 || options.cuda_kernels != "auto") {
     fail(ErrorKind::invalid,
          "--gpu-memory, --offload-layers and --cuda-kernels need a card, and the device is the CPU; leave them out");
   }
-  return std::make_unique<CpuBackend>(options.threads);
+  const int ranks = options.tensor_parallel;
+  const int threads = std::max(options.threads.value_or(ThreadPool::most_threads()) / ranks, 1);
+  const auto team = ranks > 1 ? std::make_shared<Team>(ranks) : nullptr;
+  Backends backends;
+  for (int rank = 0; rank < ranks; ++rank) backends.push_back(std::make_unique<CpuBackend>(threads, team, rank));
+  return backends;
 }
 
 }  // namespace
 
 Backends open_backends(const EngineOptions& options) {
-  const int ranks = options.tensor_parallel;
-  if (ranks < 1 || ranks > kMaxRanks)
-    fail(ErrorKind::invalid, "--tensor-parallel is {}; give 1 to {}", ranks, kMaxRanks);
-  if ((ranks > 1 && options.device != "cpu") || options.device.find(',') != std::string::npos) {
-    fail(ErrorKind::invalid,
-         "fresco cannot split a model over cards; name one card, or try --tensor-parallel with --device cpu");
-  }
-  Backends backends;
-  backends.push_back(open_backend(options));
-  if (ranks == 1) return backends;
-  backends.clear();
-  const int threads = std::max(ThreadPool(options.threads).threads() / ranks, 1);
-  const auto team = std::make_shared<cpu::Team>(ranks);
-  for (int rank = 0; rank < ranks; ++rank) backends.push_back(std::make_unique<CpuBackend>(threads, team, rank));
-  return backends;
+  check_options(options);
+  return wants_cards(options.device) ? open_cards(cards_of(options.device, options.tensor_parallel), options)
+                                     : open_cpu(options);
 }
 
 }  // namespace fresco

@@ -59,7 +59,7 @@ std::string describe_fit(const Config& config, const Footprint& weights, const M
 }
 
 std::string foresee_fit(const Config& config, std::size_t stored_bytes, const EngineOptions& options) {
-  const Machine machine = Machine::of(*open_backends(options).front(), options);
+  const Machine machine = Machine::of(open_backends(options), options);
   stored_bytes /= machine.ranks;
   const auto distance = [&](const Footprint& each) {
     return std::max(each.bytes, stored_bytes) - std::min(each.bytes, stored_bytes);
@@ -78,7 +78,7 @@ std::string foresee_fit(const Config& config, std::size_t stored_bytes, const En
 
 Inspection inspect(const std::filesystem::path& model, const EngineOptions& options) {
   const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(model);
-  const Machine machine = Machine::of(*open_backends(options).front(), options);
+  const Machine machine = Machine::of(open_backends(options), options);
   const Config config = checkpoint->config_with(options.vision);
   const auto measure = [&](int ranks) {
     return measure_weights(config, quantised(*checkpoint, machine.device, options.quantize), {0, ranks});

@@ -97,13 +97,16 @@ void check_options(const Config& config, const EngineOptions& options) {
 
 }  // namespace
 
-Machine Machine::of(const Backend& backend, const EngineOptions& options) {
-  const MemoryUse memory = backend.memory();
-  Machine machine{backend.traits(), memory.free_bytes / options.tensor_parallel, available_host_bytes(),
+Machine Machine::of(const Backends& backends, const EngineOptions& options) {
+  Machine machine{backends.front()->traits(), SIZE_MAX, available_host_bytes() / backends.size(),
                   options.tensor_parallel};
-  if (const auto cap = options.gpu_memory_bytes) {
-    machine.device_bytes = std::min(memory.free_bytes, *cap - std::min({*cap, memory.peak_bytes, kDriverBytes}));
+  for (const auto& backend : backends) {
+    const MemoryUse memory = backend->memory();
+    machine.device_bytes = std::min(machine.device_bytes, memory.free_bytes);
+    if (const auto cap = options.gpu_memory_bytes)
+      machine.device_bytes = std::min(machine.device_bytes, *cap - std::min({*cap, memory.peak_bytes, kDriverBytes}));
   }
+  machine.device_bytes /= std::max(machine.device.ranks_here, 1);
   return machine;
 }
 

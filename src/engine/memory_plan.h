@@ -28,7 +28,7 @@ struct Machine {
   int ranks = 1;
 
   /// As it is now, within `options.gpu_memory_bytes`.
-  static Machine of(const Backend& backend, const EngineOptions& options);
+  static Machine of(const Backends& backends, const EngineOptions& options);
 };
 
 /// Of the first rank, which needs the most.

@@ -5,17 +5,18 @@
 namespace fresco {
 
 Ranks::Ranks(Backends backends, const Config& config, const TensorSource& tensors, const MemoryPlan& plan,
-             const LoadProgress& progress)
+             const EngineOptions& options)
     : backends_(std::move(backends)), gate_(std::ssize(backends_)) {
   const int ranks = static_cast<int>(backends_.size());
   for (int rank = 0; rank < ranks; ++rank) {
     const auto report = [&](std::size_t loaded, std::size_t total) {
-      if (progress) progress(rank * total + loaded, ranks * total);
+      if (options.on_load) options.on_load(rank * total + loaded, ranks * total);
     };
     Backend& backend = *backends_[rank];
-    models_.emplace_back(backend, config,
-                         load_weights(backend, config, tensors, {rank, ranks}, plan.offloaded_layers, report),
-                         plan.capacity);
+    models_.emplace_back(
+        backend, config,
+        load_weights(backend, config, tensors, {rank, options.tensor_parallel}, plan.offloaded_layers, report),
+        plan.capacity, options.sparse_conditioning);
   }
   for (int rank = 1; rank < ranks; ++rank) {
     threads_.emplace_back([this, rank] {

@@ -15,7 +15,7 @@ namespace fresco {
 class Ranks {
  public:
   Ranks(Backends backends, const Config& config, const TensorSource& tensors, const MemoryPlan& plan,
-        const LoadProgress& progress);
+        const EngineOptions& options);
   Ranks(const Ranks&) = delete;
   Ranks& operator=(const Ranks&) = delete;
   ~Ranks();

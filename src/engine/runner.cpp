@@ -14,8 +14,8 @@ Runner::Runner(Backends backends, const Config& config, const TensorSource& tens
     : device_(backends.front()->traits()),
       plan_(plan_memory(
           config, measure_weights(config, quantised(tensors, device_, options.quantize), {0, options.tensor_parallel}),
-          Machine::of(*backends.front(), options), options)),
-      ranks_(std::move(backends), config, quantised(tensors, device_, options.quantize), plan_, options.on_load),
+          Machine::of(backends, options), options)),
+      ranks_(std::move(backends), config, quantised(tensors, device_, options.quantize), plan_, options),
       pools_{PagePool(plan_.capacity.pages[kSlidingPool]), PagePool(plan_.capacity.pages[kGlobalPool])} {}
 
 std::vector<std::optional<Step>> Runner::advance(std::span<Sequence* const> sequences, std::vector<KernelTime>* times) {

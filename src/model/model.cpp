@@ -21,10 +21,12 @@ std::vector<float> frequencies_of(const AttentionConfig& attention) {
 
 }  // namespace
 
-Model::Model(Backend& backend, Config config, Weights weights, const Capacity& capacity)
+Model::Model(Backend& backend, Config config, Weights weights, const Capacity& capacity, bool sparse_conditioning)
     : backend_(backend),
       config_(std::move(config)),
       weights_(std::move(weights)),
+      sparse_conditioning_(sparse_conditioning),
+      sharded_(backend.traits().ranks_here > 0),
       row_granule_(backend.traits().row_granule),
       max_rows_(round_up(capacity.prompt_rows + capacity.slots, row_granule_) +
                 round_up(capacity.slots * config_.canvas_length, row_granule_)),
@@ -62,7 +64,7 @@ Model::Model(Backend& backend, Config config, Weights weights, const Capacity& c
   loads_ = backend.allocate<int>(area(config_.layers(), config_.experts));
   ranked_ = backend.allocate<RankedToken>(area(capacity.slots * config_.canvas_length, kMaxAlternatives));
   next_logits_ = backend.allocate<float>(area(capacity.slots, config_.vocabulary));
-  if (is_sharded()) {
+  if (sharded_) {
     mixture_ = backend.allocate<Bf16>(stream);
     whole_choices_ = backend.copy_in(std::vector(max_rows_, Choice{0, 1}));
   }
@@ -211,10 +213,10 @@ void Model::wire_attention(const BatchView& batch, int layer) {
                       .fp8_out = input_of(weights.out)});
   // Each rank's rows have scales of their own, so those cannot wait until after the sum.
   backend_.linear(
-      {"attention.out", rows, attended_.get(), weights.out.view, dense_.get(), input_of(weights.out), !is_sharded()});
+      {"attention.out", rows, attended_.get(), weights.out.view, dense_.get(), input_of(weights.out), !sharded_});
   AddNorm::Branch branch{dense_.get(), weights.attention_out_norm.get(), input_of(weights.out).scales,
                          weights.out.view.fp8_scales};
-  if (is_sharded()) {
+  if (sharded_) {
     backend_.all_reduce({rows, config_.hidden, dense_.get()});
     branch.row_scales = branch.channel_scales = nullptr;
   }
@@ -249,7 +251,7 @@ void Model::wire_feed_forward(const BatchView& batch, int layer) {
                         .first_expert = own.first};
   backend_.experts(experts);
   AddNorm::Mixture mixture{expert_results_.get(), choices, config_.top_k, weights.experts_out_norm.get()};
-  if (is_sharded()) {
+  if (sharded_) {
     backend_.all_reduce({rows, config_.hidden, dense_.get(), &experts, mixture_.get()});
     mixture = {mixture_.get(), whole_choices_.get(), 1, mixture.gain};
   }
@@ -275,7 +277,8 @@ void Model::wire_output(const BatchView& batch) {
                  .softcap = config_.softcap,
                  .soft_scale = embedding_scale(),
                  .soft_state = soft_state_.get(),
-                 .ranked = ranked_.get()});
+                 .ranked = ranked_.get(),
+                 .sparse = sparse_conditioning_});
   backend_.accept({batch, slots(), config_.vocabulary});
 }
 

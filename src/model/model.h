@@ -27,7 +27,7 @@ struct CanvasResult {
 /// DiffusionGemma's text model: the one copy of its wiring, and the memory that a pass works in.
 class Model {
  public:
-  Model(Backend& backend, Config config, Weights weights, const Capacity& capacity);
+  Model(Backend& backend, Config config, Weights weights, const Capacity& capacity, bool sparse_conditioning = false);
 
   /// The KV cache's bytes for one page of a pool, over all its layers.
   static std::size_t page_bytes(const Config& config, Pool pool, const Shard& shard = {});
@@ -76,7 +76,6 @@ class Model {
   void wire_output(const BatchView& batch);
   void add_norm(int rows, AddNorm op);
 
-  [[nodiscard]] bool is_sharded() const { return weights_.shard.ranks > 1; }
   [[nodiscard]] CanvasSlots slots() const { return {canvases_.get(), config_.canvas_length}; }
   /// Where its input goes, if it wants FP8.
   [[nodiscard]] Fp8Rows input_of(const Weight& weight) const;
@@ -85,6 +84,8 @@ class Model {
   Backend& backend_;
   Config config_;
   Weights weights_;
+  bool sparse_conditioning_;
+  bool sharded_;
   int row_granule_;
   int max_rows_;
   PerPool<Gain> frequencies_;

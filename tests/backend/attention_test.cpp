@@ -139,6 +139,17 @@ TEST_P(AttentionTest, OneToken) {
   check({2, 1, 512, 0}, {{.length = 1}});
 }
 
+TEST_P(AttentionTest, AFewTokensOfAsManySequences) {
+  std::vector<SegmentSpec> tokens;
+  for (const int position : {0, 63, 64, 1500, 130}) {
+    tokens.push_back({.kind = SegmentKind::token, .length = 1, .position = position});
+  }
+  check({16, 8, 256, 1024}, tokens, true);
+  check({16, 2, 512, 0}, tokens);
+  check({3, 1, 256, 16}, {tokens[3]});
+  check({16, 1, 512, 0}, {tokens[3]}, true);
+}
+
 TEST_P(AttentionTest, PromptsAreCausalAndTheirWindowSlides) {
   check({4, 2, 256, 16}, {{.kind = kPrompt, .length = 150}});
   check({3, 1, 256, 100}, {{.kind = kPrompt, .length = 67, .position = 131}});

@@ -52,7 +52,7 @@ class FeedForward : public OnEachBackend {
   }
 
   [[nodiscard]] bool rounds_inputs(const Placed& weight) const {
-    return weight.view.encoding == kFp8 && backend_->traits().has_fp8;
+    return weight.view.encoding == kFp8 && backend_->traits().has_fp8 && !(weight.view.tiled && rows_ <= kFewRows);
   }
 
   /// One of `parts` equal parts of the weight times a row, which is rounded as operations.h says.
@@ -79,6 +79,7 @@ class FeedForward : public OnEachBackend {
   }
 
   void check_projection(int rows, int outputs, int inputs, Encoding encoding) {
+    rows_ = rows;
     const Placed weight = place(outputs, inputs, encoding);
     const Floats in = random(area(rows, inputs));
     auto* out = room_for<float>(area(rows, outputs));
@@ -92,6 +93,7 @@ class FeedForward : public OnEachBackend {
   }
 
   void check_mlp(int rows, int hidden, int width, std::pair<Encoding, Encoding> encodings) {
+    rows_ = rows;
     const PlacedMlp mlp = place_mlp(hidden, width, encodings, 0);
     const Floats in = random(area(rows, hidden));
     auto* out = room_for<float>(area(rows, hidden));
@@ -102,7 +104,17 @@ class FeedForward : public OnEachBackend {
     }
   }
 
-  void check_experts(int hidden, int width, std::pair<Encoding, Encoding> encodings, bool offloaded);
+  struct ExpertsCase {
+    int hidden;
+    int width;
+    std::pair<Encoding, Encoding> encodings;
+    bool offloaded = false;
+    int first_expert = 0;
+    std::vector<SegmentSpec> segments{{.length = 37}, {.kind = SegmentKind::prompt, .length = 100}};
+  };
+  void check_experts(const ExpertsCase& given);
+
+  int rows_ = 0;  // of the operation that is being checked
 };
 FRESCO_ON_EACH_BACKEND(FeedForward);
 
@@ -115,7 +127,7 @@ TEST_P(FeedForward, Projects) {
 TEST_P(FeedForward, ProjectsByEachEncoding) {
   for (const Encoding encoding : kEncodings) {
     for (const auto& [rows, outputs, inputs] :
-         {std::tuple{4, 128, 64}, {52, 384, 2816}, {132, 8192, 64}, {644, 3072, 64}}) {
+         {std::tuple{1, 128, 64}, {7, 256, 8192}, {12, 128, 64}, {52, 384, 2816}, {132, 8192, 64}, {644, 3072, 64}}) {
       check_projection(rows, outputs, inputs, encoding);
     }
   }
@@ -148,7 +160,9 @@ TEST_P(FeedForward, RunsAGatedMlp) {
   for (const auto& [rows, hidden, width] : {std::tuple{1, 128, 64}, {37, 384, 832}, {9, 144, 272}}) {
     check_mlp(rows, hidden, width, {kBf16, kBf16});
   }
-  for (const Encoding encoding : kEncodings) check_mlp(36, 384, 320, {encoding, encoding});
+  for (const Encoding encoding : kEncodings) {
+    for (const int rows : {5, 36}) check_mlp(rows, 384, 320, {encoding, encoding});
+  }
   check_mlp(36, 384, 320, {kFp8, kBf16});
 }
 
@@ -189,11 +203,12 @@ TEST_P(FeedForward, RoutesNanToDistinctExperts) {
 }
 
 // Expert 0 takes every row, and so several tiles; the last takes none; padding rows hold NaN.
-void FeedForward::check_experts(int hidden, int width, std::pair<Encoding, Encoding> encodings, bool offloaded) {
+void FeedForward::check_experts(const ExpertsCase& given) {
+  const auto& [hidden, width, encodings, offloaded, first_expert, segments] = given;
   constexpr int kExperts = 20;
   constexpr int kTopK = 3;
-  const Scene scene = put_batch({{.length = 37}, {.kind = SegmentKind::prompt, .length = 100}});
-  const int rows = scene.packed.shape.rows;
+  const Scene scene = put_batch(segments);
+  const int rows = rows_ = scene.packed.shape.rows;
   const PlacedMlp routed = place_mlp(hidden, width, encodings, kExperts, offloaded);
   const PlacedMlp shared = place_mlp(hidden, 192, {encodings.second, encodings.first}, 1);
   Floats in = random(area(rows, hidden));
@@ -205,7 +220,7 @@ void FeedForward::check_experts(int hidden, int width, std::pair<Encoding, Encod
     if (padding) std::fill_n(&in[area(row, hidden)], hidden, NAN);
     for (const int expert : {1 + row % 3 % 2, 0, 3 + row * row % 13}) {
       choices.push_back({expert, 1});
-      loads[expert] += padding ? 0 : 1;
+      if (!padding && expert >= first_expert) loads[expert - first_expert] += 1;
     }
   }
   const Experts op{.batch = scene.device,
@@ -216,7 +231,8 @@ void FeedForward::check_experts(int hidden, int width, std::pair<Encoding, Encod
                    .weights = routed.view(),
                    .out = room_for<Bf16>(area(rows * kTopK, hidden)),
                    .loads = room_for<int>(kExperts),
-                   .shared = {rows, put_bf16(shared_in), shared.view(), room_for<float>(area(rows, hidden))}};
+                   .shared = {rows, put_bf16(shared_in), shared.view(), room_for<float>(area(rows, hidden))},
+                   .first_expert = first_expert};
   run(&Backend::experts, op);
 
   EXPECT_EQ(backend_->copy_out(op.loads, kExperts), loads);
@@ -227,18 +243,28 @@ void FeedForward::check_experts(int hidden, int width, std::pair<Encoding, Encod
     SCOPED_TRACE(testing::Message() << "row " << row << ", " << encodings.first.bits << " bits");
     ASSERT_TRUE(is_mlp(row_of(shared_results, row, hidden), shared, row_of(shared_in, row, hidden)));
     for (int choice = row * kTopK; choice < (row + 1) * kTopK; ++choice) {
-      ASSERT_TRUE(
-          is_mlp(row_of(results, choice, hidden), routed, row_of(in, row, hidden), choices[choice].expert, kExperts));
+      if (!op.holds(choices[choice].expert)) continue;
+      ASSERT_TRUE(is_mlp(row_of(results, choice, hidden), routed, row_of(in, row, hidden),
+                         choices[choice].expert - first_expert, kExperts));
     }
   }
 }
 
 TEST_P(FeedForward, RunsExpertsUnderUnevenLoads) {
-  for (const Encoding encoding : kEncodings) check_experts(128, 64, {encoding, encoding}, false);
-  check_experts(384, 704, {kFp8, kBf16}, false);
+  for (const Encoding encoding : kEncodings) check_experts({128, 64, {encoding, encoding}});
+  check_experts({384, 704, {kFp8, kBf16}});
 }
 
-TEST_P(FeedForward, RunsOffloadedExperts) { check_experts(256, 320, {affine(4), kNvfp4}, true); }
+TEST_P(FeedForward, RunsExpertsForAFewTokens) {
+  const auto tokens = [](int count) { return std::vector(count, SegmentSpec{SegmentKind::token, 1}); };
+  for (const Encoding encoding : kEncodings) check_experts({128, 64, {encoding, encoding}, false, 0, tokens(3)});
+  check_experts({2816, 64, {kFp8, affine(8)}, false, 0, tokens(1)});
+  check_experts({384, 704, {kFp8, kBf16}, true, 2, tokens(kFewRows)});
+}
+
+TEST_P(FeedForward, RunsAShardsExpertsAlone) { check_experts({128, 64, {kFp8, kFp8}, false, 5}); }
+
+TEST_P(FeedForward, RunsOffloadedExperts) { check_experts({256, 320, {affine(4), kNvfp4}, true}); }
 
 }  // namespace
 }  // namespace fresco::test

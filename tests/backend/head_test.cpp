@@ -89,6 +89,31 @@ TEST_P(HeadTest, GivesStatisticsAndSelfConditioning) {
   }
 }
 
+TEST_P(HeadTest, SparseConditioningKeepsTheLikelyTokens) {
+  constexpr int kVocabulary = 4096 + 64;
+  constexpr int kRows = 7;
+  Floats table = random(area(kVocabulary, kHidden));
+  Floats in(area(64, kHidden));
+  // Row `i` reads channel `i`, in which 3^i tokens have about twice the bound or more, and the others far less.
+  for (int row = 0, likely = 1; row < kRows; ++row, likely = std::min(3 * likely, 300)) {
+    in[area(row, kHidden) + row] = 1;
+    for (int token = 0; token < kVocabulary; ++token)
+      table[area(token, kHidden) + row] = (token * 77 + row) % kVocabulary < likely ? 4 : 0;
+  }
+  Head op = make_head(table, in, kRows);
+  op.sparse = true;
+  run_canvas(op, {});
+  for (int row = 0; row < kRows; ++row) {
+    const std::vector<double> probabilities = softmax(logits_of(table, row_of(in, row, kHidden)), 1);
+    Floats mixture(kHidden);
+    for (int token = 0; token < kVocabulary; ++token) {
+      for (int i = 0; i < kHidden && probabilities[token] >= kLeastSparseProbability; ++i)
+        mixture[i] += static_cast<float>(kSoftScale * probabilities[token] * row_of(table, token, kHidden)[i]);
+    }
+    EXPECT_TRUE(is_close(get(op.soft_state + area(row, kHidden), kHidden), mixture, kBf16Tolerance)) << row;
+  }
+}
+
 TEST_P(HeadTest, ATieGoesToTheLowerToken) {
   Floats table(area(2 * 4096, kHidden));
   for (const int token : {4100, 77, 3000}) table[area(token, kHidden)] = 1;

@@ -8,7 +8,7 @@
 namespace fresco::test {
 namespace {
 
-constexpr int kVocabulary = 208;
+constexpr int kVocabulary = 1232;
 constexpr float kSoftcap = 30;
 
 std::vector<float> some_logits() {
@@ -59,6 +59,16 @@ TEST(LogitRowTest, ScoresSteerTheDrawAndNotTheOdds) {
   EXPECT_NEAR(std::exp(row.logprob(best[0].token)), shares_under({})[best[0].token], 1e-5);
   std::ranges::fill(row.scores().subspan(1), cpu::LogitRow::kRuledOut);
   EXPECT_EQ(row.draw({100}, 0.999999), 0);
+}
+
+TEST(LogitRowTest, ALogitThatIsNotFiniteIsReported) {
+  cpu::LogitRow row;
+  std::vector<float> logits = some_logits();
+  EXPECT_TRUE(row.load(logits, kSoftcap));
+  for (const float bad : {NAN, INFINITY, -INFINITY}) {
+    logits[77] = bad;
+    EXPECT_FALSE(row.load(logits, kSoftcap));
+  }
 }
 
 }  // namespace

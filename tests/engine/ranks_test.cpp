@@ -1,5 +1,7 @@
 #include "engine/ranks.h"
 
+#include <future>
+
 #include "backend/cpu/cpu_backend.h"
 #include "checkpoint/synthetic.h"
 #include "engine/batcher.h"
@@ -28,18 +30,74 @@ TEST(RanksTest, EachHoldsItsShareAndWhatIsCopied) {
               HasSubstr("give 1, 2, 4, 8, 16"));
 }
 
-TEST(RanksTest, ShardsOfEveryEncodingGiveTheWholeModelsLogits) {
+using RanksOnDevice = OnEachBackend;
+FRESCO_ON_EACH_BACKEND(RanksOnDevice);
+
+TEST_P(RanksOnDevice, EveryRankGetsTheSumOfAllShares) {
+  constexpr int kRanks = 3;
+  constexpr int kRows = 5;
+  constexpr int kWidth = 384;
+  constexpr int kCount = kRows * kWidth;
+  // Each row chooses each expert, and each rank holds one. What it does not hold is NaN.
+  const Floats values = random(area(kRanks, kCount));
+  const Floats results = random(area(kRanks, kCount));
+  std::vector<Choice> choices;
+  Floats sums(kCount);
+  Floats mixtures(kCount);
+  for (int i = 0; i < kRows * kRanks; ++i) choices.push_back({i % kRanks, 0.25F * static_cast<float>(i % 4)});
+  for (int i = 0; i < kRanks * kCount; ++i) {
+    sums[i % kCount] += values[i];
+    mixtures[i / kWidth / kRanks * kWidth + i % kWidth] += results[i] * choices[i / kWidth].weight;
+  }
+  const Backends backends = open_backends({.device = device_for(kRanks), .tensor_parallel = kRanks});
+  const auto run_rank = [&](int rank) {
+    Backend& backend = *backends[rank];
+    std::vector<Bf16> own(results.size());
+    for (int i = 0; i < kRanks * kCount; ++i) own[i] = to_bf16(i / kWidth % kRanks == rank ? results[i] : NAN);
+    const std::span share = row_of(values, rank, kCount);
+    const auto sum = backend.copy_in(Floats(share.begin(), share.end()));
+    const auto out = backend.copy_in(own);
+    const auto chosen = backend.copy_in(choices);
+    const auto mixture = backend.allocate<Bf16>(kCount);
+    const Experts experts{
+        .choices = chosen.get(), .top_k = kRanks, .experts = 1, .out = out.get(), .first_expert = rank};
+    backend.run(BatchShape{}, [&] { backend.all_reduce({kRows, kWidth, sum.get(), &experts, mixture.get()}); });
+    Floats mixed(kCount);
+    std::ranges::transform(backend.copy_out(mixture.get(), kCount), mixed.begin(), to_float);
+    return std::pair(backend.copy_out(sum.get(), kCount), mixed);
+  };
+  std::array others{std::async(std::launch::async, run_rank, 1), std::async(std::launch::async, run_rank, 2)};
+  const auto first = run_rank(0);
+  EXPECT_TRUE(is_close(first.first, sums, kBf16Tolerance));
+  EXPECT_TRUE(is_close(first.second, mixtures, 2 * kBf16Tolerance));
+  for (auto& other : others) EXPECT_EQ(other.get(), first);
+}
+
+TEST_P(RanksOnDevice, ARankThatGivesUpEndsTheOthersWait) {
+  const Backends backends = open_backends({.device = device_for(2), .tensor_parallel = 2});
+  const auto values = backends[0]->allocate<float>(128);
+  auto waiting = std::async(std::launch::async, [&] {
+    backends[0]->run(BatchShape{}, [&] { backends[0]->all_reduce({1, 128, values.get()}); });
+  });
+  backends[1]->abandon_ranks();
+  EXPECT_THAT(error_of(ErrorKind::device, [&] { waiting.get(); }), HasSubstr("another rank has failed"));
+  EXPECT_TRUE(backends[0]->lost());
+}
+
+TEST_P(RanksOnDevice, ShardsOfEveryEncodingGiveTheWholeModelsLogits) {
   using enum Quantization;
   const auto first_logits = [](Quantization quantization, int ranks) {
-    Engine engine(kDemoModel, {.device = "cpu", .quantize = quantization, .tensor_parallel = ranks});
+    Engine engine(kDemoModel, {.device = device_for(ranks), .quantize = quantization, .tensor_parallel = ranks});
     Stream stream = engine.submit({.prompt = "Hello!", .drafts = true, .sampling = {.max_tokens = 64, .seed = 1}});
     while (const std::optional<Event> event = stream.next(std::chrono::minutes(1))) {
       if (const auto* draft = std::get_if<Draft>(&*event)) return draft->top_logit;
     }
     return Floats();
   };
+  // A card rounds each rank's activations to FP8 on a scale of their own.
+  const double bound = device() == "cpu" ? 0.02 : 0.07;
   for (const Quantization quantization : {fp8, int8, int4, nvfp4, int3}) {
-    EXPECT_LT(median_gap(first_logits(quantization, 4), first_logits(quantization, 1)), 0.02);
+    EXPECT_LT(median_gap(first_logits(quantization, 4), first_logits(quantization, 1)), bound);
   }
 }
 
@@ -50,7 +108,7 @@ class FailingBackend final : public CpuBackend {
 };
 
 TEST(RanksTest, WhenOneFailsNoneWaitsAndTheEngineHasFailed) {
-  const auto team = std::make_shared<cpu::Team>(2);
+  const auto team = std::make_shared<Team>(2);
   Backends backends;
   backends.push_back(std::make_unique<CpuBackend>(1, team, 0));
   backends.push_back(std::make_unique<FailingBackend>(1, team, 1));
@@ -66,9 +124,16 @@ TEST(RanksTest, WhenOneFailsNoneWaitsAndTheEngineHasFailed) {
   EXPECT_TRUE(batcher.failed());
 }
 
-TEST(RanksTest, CardsAreRefusedBeforeAnythingIsLoaded) {
-  EXPECT_THAT(error_of(ErrorKind::invalid, [] { Engine("missing", {.device = "cuda:0,1", .tensor_parallel = 2}); }),
-              HasSubstr("cannot split a model over cards"));
+TEST(RanksTest, ListsOfCardsAreCheckedBeforeAnythingIsLoaded) {
+  const auto refusal = [](const char* device, int ranks, ErrorKind kind = ErrorKind::invalid) {
+    return error_of(kind, [&] { Engine("missing", {.device = device, .tensor_parallel = ranks}); });
+  };
+  EXPECT_THAT(refusal("cuda:0,1", 1), HasSubstr("give --tensor-parallel 2"));
+  EXPECT_THAT(refusal("cuda:1", 2), HasSubstr("name a card for each rank"));
+  EXPECT_THAT(refusal("cuda:0,0,1,1", 4), HasSubstr("repeats a card"));
+  for (const char* device : {"cuda:", "cuda:0,", "cuda:0,,1", "cuda:0,-1", "cuda:0,cuda:1", "cpu,cpu"})
+    EXPECT_THAT(refusal(device, 2), HasSubstr("is unknown"));
+  EXPECT_THAT(refusal("cuda:0,999", 2, ErrorKind::device), testing::ContainsRegex("no card|no CUDA"));
 }
 
 }  // namespace

@@ -89,16 +89,16 @@ TEST_P(SharingTest, SixteenRequestsAtOnceGetWhatTheyGetAlone) {
   }
 }
 
-TEST(ShardedSharingTest, BatchesImagesAndTheCacheWorkOnShards) {
+TEST_P(SharingTest, BatchesImagesAndTheCacheWorkOnShards) {
   const auto engine_of = [](int parallel) {
-    return Engine(kProbeModel, {.device = "cpu", .tensor_parallel = 2, .parallel = parallel});
+    return Engine(kProbeModel, {.device = device_for(2), .tensor_parallel = 2, .parallel = parallel});
   };
   const Request request = request_of({showing("red-blue.png", digits(200, 1))}, 1);
   const Trace alone = trace_of(engine_of(1).submit(request));
   Engine engine = engine_of(2);
   trace_of(engine.submit(request));
   const Trace shared = trace_of(std::move(engine.submit(request, 2).front()));
-  EXPECT_EQ(shared.all_logits, alone.all_logits);
+  expect_same(shared, alone);
   EXPECT_GT(shared.reply.finished.usage.cached_tokens, 200);
 }
 

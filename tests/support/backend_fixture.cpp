@@ -1,5 +1,6 @@
 #include "support/backend_fixture.h"
 
+#include <fmt/ranges.h>
 #include <hwy/targets.h>
 
 #include <algorithm>
@@ -50,6 +51,10 @@ void OnEachBackend::SetUp() {
     if (!std::regex_search(error.what(), std::regex("finds no card|has no CUDA|cannot run the kernels"))) throw;
     GTEST_SKIP() << error.what();
   }
+}
+
+std::string OnEachBackend::device_for(int ranks) {
+  return device() == "cpu" ? "cpu" : fmt::format("cuda:{}", fmt::join(std::vector(ranks, 0), ","));
 }
 
 void OnEachBackend::TearDown() { hwy::SetSupportedTargetsForTest(0); }

@@ -49,6 +49,9 @@ class OnEachBackend : public testing::TestWithParam<std::string> {
 
   [[nodiscard]] static std::string device() { return GetParam().starts_with("cuda") ? "cuda" : "cpu"; }
 
+  /// With all ranks on one card, if it is one.
+  [[nodiscard]] static std::string device_for(int ranks);
+
   /// Normally distributed, and exact in bf16.
   Floats random(std::size_t count, float deviation = 1);
 

@@ -21,8 +21,10 @@ constexpr std::size_t kKibibyte = 1024;
 
 DeviceTraits CpuBackend::traits() const {
   const int threads = shop_.pool.threads();
-  return {
-      .name = fmt::format("CPU, {} thread{}", threads, threads == 1 ? "" : "s"), .row_granule = 1, .prompt_chunk = 512};
+  return {.name = fmt::format("CPU, {} thread{}", threads, threads == 1 ? "" : "s"),
+          .row_granule = 1,
+          .prompt_chunk = 512,
+          .ranks_here = team_ ? team_->ranks() : 0};
 }
 
 MemoryUse CpuBackend::memory() const {

@@ -4,14 +4,14 @@
 
 #include "backend/backend.h"
 #include "backend/cpu/kernels.h"
-#include "backend/cpu/team.h"
+#include "backend/team.h"
 
 namespace fresco {
 
 /// Runs each operation at once, on a pool of threads. Weights that a file holds as bf16 are used in place.
 class CpuBackend : public Backend {
  public:
-  explicit CpuBackend(std::optional<int> threads = {}, std::shared_ptr<cpu::Team> team = {}, int rank = 0)
+  explicit CpuBackend(std::optional<int> threads = {}, std::shared_ptr<Team> team = {}, int rank = 0)
       : shop_(threads), team_(std::move(team)), rank_(rank) {}
 
   [[nodiscard]] DeviceTraits traits() const override;
@@ -48,7 +48,7 @@ class CpuBackend : public Backend {
   void timed(const char* name, void (*kernel)(cpu::Workshop&, const Operation&), const Operation& op);
 
   cpu::Workshop shop_;
-  std::shared_ptr<cpu::Team> team_;  // null for the only rank
+  std::shared_ptr<Team> team_;  // null for the only rank
   int rank_;
   std::vector<KernelTime> times_;  // of the latest run
 };

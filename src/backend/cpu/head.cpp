@@ -32,7 +32,8 @@ void compute_logits(Workshop& shop, const Head& op, const Panels& logits) {
     const Panels out = logits.from_channel(first);
     multiply({.data = op.table.row(first), .outputs = tokens, .inputs = hidden, .columns = hidden, .may_round = true},
              in, out);
-    for (int panel = 0; panel < out.count; ++panel) apply_softcap(out.panel(panel), tokens, op.softcap);
+    for (int panel = 0; panel < out.count; ++panel)
+      apply_softcap(out.panel(panel), out.panel(panel), tokens, op.softcap);
   });
 }
 
@@ -124,13 +125,32 @@ void expect_embeddings(Workshop& shop, const Head& op, const Panels& probabiliti
   });
 }
 
+void gather_embeddings(const Head& op, const Panels& probabilities, int row) {
+  const Segment* segment = canvas_of(op, row);
+  if (segment == nullptr) return;
+  const int hidden = op.table.columns;
+  const int index = row - segment->first_row;
+  const float confidence = op.slots.rows(segment->slot)[index].confidence;
+  float* soft = op.soft_state + area(segment->slot * op.slots.length + index, hidden);
+  std::fill_n(soft, hidden, 0);
+  for (Token token = 0; token < op.table.rows; ++token) {
+    if (const float share = probabilities.at(row, token) * confidence; share >= kLeastSparseProbability) {
+      for (int i = 0; i < hidden; ++i) soft[i] += op.soft_scale * share * to_float(op.table.row(token)[i]);
+    }
+  }
+}
+
 }  // namespace
 
 void head(Workshop& shop, const Head& op) {
   const Panels logits = shop.middle.panels(op.batch.shape.canvas_rows, op.table.rows);
   compute_logits(shop, op, logits);
   shop.pool.for_each(logits.count, [&](int panel) { summarise_panel(op, logits, panel); });
-  expect_embeddings(shop, op, logits);
+  if (op.sparse) {
+    shop.pool.for_each(op.batch.shape.canvas_rows, [&](int row) { gather_embeddings(op, logits, row); });
+  } else {
+    expect_embeddings(shop, op, logits);
+  }
 }
 
 void accept(Workshop& shop, const Accept& op) {

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "backend/cpu/panels.h"
-#include "backend/cpu/team.h"
+#include "backend/team.h"
 #include "backend/vision_operations.h"
 #include "base/thread_pool.h"
 

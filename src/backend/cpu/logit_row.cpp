@@ -2,6 +2,7 @@
 #include "backend/cpu/logit_row.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "backend/cpu/panel_math.h"
@@ -24,19 +25,13 @@ RankedToken peak_in(std::span<const float> values) {
   return std::ranges::min(best, is_likelier);
 }
 
-Exponents exponents_of(float top, float sharpness) {
-  Exponents exponents{};
-  exponents.top.fill(top);
-  exponents.sharpness.fill(sharpness);
-  exponents.draw_sharpness.fill(sharpness);
-  return exponents;
-}
-
 /// The `count` largest of the values that are above `floor`, the largest first.
 std::vector<RankedToken> largest(std::span<const float> values, std::size_t count, float floor) {
   std::vector<RankedToken> kept;
   for (Token token = 0; token < std::ssize(values) && count > 0; ++token) {
-    if (values[token] <= floor) continue;
+    if (token % kPanelRows == 0)
+      token += kPanelRows * find_channel_above(&values[token], channels_of(values.subspan(token)), floor);
+    if (token == std::ssize(values) || values[token] <= floor) continue;
     kept.push_back({token, values[token]});
     if (kept.size() < 2 * count) continue;
     std::ranges::nth_element(kept, kept.begin() + static_cast<std::ptrdiff_t>(count) - 1, is_likelier);
@@ -48,54 +43,89 @@ std::vector<RankedToken> largest(std::span<const float> values, std::size_t coun
   return kept;
 }
 
+/// Scores as weights, of which the best is 1.
+struct Weights {
+  float top;
+  float sharpness;
+
+  [[nodiscard]] float of(float score) const { return std::exp((score - top) * sharpness); }
+  [[nodiscard]] float sum(std::span<const float> scores) const {
+    return sum_weights(scores.data(), channels_of(scores), top, sharpness);
+  }
+};
+
+/// Picks a chunk, and then a token in it.
+Token draw_from_all(std::span<const float> scores, const Weights& weights, double point) {
+  constexpr int kChunkTokens = 1024;
+  const auto chunk = [&](int index) {
+    const std::span rest = scores.subspan(area(index, kChunkTokens));
+    return rest.first(std::min<std::size_t>(kChunkTokens, rest.size()));
+  };
+  const int chunks = ceil_div(static_cast<int>(scores.size()), kChunkTokens);
+  std::vector<float> masses(chunks);
+  for (int index = 0; index < chunks; ++index) masses[index] = weights.sum(chunk(index));
+  double target = point * std::reduce(masses.begin(), masses.end(), 0.0);
+  const int index = pick(chunks, target, [&](int i) { return masses[i]; });
+  const std::span within = chunk(index);
+  return index * kChunkTokens +
+         pick(static_cast<int>(within.size()), target, [&](int i) { return weights.of(within[i]); });
+}
+
 }  // namespace
 
-void LogitRow::load(std::span<const float> logits, float softcap) {
-  const std::size_t count = logits.size();
-  const std::span memory(memory_.floats(3 * count), 3 * count);
-  logits_ = memory.first(count);
-  scores_ = memory.subspan(count, count);
-  weights_ = memory.last(count);
-  std::ranges::copy(logits, logits_.begin());
-  apply_softcap(logits_.data(), channels_of(logits), softcap);
-  std::ranges::copy(logits_, scores_.begin());
+bool LogitRow::load(std::span<const float> logits, float softcap) {
+  scores_ = logits_ = {memory_.floats(2 * logits.size()), logits.size()};
+  summary_.reset();
+  return apply_softcap(logits.data(), logits_.data(), channels_of(logits), softcap);
+}
 
+const CanvasRow& LogitRow::summary() const {
+  if (summary_) return *summary_;
   const auto [argmax, top] = peak_in(logits_);
-  const PerLane<SoftmaxSums> sums = sum_softmax(logits_.data(), channels_of(logits), exponents_of(top, 1));
-  summary_ = {.argmax = argmax, .top_logit = top};
-  record_softmax(summary_, std::accumulate(sums.begin(), sums.end(), SoftmaxSums{}));
+  Exponents exponents{};
+  exponents.top.fill(top);
+  exponents.sharpness.fill(1);
+  const PerLane<SoftmaxSums> sums = sum_softmax(logits_.data(), channels_of(logits_), exponents);
+  CanvasRow& row = summary_.emplace(CanvasRow{.argmax = argmax, .top_logit = top});
+  record_softmax(row, std::accumulate(sums.begin(), sums.end(), SoftmaxSums{}));
+  return row;
+}
+
+std::span<float> LogitRow::scores() {
+  if (scores_.data() == logits_.data()) {
+    scores_ = {logits_.data() + logits_.size(), logits_.size()};
+    std::ranges::copy(logits_, scores_.begin());
+  }
+  return scores_;
 }
 
 float LogitRow::logprob(Token token) const {
-  return std::log(summary_.confidence) + logits_[token] - summary_.top_logit;
+  return std::log(summary().confidence) + logits_[token] - summary().top_logit;
 }
 
 std::vector<RankedToken> LogitRow::most_likely(int count) const { return largest(logits_, count, kRuledOut); }
 
-Token LogitRow::draw(const DrawRule& rule, double point) {
+Token LogitRow::draw(const DrawRule& rule, double point) const {
   const RankedToken best = peak_in(scores_);
   if (rule.temperature < kLeastTemperature) return best.token;
-  std::ranges::copy(scores_, weights_.begin());
-  exponentiate(weights_.data(), channels_of(weights_), exponents_of(best.logit, 1 / rule.temperature));
-  const int vocabulary = static_cast<int>(weights_.size());
+  const Weights weights{best.logit, 1 / rule.temperature};
+  const int vocabulary = static_cast<int>(scores_.size());
   const bool has_top_k = rule.top_k > 0 && rule.top_k < vocabulary;
-  double mass = has_top_k ? 0 : std::reduce(weights_.begin(), weights_.end(), 0.0);
-  if (!has_top_k && rule.top_p >= 1 && rule.min_p <= 0) {
-    double target = point * mass;
-    return pick(vocabulary, target, [&](int token) { return weights_[token]; });
-  }
+  if (!has_top_k && rule.top_p >= 1 && rule.min_p <= 0) return draw_from_all(scores_, weights, point);
 
-  // The best has the weight 1. All tokens below this floor together weigh less than what top_p leaves out.
-  const float floor = has_top_k ? 0 : std::max(rule.min_p, (1 - rule.top_p) / static_cast<float>(vocabulary)) / 2;
-  const std::vector<RankedToken> tokens = largest(weights_, has_top_k ? rule.top_k : vocabulary, floor);
-  for (std::size_t i = 0; has_top_k && i < tokens.size(); ++i) mass += tokens[i].logit;
+  // All tokens below this weight together weigh less than what top_p leaves out.
+  const float least = has_top_k ? 0 : std::max(rule.min_p, (1 - rule.top_p) / static_cast<float>(vocabulary)) / 2;
+  const float floor = std::nextafter(best.logit + rule.temperature * std::log(least), -INFINITY);
+  const std::vector<RankedToken> tokens = largest(scores_, has_top_k ? rule.top_k : vocabulary, floor);
+  const auto weight = [&](int i) { return weights.of(tokens[i].logit); };
+  double mass = has_top_k ? 0 : weights.sum(scores_);
+  for (int i = 0; has_top_k && i < std::ssize(tokens); ++i) mass += weight(i);
   int count = 1;
-  double kept = tokens.front().logit;
-  for (; count < std::ssize(tokens) && kept < rule.top_p * mass && tokens[count].logit >= rule.min_p; ++count) {
-    kept += tokens[count].logit;
-  }
+  double kept = weight(0);
+  for (; count < std::ssize(tokens) && kept < rule.top_p * mass && weight(count) >= rule.min_p; ++count)
+    kept += weight(count);
   double target = point * kept;
-  return tokens[pick(count, target, [&](int i) { return tokens[i].logit; })].token;
+  return tokens[pick(count, target, weight)].token;
 }
 
 }  // namespace fresco::cpu

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -16,30 +17,30 @@ struct DrawRule {
   float min_p = 0;
 };
 
-/// One row of next-token logits on the host. Their count is a multiple of 16.
+/// One row of next-token logits on the host. Their count is a multiple of 16. A pass over a large vocabulary is a
+/// noticeable part of a step, so each is made only when it is asked for.
 class LogitRow {
  public:
-  /// Applies the softcap. The entropy is NaN if a logit is not finite.
-  void load(std::span<const float> logits, float softcap);
+  /// Applies the softcap. Returns whether all logits are finite; if not, the row is of no use.
+  bool load(std::span<const float> logits, float softcap);
 
   // What the model believes, whatever has been done to the `scores`.
-  [[nodiscard]] const CanvasRow& summary() const { return summary_; }
+  [[nodiscard]] const CanvasRow& summary() const;
   [[nodiscard]] float logprob(Token token) const;
   [[nodiscard]] std::vector<RankedToken> most_likely(int count) const;
 
   /// What is drawn from: a copy of the logits, to be penalised or ruled out.
-  [[nodiscard]] std::span<float> scores() const { return scores_; }
+  [[nodiscard]] std::span<float> scores();
   static constexpr float kRuledOut = -1e30F;
 
   /// `point` is uniform in [0, 1).
-  Token draw(const DrawRule& rule, double point);
+  [[nodiscard]] Token draw(const DrawRule& rule, double point) const;
 
  private:
   Scratch memory_;
   std::span<float> logits_;
-  std::span<float> scores_;
-  std::span<float> weights_;
-  CanvasRow summary_{};
+  std::span<float> scores_;  // the logits themselves, until the copy is asked for
+  mutable std::optional<CanvasRow> summary_;
 };
 
 }  // namespace fresco::cpu

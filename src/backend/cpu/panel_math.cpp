@@ -40,12 +40,16 @@ void apply_gate_here(float* gate, const float* up, int channels) {
   }
 }
 
-void apply_softcap_here(float* logits, int channels, float cap) {
+bool apply_softcap_here(const float* logits, float* capped, int channels, float cap) {
+  auto all_finite = hn::SetMask(kFloats, true);
   for (std::size_t i = 0; i < area(channels, kPanelRows); i += kLanes) {
     const Vector x = load(logits + i);
-    const Vector capped = hn::Mul(all(cap), hn::Tanh(kFloats, hn::Mul(x, all(1 / cap))));
-    store(hn::IfThenElse(hn::IsFinite(x), capped, hn::NaN(kFloats)), logits + i);
+    const auto finite = hn::IsFinite(x);
+    all_finite = hn::And(all_finite, finite);
+    store(hn::IfThenElse(finite, hn::Mul(all(cap), hn::Tanh(kFloats, hn::Mul(x, all(1 / cap)))), hn::NaN(kFloats)),
+          capped + i);
   }
+  return hn::AllTrue(kFloats, all_finite);
 }
 
 Peaks find_peaks_here(const float* values, int channels) {
@@ -97,6 +101,19 @@ void exponentiate_here(float* logits, int channels, const Exponents& exponents) 
   }
 }
 
+float sum_weights_here(const float* logits, int channels, float top, float sharpness) {
+  Vector mass = all(0);
+  for (std::size_t i = 0; i < area(channels, kPanelRows); i += kLanes)
+    mass = hn::Add(mass, weight_of(hn::Mul(hn::Sub(load(logits + i), all(top)), all(sharpness))));
+  return hn::ReduceSum(kFloats, mass);
+}
+
+int find_channel_above_here(const float* values, int channels, float floor) {
+  int i = 0;
+  while (i < channels * kPanelRows && hn::AllFalse(kFloats, hn::Gt(load(values + i), all(floor)))) i += kLanes;
+  return i / kPanelRows;
+}
+
 void continue_softmax_here(RunningSoftmax& state, float* scores, int keys, float* sums, int channels) {
   for (int lane = 0; lane < kPanelRows; lane += kLanes) {
     const Vector old_top = load(&state.top[lane]);
@@ -141,6 +158,8 @@ HWY_EXPORT(apply_softcap_here);
 HWY_EXPORT(find_peaks_here);
 HWY_EXPORT(sum_softmax_here);
 HWY_EXPORT(exponentiate_here);
+HWY_EXPORT(sum_weights_here);
+HWY_EXPORT(find_channel_above_here);
 HWY_EXPORT(continue_softmax_here);
 HWY_EXPORT(sum_floats_here);
 
@@ -148,8 +167,8 @@ void apply_gate(float* gate, const float* up, int channels) {
   HWY_DYNAMIC_DISPATCH(apply_gate_here)(gate, up, channels);
 }
 
-void apply_softcap(float* logits, int channels, float cap) {
-  HWY_DYNAMIC_DISPATCH(apply_softcap_here)(logits, channels, cap);
+bool apply_softcap(const float* logits, float* capped, int channels, float cap) {
+  return HWY_DYNAMIC_DISPATCH(apply_softcap_here)(logits, capped, channels, cap);
 }
 
 Peaks find_peaks(const float* values, int channels) { return HWY_DYNAMIC_DISPATCH(find_peaks_here)(values, channels); }
@@ -160,6 +179,14 @@ PerLane<SoftmaxSums> sum_softmax(const float* logits, int channels, const Expone
 
 void exponentiate(float* logits, int channels, const Exponents& exponents) {
   HWY_DYNAMIC_DISPATCH(exponentiate_here)(logits, channels, exponents);
+}
+
+float sum_weights(const float* logits, int channels, float top, float sharpness) {
+  return HWY_DYNAMIC_DISPATCH(sum_weights_here)(logits, channels, top, sharpness);
+}
+
+int find_channel_above(const float* values, int channels, float floor) {
+  return HWY_DYNAMIC_DISPATCH(find_channel_above_here)(values, channels, floor);
 }
 
 void continue_softmax(RunningSoftmax& state, float* scores, int keys, float* sums, int channels) {

@@ -9,8 +9,8 @@ namespace fresco::cpu {
 /// `gate = gelu_tanh(gate) * up`.
 void apply_gate(float* gate, const float* up, int channels);
 
-/// `logits = cap * tanh(logits / cap)`, or NaN where the logit is not finite.
-void apply_softcap(float* logits, int channels, float cap);
+/// `capped = cap * tanh(logits / cap)`, or NaN where the logit is not finite. Returns whether all were.
+bool apply_softcap(const float* logits, float* capped, int channels, float cap);
 
 struct Peaks {
   PerLane<float> value;
@@ -30,6 +30,12 @@ PerLane<SoftmaxSums> sum_softmax(const float* logits, int channels, const Expone
 
 /// Replaces logits by their unnormalised probabilities.
 void exponentiate(float* logits, int channels, const Exponents& exponents);
+
+/// The sum of `exp((logit - top) * sharpness)` over all lanes.
+float sum_weights(const float* logits, int channels, float top, float sharpness);
+
+/// The first channel with a value above `floor`, or else `channels`.
+int find_channel_above(const float* values, int channels, float floor);
 
 /// The state of a softmax whose scores come in pieces.
 struct RunningSoftmax {

@@ -80,10 +80,10 @@ void all_reduce(Workshop& shop, const AllReduce& op, Team& team, int rank) {
           share + count + area(row, op.width));
     });
   }
-  const std::vector<const float*> shares = team.meet(rank, share);
+  const std::vector<const void*> shares = team.meet(rank, share);
   const auto sum_at = [&](std::size_t index) {
     return std::accumulate(shares.begin(), shares.end(), 0.0F,
-                           [&](float sum, const float* each) { return sum + each[index]; });
+                           [&](float sum, const void* each) { return sum + static_cast<const float*>(each)[index]; });
   };
   shop.pool.for_each(op.rows, [&](int row) {
     for (std::size_t i = area(row, op.width); i < area(row + 1, op.width); ++i) {

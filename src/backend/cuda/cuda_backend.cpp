@@ -18,7 +18,7 @@ namespace sm90 = cuda::sm90;
 
 constexpr int kOldestArchitecture = 8;
 /// Up to this many, a product's latency counts for more than its efficiency.
-constexpr int kFewRows = 512;
+constexpr int kLatencyBoundRows = 512;
 
 cudaDeviceProp select_card(int card) {
   int count = 0;
@@ -58,23 +58,28 @@ double best_rate(std::size_t bytes, const std::vector<KernelTime>& times) {
 
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(int card, const cudaDeviceProp& properties, std::optional<int> threads, std::string_view kernels)
+  CudaBackend(int card, const cudaDeviceProp& properties, const CudaOptions& options, int ranks_here,
+              std::unique_ptr<cuda::Collective> collective)
       : card_(card),
         name_(properties.name),
-        queue_(properties.multiProcessorCount, choose_generation(properties, kernels)),
-        uploader_(threads, queue_.stream()) {}
+        ranks_here_(ranks_here),
+        collective_(std::move(collective)),
+        queue_(properties.multiProcessorCount, choose_generation(properties, options.kernels)),
+        uploader_(options.threads, queue_.stream()) {}
 
   [[nodiscard]] DeviceTraits traits() const override {
     return {.name = name_,
             .row_granule = 64,
             .prompt_chunk = 2048,
             .is_card = true,
-            .has_fp8 = queue_.generation() != cuda::Generation::sm80};
+            .has_fp8 = queue_.generation() != cuda::Generation::sm80,
+            .ranks_here = ranks_here_};
   }
 
   // An error that cannot be cleared comes back from every call.
   [[nodiscard]] bool lost() const override {
-    return cudaSetDevice(card_) != cudaSuccess || cudaStreamSynchronize(queue_.stream()) != cudaSuccess;
+    return (collective_ && collective_->abandoned()) || cudaSetDevice(card_) != cudaSuccess ||
+           cudaStreamSynchronize(queue_.stream()) != cudaSuccess;
   }
 
   // While a model is loaded nothing is given back, so what is in use now is the peak.
@@ -170,7 +175,7 @@ class CudaBackend final : public Backend {
 
   void route(const Route& op) override {
     auto* scores = queue_.begin_operation().scratch<float>(area(op.rows, op.router.rows));
-    if (op.rows <= kFewRows) {
+    if (op.rows <= kLatencyBoundRows) {
       sm80::score_experts(queue_, op, scores);
     } else {
       blas_.project(queue_, {"route.scores", op.rows, op.in, op.router, scores});
@@ -179,6 +184,19 @@ class CudaBackend final : public Backend {
   }
 
   void experts(const Experts& op) override { products().experts(op); }
+
+  void all_reduce(const AllReduce& op) override {
+    const std::size_t count = op.parts() * area(op.rows, op.width);
+    auto* share = queue_.begin_operation().scratch<Bf16>(count);
+    sm80::pack_share(queue_, op, share);
+    const cuda::Addends addends = collective_->exchange(queue_, {share, count});
+    queue_.launched("all_reduce.exchange");
+    sm80::unpack_sum(queue_, op, addends);
+  }
+
+  void abandon_ranks() override {
+    if (collective_) collective_->abandon();
+  }
 
   void head(const Head& op) override {
     const int rows = op.batch.shape.canvas_rows;
@@ -192,8 +210,12 @@ class CudaBackend final : public Backend {
       blas_.project(queue_, {"head.logits", rows, op.in, op.table, logits});
       sm80::summarise_logits(queue_, op, logits, weights, norms);
     }
-    blas_.mix(queue_, {"head.soft_embed", rows, weights, op.table, mixture});
-    sm80::keep_soft_state(queue_, op, mixture, norms);
+    if (op.sparse) {
+      sm80::gather_soft_state(queue_, op, weights, norms);
+    } else {
+      blas_.mix(queue_, {"head.soft_embed", rows, weights, op.table, mixture});
+      sm80::keep_soft_state(queue_, op, mixture, norms);
+    }
   }
 
   void accept(const Accept& op) override { sm80::accept(queue_.begin_operation(), op); }
@@ -214,6 +236,8 @@ class CudaBackend final : public Backend {
 
   int card_;
   std::string name_;
+  int ranks_here_;
+  std::unique_ptr<cuda::Collective> collective_;  // null for the only rank; outlives the graphs
   cuda::Queue queue_;
   cuda::Blas blas_;
   cuda::Products products_{queue_, blas_};
@@ -228,8 +252,28 @@ bool has_usable_card() {
          major >= kOldestArchitecture;
 }
 
-std::unique_ptr<Backend> open_cuda_backend(int card, std::optional<int> threads, std::string_view kernels) {
-  return std::make_unique<CudaBackend>(card, select_card(card), threads, kernels);
+Backends open_cuda_backends(std::span<const int> cards, const CudaOptions& options) {
+  const cudaDeviceProp first = select_card(cards.front());
+  for (const int card : cards.subspan(1)) {
+    if (const cudaDeviceProp other = select_card(card); std::string_view(other.name) != first.name) {
+      fail(ErrorKind::device, "cuda:{} ({}) and cuda:{} ({}) are of unlike kinds; name cards of one kind",
+           cards.front(), first.name, card, other.name);
+    }
+  }
+  const auto ranks_here = static_cast<int>(std::ranges::count(cards, cards.front()));
+  cuda::Collectives collectives(1);
+  if (ranks_here > 1) {
+    collectives = cuda::share_one_card(ranks_here);
+  } else if (cards.size() > 1 || options.always_reduce) {
+    collectives = cuda::connect_by_nccl(cards);
+  }
+  Backends backends;
+  for (std::size_t rank = 0; rank < cards.size(); ++rank) {
+    const int here = collectives[rank] ? ranks_here : 0;
+    backends.push_back(std::make_unique<CudaBackend>(cards[rank], select_card(cards[rank]), options, here,
+                                                     std::move(collectives[rank])));
+  }
+  return backends;
 }
 
 }  // namespace fresco

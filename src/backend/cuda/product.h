@@ -82,6 +82,12 @@ struct MlpProducts {
   Product down;
 };
 
+/// A product whose tokens are read from row-major bf16, and not from its operand.
+struct FewRows {
+  Product product;
+  const Bf16* in;
+};
+
 /// What prepares the experts: it sorts the choices, and copies each row to its experts' slots.
 struct Dispatch {
   Experts op;

@@ -66,7 +66,12 @@ void Products::multiply(const char* name, const Bf16* in, const Product& product
 }
 
 void Products::multiply_dense(const Linear& op, Result result, void* out) {
-  multiply(op.name, op.in, describe(op.weight, 1, even_tiles(op.rows, op.weight.rows / kBandRows), result, out));
+  const Product product = describe(op.weight, 1, even_tiles(op.rows, op.weight.rows / kBandRows), result, out);
+  if (op.rows <= kFewRows) {
+    sm80::multiply_few(queue_, op.name, {product, op.in});
+  } else {
+    multiply(op.name, op.in, product);
+  }
 }
 
 void Products::linear(const Linear& op) {
@@ -79,7 +84,11 @@ void Products::linear(const Linear& op) {
     ready.fp8_in = {queue_.scratch<std::uint8_t>(area(op.rows, op.weight.columns)), queue_.scratch<float>(op.rows)};
     sm80::quantise_rows(queue_, op.in, op.rows, op.weight.columns, ready.fp8_in);
   }
-  blas_.project(queue_, ready);
+  if (op.weight.fp8_scales != nullptr && op.rows <= kFewRows) {
+    sm80::multiply_few_fp8(queue_, ready);
+  } else {
+    blas_.project(queue_, ready);
+  }
 }
 
 void Products::gated_mlp(const GatedMlp& op) {
@@ -96,7 +105,27 @@ void Products::gated_mlp(const GatedMlp& op) {
   linear({"mlp.down", op.rows, gated, op.weights.down, op.out});
 }
 
+void Products::few_experts(const Experts& op) {
+  MlpProducts shared{};
+  if (op.shared.weights.gate_up.tiled && op.shared.weights.down.tiled) {
+    shared = describe(op.shared.weights, 1, {.rows = op.shared.rows}, Result::f32, op.shared.out);
+  } else {
+    gated_mlp(op.shared);
+  }
+  const MlpProducts routed =
+      describe(op.weights, op.experts, {.rows = op.batch.shape.rows * op.top_k}, Result::bf16, op.out);
+  const auto second = [](const MlpProducts& mlp) {
+    return FewRows{mlp.down, static_cast<const Bf16*>(mlp.gate_up.out)};
+  };
+  sm80::multiply_few(queue_, "experts.gate_up", {shared.gate_up, op.shared.in}, {routed.gate_up, op.in}, op);
+  sm80::multiply_few(queue_, "experts.down", second(shared), second(routed), op);
+}
+
 void Products::experts(const Experts& op) {
+  if (op.batch.shape.rows <= kFewRows) {
+    few_experts(op);
+    return;
+  }
   if (!hopper()) {
     gated_mlp(op.shared);
     queue_.begin_operation();

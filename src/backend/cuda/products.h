@@ -30,6 +30,7 @@ class Products {
   /// Makes the operand from dense rows first.
   void multiply(const char* name, const Bf16* in, const Product& product);
   void multiply_dense(const Linear& op, Result result, void* out);
+  void few_experts(const Experts& op);
 
   Queue& queue_;
   Blas& blas_;

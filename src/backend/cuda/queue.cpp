@@ -1,8 +1,18 @@
 #include "backend/cuda/queue.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace fresco::cuda {
+namespace {
+
+GraphHandle end_recording(cudaStream_t stream) {
+  cudaGraph_t graph = nullptr;
+  check(cudaStreamEndCapture(stream, &graph), "recording a graph");
+  return GraphHandle(graph);
+}
+
+}  // namespace
 
 Queue::Queue(int multiprocessors, Generation generation)
     : stream_(make_stream()), multiprocessors_(multiprocessors), generation_(generation) {}
@@ -14,18 +24,18 @@ void Queue::run(const PassShape& shape, const Backend::Wiring& wiring) {
     profiling_ = false;
     graph = graphs_.emplace(shape, compile(wiring)).first;
   }
-  check(cudaGraphLaunch(graph->second.get(), stream()), "launching a graph");
+  start(graph->second);
 }
 
 // The timers are nodes of a graph too, so kernels are timed without the host's launch gaps.
 std::vector<KernelTime> Queue::profile(const Backend::Wiring& wiring) {
   profiling_ = true;
-  const ExecutableHandle graph = compile([&] {
+  const Pass pass = compile([&] {
     timers_.clear();
     launched("start");
     wiring();
   });
-  check(cudaGraphLaunch(graph.get(), stream()), "launching a graph");
+  start(pass);
   check(cudaStreamSynchronize(stream()), "running a graph");
   std::vector<KernelTime> times;
   for (std::size_t i = 1; i < timers_.size(); ++i) {
@@ -48,9 +58,9 @@ void* Queue::take_scratch(std::size_t bytes) {
   return static_cast<std::byte*>(scratch_.get()) + offset;
 }
 
-ExecutableHandle Queue::compile(const Backend::Wiring& wiring) {
+Queue::Pass Queue::compile(const Backend::Wiring& wiring) {
   scratch_wanted_ = 0;
-  GraphHandle graph = record(wiring);
+  record(wiring);
   if (scratch_wanted_ > scratch_bytes_) {
     check(cudaStreamSynchronize(stream()), "running a graph");
     graphs_.clear();  // they point into the old scratch
@@ -58,25 +68,41 @@ ExecutableHandle Queue::compile(const Backend::Wiring& wiring) {
     scratch_ = allocate_device(scratch_bytes_ = kAlignment);
     scratch_ = allocate_device(scratch_wanted_);
     scratch_bytes_ = scratch_wanted_;
-    graph = record(wiring);
+    record(wiring);
   }
-  cudaGraphExec_t executable = nullptr;
-  check(cudaGraphInstantiate(&executable, graph.get()), "instantiating a graph");
-  return ExecutableHandle(executable);
+  for (Stretch& stretch : recorded_) {
+    cudaGraphExec_t executable = nullptr;
+    check(cudaGraphInstantiate(&executable, stretch.graph.get()), "instantiating a graph");
+    stretch.executable.reset(executable);
+    stretch.graph.reset();
+  }
+  return std::exchange(recorded_, {});
 }
 
-GraphHandle Queue::record(const Backend::Wiring& wiring) {
+void Queue::record(const Backend::Wiring& wiring) {
+  recorded_.clear();
   check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeRelaxed), "recording a graph");
-  cudaGraph_t graph = nullptr;
   try {
     wiring();
   } catch (...) {
+    cudaGraph_t graph = nullptr;
     cudaStreamEndCapture(stream(), &graph);
     const GraphHandle discarded(graph);
     throw;
   }
-  check(cudaStreamEndCapture(stream(), &graph), "recording a graph");
-  return GraphHandle(graph);
+  recorded_.push_back({end_recording(stream())});
+}
+
+void Queue::hand_to_host(std::function<void()> work) {
+  recorded_.push_back({end_recording(stream()), std::move(work)});
+  check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeRelaxed), "recording a graph");
+}
+
+void Queue::start(const Pass& pass) const {
+  for (const Stretch& stretch : pass) {
+    check(cudaGraphLaunch(stretch.executable.get(), stream()), "launching a graph");
+    if (stretch.afterwards) stretch.afterwards();
+  }
 }
 
 }  // namespace fresco::cuda

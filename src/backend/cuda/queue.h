@@ -40,6 +40,9 @@ class Queue {
     return static_cast<T*>(take_scratch(count * sizeof(T)));
   }
 
+  /// Ends the graph that is being recorded and starts another. Whenever they run, `work` is called between them.
+  void hand_to_host(std::function<void()> work);
+
   /// Follows each launch, to name it in profiles.
   void launched(const char* name);
 
@@ -53,9 +56,18 @@ class Queue {
     EventHandle end;
   };
 
+  /// A pass is one of these, unless it hands work to the host.
+  struct Stretch {
+    GraphHandle graph;
+    std::function<void()> afterwards;
+    ExecutableHandle executable;
+  };
+  using Pass = std::vector<Stretch>;
+
   void* take_scratch(std::size_t bytes);
-  ExecutableHandle compile(const Backend::Wiring& wiring);
-  GraphHandle record(const Backend::Wiring& wiring);
+  Pass compile(const Backend::Wiring& wiring);
+  void record(const Backend::Wiring& wiring);
+  void start(const Pass& pass) const;
 
   StreamHandle stream_;
   int multiprocessors_;
@@ -64,7 +76,8 @@ class Queue {
   DeviceMemory scratch_ = allocate_device(scratch_bytes_);
   std::size_t scratch_used_ = 0;
   std::size_t scratch_wanted_ = 0;
-  std::map<PassShape, ExecutableHandle> graphs_;
+  Pass recorded_;
+  std::map<PassShape, Pass> graphs_;
   bool profiling_ = false;
   std::vector<Timer> timers_;
 };

@@ -154,7 +154,7 @@ __global__ void __launch_bounds__(kJoinThreads, 2) join_splits_kernel(const Atte
 template <int HeadSize>
 Splits attend_at(Queue& queue, const Attention& op) {
   const int tiles = ceil_div(op.batch.shape.rows * op.group(), Shared<HeadSize>::kQueries);
-  const Splits splits = plan_splits(queue, op, tiles * op.kv_heads);
+  const Splits splits = plan_splits(queue, op, std::max(tiles, op.batch.shape.segments) * op.kv_heads);
   launch(queue, op.window > 0 ? "attention.sliding" : "attention.global", attend_kernel<HeadSize>,
          {dim3(tiles + op.batch.shape.segments - 1, op.kv_heads, splits.count), kThreads, sizeof(Shared<HeadSize>)}, op,
          splits);

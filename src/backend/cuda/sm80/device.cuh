@@ -61,6 +61,16 @@ __device__ inline int block_y() { return static_cast<int>(blockIdx.y); }
 __device__ inline int block_z() { return static_cast<int>(blockIdx.z); }
 __device__ inline int block_count() { return static_cast<int>(gridDim.x); }
 
+/// Asks L2 for a range, in multiples of 16 bytes, so that memory works while the kernel before this one runs. The
+/// block's first warp shares it out.
+__device__ inline void prefetch_range([[maybe_unused]] const std::byte* data, [[maybe_unused]] int bytes) {
+#if __CUDA_ARCH__ >= 900
+  constexpr int kPiece = 4096;
+  for (int at = kPiece * thread_index(); warp_index() == 0 && at < bytes; at += kPiece * kWarpSize)
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(data + at), "r"(min(kPiece, bytes - at)));
+#endif
+}
+
 /// Combines the values of each aligned group of `Lanes` lanes. Every lane gets its group's result.
 template <int Lanes = kWarpSize, class T, class Combine>
 __device__ T across_lanes(T value, Combine combine) {

@@ -71,7 +71,8 @@ __global__ void __launch_bounds__(kDispatchThreads) dispatch_kernel(const Dispat
   for (int choice = own; choice < op.batch.shape.rows * op.top_k; choice += kDispatchThreads) {
     const int row = choice / op.top_k;
     const int expert = op.choices[choice].expert;
-    if (op.batch.rows[row].segment != kPadding) atomicAdd(&(row < first_row ? earlier : later)[expert], 1);
+    if (op.batch.rows[row].segment != kPadding && op.holds(expert))
+      atomicAdd(&(row < first_row ? earlier : later)[expert - op.first_expert], 1);
   }
   __syncthreads();
 
@@ -96,11 +97,11 @@ __global__ void __launch_bounds__(kDispatchThreads) dispatch_kernel(const Dispat
   for (int task = warp_index(); task < tasks; task += kDispatchThreads / kWarpSize) {
     const int row = first_row + task / copies;
     const bool shared = task % copies == op.top_k;
-    if (!shared && op.batch.rows[row].segment == kPadding) continue;
+    const int choice = row * op.top_k + task % copies;
+    if (!shared && (op.batch.rows[row].segment == kPadding || !op.holds(op.choices[choice].expert))) continue;
     int slot = row;
     if (!shared && lane_index() == 0) {
-      const int choice = row * op.top_k + task % copies;
-      slot = atomicAdd(&earlier[op.choices[choice].expert], 1);
+      slot = atomicAdd(&earlier[op.choices[choice].expert - op.first_expert], 1);
       dispatch.choices[slot] = choice;
     }
     store_token<kBatch>((shared ? op.shared.in : op.in) + area(row, hidden), shared ? dispatch.shared : dispatch.routed,

@@ -158,19 +158,6 @@ __global__ void __launch_bounds__(kThreads) rank_kernel(const Head op, const Log
   }
 }
 
-__global__ void keep_soft_state_kernel(const Head op, const float* mixture, const float* norms) {
-  await_inputs();
-  const int row = block_x();
-  if (op.batch.rows[row].segment == kPadding) return;
-  const Segment& segment = op.batch.segments[op.batch.rows[row].segment];
-  const int index = row - segment.first_row;
-  const int hidden = op.table.columns;
-  const int channel = 4 * thread_index();
-  const float scale = op.soft_scale * norms[row];
-  store4(op.soft_state + area(segment.slot * op.slots.length + index, hidden) + channel,
-         load4(mixture + area(row, hidden) + channel) * scale);
-}
-
 /// Blocks: segments.
 __global__ void __launch_bounds__(kThreads) accept_kernel(const Accept op) {
   __shared__ CanvasRow copy[kThreads];  // the rules read every row for each row
@@ -207,11 +194,6 @@ void summarise_logits(Queue& queue, const Head& op, const float* logits, Bf16* w
   launch(queue, "head.weigh", weigh_kernel, {dim3(chunks, rows), kThreads}, op, chunked, weights);
   launch(queue, "head.sample", sample_kernel, {dim3(rows), kThreads}, op, chunked, norms);
   launch(queue, "head.rank", rank_kernel, {dim3(rows), kThreads}, op, chunked);
-}
-
-void keep_soft_state(Queue& queue, const Head& op, const float* mixture, const float* norms) {
-  launch(queue, "head.keep", keep_soft_state_kernel, {dim3(op.batch.shape.canvas_rows), op.table.columns / 4}, op,
-         mixture, norms);
 }
 
 void accept(Queue& queue, const Accept& op) {

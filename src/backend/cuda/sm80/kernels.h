@@ -1,8 +1,8 @@
 // Launchers of the kernels that every card from sm_80 on can run. None needs more than 99 KiB of shared memory.
 #pragma once
 
+#include "backend/cuda/collective.h"
 #include "backend/cuda/product.h"
-#include "backend/cuda/queue.h"
 #include "backend/vision_operations.h"
 
 namespace fresco::cuda::sm80 {
@@ -36,7 +36,17 @@ inline constexpr int kTileTokens = 64;
 void make_operand(Queue& queue, const Bf16* in, int rows, const Operand& to, int* counter);
 void multiply(Queue& queue, const char* name, const Product& product);
 
+/// For at most `kFewRows`. `routed`, if there is one, is one of the two products of the experts of `op`.
+void multiply_few(Queue& queue, const char* name, const FewRows& dense, const FewRows& routed = {},
+                  const Experts& op = {});
+/// The same for FP8 weights that are not tiled.
+void multiply_few_fp8(Queue& queue, const Linear& op);
+
 void quantise_rows(Queue& queue, const Bf16* in, int rows, int columns, const Fp8Rows& out);
+
+/// `share` is [parts][rows][width].
+void pack_share(Queue& queue, const AllReduce& op, Bf16* share);
+void unpack_sum(Queue& queue, const AllReduce& op, const Addends& addends);
 
 /// The compute capability, such as 89, whose code the current card runs.
 int compiled_capability();
@@ -46,6 +56,8 @@ int compiled_capability();
 void summarise_logits(Queue& queue, const Head& op, const float* logits, Bf16* weights, float* norms);
 /// Normalises `weights` times the table, and stores it in each canvas's slot.
 void keep_soft_state(Queue& queue, const Head& op, const float* mixture, const float* norms);
+/// The sparse form of that product, and of `keep_soft_state`.
+void gather_soft_state(Queue& queue, const Head& op, const Bf16* weights, const float* norms);
 void accept(Queue& queue, const Accept& op);
 
 void cut_patches(Queue& queue, const CutPatches& op);

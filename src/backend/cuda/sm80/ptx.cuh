@@ -79,21 +79,22 @@ __device__ inline void multiply_add(Accumulator* sums, const Fragment& a, const 
   multiply_add(sums[1], a, b.registers[2], b.registers[3]);
 }
 
-/// The same at a depth of 32, from sm_89 on.
-__device__ inline void multiply_add_e4m3([[maybe_unused]] Accumulator* sums, [[maybe_unused]] const Fragment& a,
-                                         [[maybe_unused]] const Fragment& b) {
+/// At a depth of 32, from sm_89 on.
+__device__ inline void multiply_add_e4m3([[maybe_unused]] Accumulator& sum, [[maybe_unused]] const Fragment& a,
+                                         [[maybe_unused]] std::uint32_t b0, [[maybe_unused]] std::uint32_t b1) {
 #if __CUDA_ARCH__ >= 890
-#pragma unroll
-  for (int i = 0; i < 2; ++i) {
-    asm("mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
-        "{%0, %1, %2, %3};"
-        : "+f"(sums[i].values[0]), "+f"(sums[i].values[1]), "+f"(sums[i].values[2]), "+f"(sums[i].values[3])
-        : "r"(a.registers[0]), "r"(a.registers[1]), "r"(a.registers[2]), "r"(a.registers[3]), "r"(b.registers[2 * i]),
-          "r"(b.registers[2 * i + 1]));
-  }
+  asm("mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+      "{%0, %1, %2, %3};"
+      : "+f"(sum.values[0]), "+f"(sum.values[1]), "+f"(sum.values[2]), "+f"(sum.values[3])
+      : "r"(a.registers[0]), "r"(a.registers[1]), "r"(a.registers[2]), "r"(a.registers[3]), "r"(b0), "r"(b1));
 #else
   asm volatile("trap;");
 #endif
+}
+
+__device__ inline void multiply_add_e4m3(Accumulator* sums, const Fragment& a, const Fragment& b) {
+  multiply_add_e4m3(sums[0], a, b.registers[0], b.registers[1]);
+  multiply_add_e4m3(sums[1], a, b.registers[2], b.registers[3]);
 }
 
 }  // namespace fresco::cuda::sm80

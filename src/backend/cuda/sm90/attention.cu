@@ -249,7 +249,7 @@ sm80::Splits attend(Queue& queue, const Attention& op) {
   constexpr std::size_t kAnyRows = 1U << 30U;  // only pages that exist are asked for
   const int slices = op.head_size / kWarpChannels;
   const int tiles = ceil_div(op.batch.shape.rows * op.group(), kQueries);
-  const Splits splits = sm80::plan_splits(queue, op, tiles * slices * op.kv_heads);
+  const Splits splits = sm80::plan_splits(queue, op, std::max(tiles, op.batch.shape.segments) * slices * op.kv_heads);
   const Cache cache{map_matrix(op.keys, kAnyRows, op.head_size, kPageTokens),
                     map_matrix(op.values, kAnyRows, op.head_size, kPageTokens)};
   launch(queue, op.window > 0 ? "attention.sliding" : "attention.global",

@@ -111,12 +111,12 @@ __device__ void stream_item(const Product& product, const Item& item, Ring& ring
 
 __device__ void produce(const Work& work, Ring& ring) {
   Cursor cursor;
-  int index = consumer_warp() * block_count() + block_x();
+  int index = atomicAdd(work.next_item, 1);
   int first_index = 0;
   for (int which = 0; which < work.count; ++which) {
     const Product& product = work.products[which];
     const int end = first_index + product.tiles.count() * product.bands;
-    for (; index < end; index = kTeams * block_count() + atomicAdd(work.next_item, 1)) {
+    for (; index < end; index = atomicAdd(work.next_item, 1)) {
       const int tile = (index - first_index) / product.bands;
       const Item item{which, (index - first_index) % product.bands, tile, product.tiles[tile]};
       if (work.progress[which] != nullptr && product.result != Result::gated) {
@@ -263,7 +263,7 @@ __global__ void __launch_bounds__(kThreads, 1) product_kernel(const __grid_const
   }
 }
 
-// Teams wait for each other, so there is at most one block for each multiprocessor.
+// Teams only wait for items that a running team has taken, so others may hold part of the card.
 void launch_work(Queue& queue, const char* name, const Work& work) {
   int items = 0;
   for (int i = 0; i < work.count; ++i) items += work.products[i].tiles.most * work.products[i].bands;

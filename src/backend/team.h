@@ -4,16 +4,18 @@
 #include <mutex>
 #include <vector>
 
-namespace fresco::cpu {
+namespace fresco {
 
-/// Where the CPU backends of one sharded model meet, each on a thread of its own.
+/// Where the ranks that share one device meet, each on a thread of its own.
 class Team {
  public:
   explicit Team(int ranks) : shares_(ranks) {}
 
+  [[nodiscard]] int ranks() const { return static_cast<int>(shares_.size()); }
+
   /// Waits until every rank has brought its share, and gives them all, by rank. Throws an `Error` once the team
   /// has been abandoned.
-  std::vector<const float*> meet(int rank, const float* share);
+  std::vector<const void*> meet(int rank, const void* share);
 
   /// For a rank that will not come.
   void abandon();
@@ -22,11 +24,11 @@ class Team {
  private:
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::vector<const float*> shares_;
-  std::vector<const float*> complete_;
+  std::vector<const void*> shares_;
+  std::vector<const void*> complete_;
   int arrived_ = 0;
   unsigned meetings_ = 0;
   bool abandoned_ = false;
 };
 
-}  // namespace fresco::cpu
+}  // namespace fresco

@@ -1,10 +1,10 @@
-#include "backend/cpu/team.h"
+#include "backend/team.h"
 
 #include "base/error.h"
 
-namespace fresco::cpu {
+namespace fresco {
 
-std::vector<const float*> Team::meet(int rank, const float* share) {
+std::vector<const void*> Team::meet(int rank, const void* share) {
   std::unique_lock lock(mutex_);
   const unsigned meeting = meetings_;
   shares_[rank] = share;
@@ -30,4 +30,4 @@ bool Team::abandoned() {
   return abandoned_;
 }
 
-}  // namespace fresco::cpu
+}  // namespace fresco
