@@ -73,6 +73,8 @@ class Backend {
 
   /// Zeroed.
   virtual Buffer<void> allocate_bytes(std::size_t bytes) = 0;
+  /// Memory of the host that `read` fills quickly.
+  virtual Buffer<void> allocate_host_bytes(std::size_t bytes) { return allocate_bytes(bytes); }
   /// A hint that matrices of this size in all are about to be uploaded.
   virtual void reserve(std::size_t /*bytes*/) {}
   /// The encoding must be `runnable`. A quantised matrix or an expert has rows in 128s and columns in 64s.
@@ -121,6 +123,11 @@ class Backend {
   template <class T>
   Buffer<T> allocate(std::size_t count) {
     return std::static_pointer_cast<T>(allocate_bytes(count * sizeof(T)));
+  }
+
+  template <class T>
+  Buffer<T> allocate_on_host(std::size_t count) {
+    return std::static_pointer_cast<T>(allocate_host_bytes(count * sizeof(T)));
   }
 
   template <class T>

@@ -16,8 +16,8 @@ void append_bytes(std::vector<std::byte>& bytes, const std::vector<T>& values) {
 bool needs_logits(const Segment& segment) {
   constexpr float kLeastPlainTemperature = 0.25F;
   const Denoising& rule = segment.denoising;
-  return segment.kind == SegmentKind::canvas && (rule.ranked_tokens > 0 || rule.schedule < kLeastPlainSchedule ||
-                                                 (draws(rule) && rule.temperature < kLeastPlainTemperature));
+  return segment.kind == SegmentKind::canvas &&
+         (rule.schedule < kLeastPlainSchedule || (draws(rule) && rule.temperature < kLeastPlainTemperature));
 }
 
 }  // namespace

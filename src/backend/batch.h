@@ -76,8 +76,7 @@ struct BatchShape {
   int canvas_rows = 0;  ///< These come first.
   int token_rows = 0;   ///< These come next, in the order of their segments.
   int segments = 0;
-  /// A canvas asks for its most likely tokens, or is so cold that softmax weights in bf16 would not serve in place of
-  /// the logits.
+  /// A canvas is so cold that softmax weights in bf16 would not serve in place of the logits.
   bool keeps_logits = false;
 
   auto operator<=>(const BatchShape&) const = default;

@@ -1,6 +1,7 @@
 // The operations that the model is wired from, cut where fusion ends. Pointers are into the backend's memory, and
 // matrices are row-major and dense. A product reads bf16 and writes float32; for FP8 weights, a card with FP8
-// tensor cores rounds each row that it reads to e4m3 with a scale of its own, unless a tiled matrix meets `kFewRows`.
+// tensor cores rounds each row that it reads to e4m3 with a scale of its own. It does not if a tiled matrix meets
+// `kFewRows`, or for the experts' second products in a batch of at most `kLatencyBoundRows`.
 // `norm(x)` is x / sqrt(mean(x²) + ε).
 //
 // Padding rows may hold anything, and never affect another row.
@@ -30,6 +31,9 @@ struct WeightView {
     return reinterpret_cast<const Bf16*>(data) + area(index, columns);
   }
 };
+
+/// Up to this many, a card's kernels are chosen for their latency, and not for their efficiency.
+inline constexpr int kLatencyBoundRows = 512;
 
 /// Rows rounded to e4m3, each with a scale. An operation that is given these leaves its result there, and not as bf16.
 struct Fp8Rows {
@@ -165,7 +169,7 @@ struct Route {
 /// are routed nowhere.
 struct Experts {
   BatchView batch;
-  const Bf16* in;
+  const Bf16* in;  ///< Like the shared expert's, it must be complete before the choices are made.
   const Choice* choices;
   int top_k;
   int experts;

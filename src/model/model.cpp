@@ -42,9 +42,9 @@ Model::Model(Backend& backend, Config config, Weights weights, const Capacity& c
     qkv_width = std::max(qkv_width, weights_.layers[layer].qkv.view.rows);
     attended_width = std::max(attended_width, weights_.layers[layer].out.view.columns);
   }
-  host_canvases_.resize(capacity.slots * slots().slot_bytes());
   first_rows_.resize(capacity.slots);
-  canvases_ = backend.allocate<std::byte>(host_canvases_.size());
+  canvases_ = backend.allocate<std::byte>(capacity.slots * slots().slot_bytes());
+  host_canvases_ = backend.allocate_on_host<std::byte>(capacity.slots * slots().slot_bytes());
   soft_state_ = backend.allocate<float>(area(capacity.slots * config_.canvas_length, config_.hidden));
 
   const std::size_t stream = area(max_rows_, config_.hidden);
@@ -64,6 +64,7 @@ Model::Model(Backend& backend, Config config, Weights weights, const Capacity& c
   loads_ = backend.allocate<int>(area(config_.layers(), config_.experts));
   ranked_ = backend.allocate<RankedToken>(area(capacity.slots * config_.canvas_length, kMaxAlternatives));
   next_logits_ = backend.allocate<float>(area(capacity.slots, config_.vocabulary));
+  host_next_logits_ = backend.allocate_on_host<float>(area(capacity.slots, config_.vocabulary));
   if (sharded_) {
     mixture_ = backend.allocate<Bf16>(stream);
     whole_choices_ = backend.copy_in(std::vector(max_rows_, Choice{0, 1}));
@@ -105,14 +106,15 @@ void Model::forward(const Batch& batch, std::vector<KernelTime>* times) {
     if (segment.kind == SegmentKind::image) start_seeing(**picture++, segment.first_soft_token, nullptr);
   }
   backend_.run_or_profile(packed.shape, [&] { wire(packed.view(batch_.get())); }, times);
-  host_next_logits_.resize(area(packed.shape.token_rows, config_.vocabulary));
-  if (packed.shape.token_rows > 0)
-    backend_.read(next_logits_.get(), std::as_writable_bytes(std::span(host_next_logits_)));
-  if (packed.shape.token_rows == 0 || packed.shape.canvas_rows > 0) backend_.read(canvases_.get(), host_canvases_);
+  if (const std::span logits(host_next_logits_.get(), area(packed.shape.token_rows, config_.vocabulary));
+      !logits.empty())
+    backend_.read(next_logits_.get(), std::as_writable_bytes(logits));
+  if (packed.shape.token_rows == 0 || packed.shape.canvas_rows > 0)
+    backend_.read(canvases_.get(), {host_canvases_.get(), first_rows_.size() * slots().slot_bytes()});
 }
 
 std::span<const float> Model::next_logits(int index) const {
-  return std::span(host_next_logits_).subspan(area(index, config_.vocabulary), config_.vocabulary);
+  return {host_next_logits_.get() + area(index, config_.vocabulary), static_cast<std::size_t>(config_.vocabulary)};
 }
 
 void Model::see(const Picture& picture, std::vector<KernelTime>* times) {
@@ -126,7 +128,7 @@ void Model::start_seeing(const Picture& picture, int first_soft_token, std::vect
 }
 
 CanvasResult Model::result(const Segment& canvas) {
-  const CanvasSlots copy{host_canvases_.data(), config_.canvas_length};
+  const CanvasSlots copy{host_canvases_.get(), config_.canvas_length};
   return {copy.status(canvas.slot), {copy.rows(canvas.slot), static_cast<std::size_t>(canvas.length)}};
 }
 

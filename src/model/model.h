@@ -57,6 +57,7 @@ class Model {
   /// `i * top_k` on. The routers still run. Call it before the first pass, with choices for `max_rows()`.
   void pin_routing(const std::vector<Choice>& choices);
 
+  [[nodiscard]] const Config& config() const { return config_; }
   [[nodiscard]] int max_rows() const { return max_rows_; }
 
   /// How many rows each expert had in the last pass, as [layer][expert].
@@ -94,7 +95,7 @@ class Model {
   // State that lasts from pass to pass.
   std::vector<LayerCache> caches_;
   Buffer<std::byte> canvases_;
-  std::vector<std::byte> host_canvases_;
+  Buffer<std::byte> host_canvases_;
   std::vector<int> first_rows_;  // of each slot's canvas, in the last pass
   Buffer<float> soft_state_;
 
@@ -118,7 +119,7 @@ class Model {
   Buffer<int> loads_;
   Buffer<RankedToken> ranked_;
   Buffer<float> next_logits_;
-  std::vector<float> host_next_logits_;
+  Buffer<float> host_next_logits_;
   // With several ranks, a row's experts are mixed before they are summed, and so become one result that weighs 1.
   Buffer<Bf16> mixture_;
   Buffer<Choice> whole_choices_;

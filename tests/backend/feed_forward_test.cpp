@@ -20,6 +20,7 @@ constexpr double kMlpTolerance = 2 * kBf16Tolerance;
 struct Placed {
   WeightView view;
   Floats values;
+  int exact_rows = kFewRows;  ///< Up to this many are not rounded to e4m3, if it is tiled.
 };
 
 struct PlacedMlp {
@@ -47,12 +48,15 @@ class FeedForward : public OnEachBackend {
   PlacedMlp place_mlp(int hidden, int width, std::pair<Encoding, Encoding> encodings, int experts,
                       bool offloaded = false) {
     const int count = std::max(experts, 1);
-    return {place(count * 2 * width, hidden, encodings.first, {true, experts, offloaded}, 0.1F),
-            place(count * hidden, width, encodings.second, {false, experts, offloaded})};
+    PlacedMlp mlp{place(count * 2 * width, hidden, encodings.first, {true, experts, offloaded}, 0.1F),
+                  place(count * hidden, width, encodings.second, {false, experts, offloaded})};
+    if (experts > 1 || (experts == 1 && GetParam() == "cuda_sm90")) mlp.down.exact_rows = kLatencyBoundRows;
+    return mlp;
   }
 
   [[nodiscard]] bool rounds_inputs(const Placed& weight) const {
-    return weight.view.encoding == kFp8 && backend_->traits().has_fp8 && !(weight.view.tiled && rows_ <= kFewRows);
+    return weight.view.encoding == kFp8 && backend_->traits().has_fp8 &&
+           !(weight.view.tiled && rows_ <= weight.exact_rows);
   }
 
   /// One of `parts` equal parts of the weight times a row, which is rounded as operations.h says.
@@ -253,6 +257,7 @@ void FeedForward::check_experts(const ExpertsCase& given) {
 TEST_P(FeedForward, RunsExpertsUnderUnevenLoads) {
   for (const Encoding encoding : kEncodings) check_experts({128, 64, {encoding, encoding}});
   check_experts({384, 704, {kFp8, kBf16}});
+  check_experts({128, 192, {kFp8, kFp8}, false, 0, {{.kind = SegmentKind::prompt, .length = kLatencyBoundRows + 9}}});
 }
 
 TEST_P(FeedForward, RunsExpertsForAFewTokens) {

@@ -22,7 +22,7 @@ using EngineOnDevice = OnEachBackend;
 FRESCO_ON_EACH_BACKEND(EngineOnDevice);
 
 TEST_P(EngineOnDevice, ThinksAndAnswers) {
-  Engine engine(kDemoModel, {.device = device()});
+  Engine engine(kDemoModel, here());
   const Request request = ask("Why is the sky blue?");
   const Reply reply = engine.submit(request).collect();
   EXPECT_THAT(reply.text, testing::EndsWith("This is called Rayleigh scattering."));
@@ -32,8 +32,8 @@ TEST_P(EngineOnDevice, ThinksAndAnswers) {
 }
 
 TEST_P(EngineOnDevice, TheSeedDecidesTheOutput) {
-  Engine engine(kProbeModel, {.device = device(), .threads = 1});
-  Engine other(kProbeModel, {.device = device(), .threads = 3});
+  Engine engine(kProbeModel, here({.threads = 1}));
+  Engine other(kProbeModel, here({.threads = 3}));
   for (const float temperature : {0.0F, 1.0F}) {
     const auto text = [&](Engine& on, std::uint64_t seed) {
       const Sampling sampling{.max_tokens = 48,
@@ -51,7 +51,7 @@ TEST_P(EngineOnDevice, TheSeedDecidesTheOutput) {
 }
 
 TEST_P(EngineOnDevice, LogprobsAreThoseOfTheCommittingStep) {
-  Engine engine(kProbeModel, {.device = device()});
+  Engine engine(kProbeModel, here());
   Request request = ask("Go on.", {.max_tokens = 8, .seed = 1, .logprobs = 3, .max_denoising_steps = 2});
   request.drafts = true;
   Stream stream = engine.submit(request);

@@ -49,7 +49,7 @@ TEST_P(RanksOnDevice, EveryRankGetsTheSumOfAllShares) {
     sums[i % kCount] += values[i];
     mixtures[i / kWidth / kRanks * kWidth + i % kWidth] += results[i] * choices[i / kWidth].weight;
   }
-  const Backends backends = open_backends({.device = device_for(kRanks), .tensor_parallel = kRanks});
+  const Backends backends = open_backends(here({.tensor_parallel = kRanks}));
   const auto run_rank = [&](int rank) {
     Backend& backend = *backends[rank];
     std::vector<Bf16> own(results.size());
@@ -74,7 +74,7 @@ TEST_P(RanksOnDevice, EveryRankGetsTheSumOfAllShares) {
 }
 
 TEST_P(RanksOnDevice, ARankThatGivesUpEndsTheOthersWait) {
-  const Backends backends = open_backends({.device = device_for(2), .tensor_parallel = 2});
+  const Backends backends = open_backends(here({.tensor_parallel = 2}));
   const auto values = backends[0]->allocate<float>(128);
   auto waiting = std::async(std::launch::async, [&] {
     backends[0]->run(BatchShape{}, [&] { backends[0]->all_reduce({1, 128, values.get()}); });
@@ -87,7 +87,7 @@ TEST_P(RanksOnDevice, ARankThatGivesUpEndsTheOthersWait) {
 TEST_P(RanksOnDevice, ShardsOfEveryEncodingGiveTheWholeModelsLogits) {
   using enum Quantization;
   const auto first_logits = [](Quantization quantization, int ranks) {
-    Engine engine(kDemoModel, {.device = device_for(ranks), .quantize = quantization, .tensor_parallel = ranks});
+    Engine engine(kDemoModel, here({.quantize = quantization, .tensor_parallel = ranks}));
     Stream stream = engine.submit({.prompt = "Hello!", .drafts = true, .sampling = {.max_tokens = 64, .seed = 1}});
     while (const std::optional<Event> event = stream.next(std::chrono::minutes(1))) {
       if (const auto* draft = std::get_if<Draft>(&*event)) return draft->top_logit;

@@ -49,7 +49,7 @@ using SeedingOnDevice = OnEachBackend;
 FRESCO_ON_EACH_BACKEND(SeedingOnDevice);
 
 TEST_P(SeedingOnDevice, PinnedRowsSurviveEveryStepOfTheFirstBlockAlone) {
-  Engine engine(kProbeModel, {.device = device()});
+  Engine engine(kProbeModel, here());
   std::vector<SeedRow> rows(21);
   for (int row = 0; row < 21; ++row) rows[row] = {.token = 400 + row, .pinned = row % 4 == 0};
   for (const Sampler sampler : {Sampler::entropy_bound, Sampler::confidence_threshold}) {
@@ -68,7 +68,7 @@ TEST_P(SeedingOnDevice, PinnedRowsSurviveEveryStepOfTheFirstBlockAlone) {
 }
 
 TEST_P(SeedingOnDevice, AFillsTextSurvivesEveryStepWhateverLandsInItsGaps) {
-  Engine engine(kProbeModel, {.device = device()});
+  Engine engine(kProbeModel, here());
   const Fill fill{"Dear {{30}}é<turn|>, {{name}} thanks {{ 40 }}☃."};
   for (std::uint64_t seed = 0; seed < 12; ++seed) {
     const Course course = course_of(engine.submit(starting_from(fill, {.seed = seed, .max_denoising_steps = 3})));
@@ -84,7 +84,7 @@ TEST_P(SeedingOnDevice, AFillsTextSurvivesEveryStepWhateverLandsInItsGaps) {
 }
 
 TEST_P(SeedingOnDevice, LabelsHaveTheHeadsLogitsBesideAnotherRequest) {
-  Engine engine(kProbeModel, {.device = device(), .parallel = 2});
+  Engine engine(kProbeModel, here({.parallel = 2}));
   const Stream other = engine.submit(starting_from({}, {.max_denoising_steps = 1'000'000, .max_canvas_length = 9}));
   std::vector<SeedRow> rows(7);
   for (Token token = 0; token < 1024; ++token) rows[5].labels.push_back(token);

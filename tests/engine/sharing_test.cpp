@@ -51,7 +51,7 @@ class SharingTest : public OnEachBackend {
   }
 
   Engine engine_of(const char* model, int parallel, bool prefix_cache) {
-    return Engine(model, {.device = device(), .parallel = parallel, .prefix_cache = prefix_cache});
+    return Engine(model, here({.parallel = parallel, .prefix_cache = prefix_cache}));
   }
 
   /// A card rounds by the batch's shape, and may then route a few rows otherwise.
@@ -91,7 +91,7 @@ TEST_P(SharingTest, SixteenRequestsAtOnceGetWhatTheyGetAlone) {
 
 TEST_P(SharingTest, BatchesImagesAndTheCacheWorkOnShards) {
   const auto engine_of = [](int parallel) {
-    return Engine(kProbeModel, {.device = device_for(2), .tensor_parallel = 2, .parallel = parallel});
+    return Engine(kProbeModel, here({.tensor_parallel = 2, .parallel = parallel}));
   };
   const Request request = request_of({showing("red-blue.png", digits(200, 1))}, 1);
   const Trace alone = trace_of(engine_of(1).submit(request));

@@ -43,18 +43,19 @@ Floats values_of(const Matrix& matrix) {
 void OnEachBackend::SetUp() {
   if (GetParam() == "cpu_baseline") hwy::SetSupportedTargetsForTest(HWY_STATIC_TARGET);
   try {
-    backend_ = std::move(
-        open_backends(
-            {.device = device(), .threads = 3, .cuda_kernels = device() == "cuda" ? GetParam().substr(5) : "auto"})
-            .front());
+    backend_ = std::move(open_backends(here({.threads = 3})).front());
   } catch (const Error& error) {
     if (!std::regex_search(error.what(), std::regex("finds no card|has no CUDA|cannot run the kernels"))) throw;
     GTEST_SKIP() << error.what();
   }
 }
 
-std::string OnEachBackend::device_for(int ranks) {
-  return device() == "cpu" ? "cpu" : fmt::format("cuda:{}", fmt::join(std::vector(ranks, 0), ","));
+EngineOptions OnEachBackend::here(EngineOptions options) {
+  options.device = device();
+  if (device() == "cpu") return options;
+  options.device += fmt::format(":{}", fmt::join(std::vector(options.tensor_parallel, 0), ","));
+  options.cuda_kernels = GetParam().substr(5);
+  return options;
 }
 
 void OnEachBackend::TearDown() { hwy::SetSupportedTargetsForTest(0); }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "fresco/engine.h"
 
 namespace fresco::test {
 
@@ -49,8 +50,8 @@ class OnEachBackend : public testing::TestWithParam<std::string> {
 
   [[nodiscard]] static std::string device() { return GetParam().starts_with("cuda") ? "cuda" : "cpu"; }
 
-  /// With all ranks on one card, if it is one.
-  [[nodiscard]] static std::string device_for(int ranks);
+  /// The same options on this test's device and kernels. Ranks share one card.
+  [[nodiscard]] static EngineOptions here(EngineOptions options = {});
 
   /// Normally distributed, and exact in bf16.
   Floats random(std::size_t count, float deviation = 1);

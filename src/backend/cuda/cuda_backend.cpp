@@ -17,8 +17,6 @@ namespace sm80 = cuda::sm80;
 namespace sm90 = cuda::sm90;
 
 constexpr int kOldestArchitecture = 8;
-/// Up to this many, a product's latency counts for more than its efficiency.
-constexpr int kLatencyBoundRows = 512;
 
 cudaDeviceProp select_card(int card) {
   int count = 0;
@@ -98,6 +96,11 @@ class CudaBackend final : public Backend {
     return buffer;
   }
 
+  Buffer<void> allocate_host_bytes(std::size_t bytes) override {
+    make_current();
+    return cuda::allocate_pinned(bytes);
+  }
+
   void reserve(std::size_t bytes) override {
     make_current();
     uploader_.reserve(bytes);
@@ -163,7 +166,9 @@ class CudaBackend final : public Backend {
 
   void attention(const Attention& op) override {
     sm80::rotate_and_cache(queue_.begin_operation(), op);
-    const sm80::Splits splits = hopper() ? sm90::attend(queue_, op) : sm80::attend(queue_, op);
+    // A few queries leave Hopper's tiles empty. Only its copies still pay, and only for the larger heads.
+    const bool tiles_pay = op.batch.shape.rows > kFewRows || op.head_size > 256;
+    const sm80::Splits splits = hopper() && tiles_pay ? sm90::attend(queue_, op) : sm80::attend(queue_, op);
     if (splits.count > 1) {
       sm80::join_splits(queue_, op, splits);
     } else if (op.fp8_out.codes != nullptr) {

@@ -21,7 +21,8 @@ struct Operand {
   int slots = 0;
   int columns = 0;
 
-  [[nodiscard]] FRESCO_HOST_DEVICE int row_bytes() const { return kTileColumns * (scales != nullptr ? 1 : 2); }
+  [[nodiscard]] FRESCO_HOST_DEVICE bool is_fp8() const { return scales != nullptr; }
+  [[nodiscard]] FRESCO_HOST_DEVICE int row_bytes() const { return kTileColumns * (is_fp8() ? 1 : 2); }
   [[nodiscard]] FRESCO_HOST_DEVICE std::byte* at(int tile, int slot) const {
     return data + (area(tile, slots) + slot) * row_bytes();
   }
@@ -53,7 +54,8 @@ struct TokenTiles {
 enum class Result : std::uint8_t {
   f32,
   bf16,
-  gated,  ///< `gelu_tanh(gate) * up` as bf16.
+  gated,          ///< `gelu_tanh(gate) * up` as bf16.
+  gated_operand,  ///< The same as an `Operand`'s data, with as many slots as the product's own.
 };
 
 struct Product {
@@ -66,17 +68,18 @@ struct Product {
   Operand in;
   TokenTiles tiles;
   Result result;
-  void* out;            ///< Row-major.
+  void* out;            ///< Row-major, unless it is an operand.
   const int* out_rows;  ///< [slot]; null if slots are rows.
 
   [[nodiscard]] FRESCO_HOST_DEVICE int depth() const { return in.columns / kTileColumns; }
-  [[nodiscard]] FRESCO_HOST_DEVICE int outputs() const { return bands * kBandRows / (result == Result::gated ? 2 : 1); }
+  [[nodiscard]] FRESCO_HOST_DEVICE bool is_gated() const { return result >= Result::gated; }
+  [[nodiscard]] FRESCO_HOST_DEVICE int outputs() const { return bands * kBandRows / (is_gated() ? 2 : 1); }
   [[nodiscard]] FRESCO_HOST_DEVICE const std::byte* band(int index) const {
     return weights + area(index, depth()) * tile_bytes;
   }
 };
 
-/// `down` reads what `gate_up` wrote, once that has been made an operand.
+/// `down` reads what `gate_up` wrote. If that is not an operand yet, it must be made one first.
 struct MlpProducts {
   Product gate_up;
   Product down;

@@ -32,8 +32,8 @@ TokenTiles Products::even_tiles(int rows, int bands) const {
   return {.size = size, .rows = rows, .most = ceil_div(rows, size)};
 }
 
-Product Products::describe(const WeightView& weight, int experts, const TokenTiles& tiles, Result result, void* out) {
-  const Format format = format_of(weight.encoding);
+Product Products::describe(const WeightView& weight, Format format, int experts, const TokenTiles& tiles, Result result,
+                           void* out) {
   Operand in{.slots = round_up(tiles.rows, kSlotGranule), .columns = weight.columns};
   if (format == Format::fp8) in.scales = queue_.scratch<float>(in.slots);
   in.data = queue_.scratch<std::byte>(area(in.columns / kTileColumns, in.slots) * in.row_bytes());
@@ -49,10 +49,17 @@ Product Products::describe(const WeightView& weight, int experts, const TokenTil
           .out = out};
 }
 
-MlpProducts Products::describe(const MlpView& weights, int experts, const TokenTiles& tiles, Result result, void* out) {
-  auto* middle = queue_.scratch<Bf16>(area(tiles.rows, weights.width()));
-  return {describe(weights.gate_up, experts, tiles, Result::gated, middle),
-          describe(weights.down, experts, tiles, result, out)};
+// An FP8 operand needs a pass of its own, for its rows' scales. That only pays where arithmetic bounds the product.
+MlpProducts Products::describe(const MlpView& weights, int rows, int experts, const TokenTiles& tiles, Result result,
+                               void* out) {
+  Format format = format_of(weights.down.encoding);
+  if (format == Format::fp8 && rows <= kLatencyBoundRows) format = Format::fp8_as_bf16;
+  const Product down = describe(weights.down, format, experts, tiles, result, out);
+  const bool direct = rows > kFewRows && !down.in.is_fp8();
+  return {describe(weights.gate_up, format_of(weights.gate_up.encoding), experts, tiles,
+                   direct ? Result::gated_operand : Result::gated,
+                   direct ? static_cast<void*>(down.in.data) : queue_.scratch<Bf16>(area(tiles.rows, weights.width()))),
+          down};
 }
 
 void Products::multiply(const char* name, const Bf16* in, const Product& product) {
@@ -66,7 +73,8 @@ void Products::multiply(const char* name, const Bf16* in, const Product& product
 }
 
 void Products::multiply_dense(const Linear& op, Result result, void* out) {
-  const Product product = describe(op.weight, 1, even_tiles(op.rows, op.weight.rows / kBandRows), result, out);
+  const Product product = describe(op.weight, format_of(op.weight.encoding), 1,
+                                   even_tiles(op.rows, op.weight.rows / kBandRows), result, out);
   if (op.rows <= kFewRows) {
     sm80::multiply_few(queue_, op.name, {product, op.in});
   } else {
@@ -108,12 +116,12 @@ void Products::gated_mlp(const GatedMlp& op) {
 void Products::few_experts(const Experts& op) {
   MlpProducts shared{};
   if (op.shared.weights.gate_up.tiled && op.shared.weights.down.tiled) {
-    shared = describe(op.shared.weights, 1, {.rows = op.shared.rows}, Result::f32, op.shared.out);
+    shared = describe(op.shared.weights, op.shared.rows, 1, {.rows = op.shared.rows}, Result::f32, op.shared.out);
   } else {
     gated_mlp(op.shared);
   }
-  const MlpProducts routed =
-      describe(op.weights, op.experts, {.rows = op.batch.shape.rows * op.top_k}, Result::bf16, op.out);
+  const MlpProducts routed = describe(op.weights, op.batch.shape.rows, op.experts,
+                                      {.rows = op.batch.shape.rows * op.top_k}, Result::bf16, op.out);
   const auto second = [](const MlpProducts& mlp) {
     return FewRows{mlp.down, static_cast<const Bf16*>(mlp.gate_up.out)};
   };
@@ -126,26 +134,28 @@ void Products::experts(const Experts& op) {
     few_experts(op);
     return;
   }
-  if (!hopper()) {
-    gated_mlp(op.shared);
-    queue_.begin_operation();
-  }
   const int choices = op.batch.shape.rows * op.top_k;
   const int size = hopper() ? sm90::kTileTokens : sm80::kTileTokens;
   const int most = choices / size + op.experts;
   const TokenTiles tiles{size, choices + (kSlotGranule - 1) * op.experts, most, queue_.scratch<TokenTile>(most),
                          queue_.scratch<int>(1)};
-  MlpProducts routed = describe(op.weights, op.experts, tiles, Result::bf16, op.out);
+  MlpProducts routed = describe(op.weights, op.batch.shape.rows, op.experts, tiles, Result::bf16, op.out);
   Dispatch dispatch{op, tiles, routed.gate_up.in, queue_.scratch<int>(routed.down.in.slots)};
   routed.down.out_rows = dispatch.choices;
   if (!hopper()) {
-    sm80::dispatch(queue_, dispatch);
-    sm80::multiply(queue_, "experts.gate_up", routed.gate_up);
-    multiply("experts.down", static_cast<const Bf16*>(routed.gate_up.out), routed.down);
+    queue_.side_by_side([&] { gated_mlp(op.shared); },
+                        [&] {
+                          sm80::dispatch(queue_, dispatch);
+                          sm80::multiply(queue_, "experts.gate_up", routed.gate_up);
+                          if (routed.gate_up.result == Result::gated)
+                            sm80::make_operand(queue_, static_cast<const Bf16*>(routed.gate_up.out), tiles.rows,
+                                               routed.down.in, nullptr);
+                          sm80::multiply(queue_, "experts.down", routed.down);
+                        });
     return;
   }
   const TokenTiles all_rows{size, op.shared.rows, ceil_div(op.shared.rows, size)};
-  const std::array mlps{describe(op.shared.weights, 1, all_rows, Result::f32, op.shared.out), routed};
+  const std::array mlps{describe(op.shared.weights, op.shared.rows, 1, all_rows, Result::f32, op.shared.out), routed};
   const std::size_t counters = sm90::counters_for(mlps);
   dispatch.shared = mlps.front().gate_up.in;
   dispatch.counters = {queue_.scratch<int>(counters), counters};

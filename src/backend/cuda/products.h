@@ -24,8 +24,10 @@ class Products {
   [[nodiscard]] TokenTiles even_tiles(int rows, int bands) const;
 
   /// These take the operands from scratch.
-  Product describe(const WeightView& weight, int experts, const TokenTiles& tiles, Result result, void* out);
-  MlpProducts describe(const MlpView& weights, int experts, const TokenTiles& tiles, Result result, void* out);
+  Product describe(const WeightView& weight, Format format, int experts, const TokenTiles& tiles, Result result,
+                   void* out);
+  MlpProducts describe(const MlpView& weights, int rows, int experts, const TokenTiles& tiles, Result result,
+                       void* out);
 
   /// Makes the operand from dense rows first.
   void multiply(const char* name, const Bf16* in, const Product& product);

@@ -98,6 +98,32 @@ void Queue::hand_to_host(std::function<void()> work) {
   check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeRelaxed), "recording a graph");
 }
 
+void Queue::side_by_side(const std::function<void()>& side, const std::function<void()>& main) {
+  if (profiling_) {
+    side();
+    main();
+    return;
+  }
+  // What the next launch follows is a list, which can be set back and later added to.
+  const auto last_nodes = [&] {
+    cudaStreamCaptureStatus status{};
+    const cudaGraphNode_t* nodes = nullptr;
+    const cudaGraphEdgeData* edges = nullptr;
+    std::size_t count = 0;
+    check(cudaStreamGetCaptureInfo(stream(), &status, nullptr, nullptr, &nodes, &edges, &count), "recording a graph");
+    return std::vector(nodes, nodes + count);
+  };
+  const auto follow = [&](std::vector<cudaGraphNode_t> nodes, unsigned how) {
+    check(cudaStreamUpdateCaptureDependencies(stream(), nodes.data(), nullptr, nodes.size(), how), "recording a graph");
+  };
+  const auto fork = last_nodes();
+  side();
+  const auto side_end = last_nodes();
+  follow(fork, cudaStreamSetCaptureDependencies);
+  main();
+  follow(side_end, cudaStreamAddCaptureDependencies);
+}
+
 void Queue::start(const Pass& pass) const {
   for (const Stretch& stretch : pass) {
     check(cudaGraphLaunch(stretch.executable.get(), stream()), "launching a graph");

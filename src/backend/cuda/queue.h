@@ -40,6 +40,9 @@ class Queue {
     return static_cast<T*>(take_scratch(count * sizeof(T)));
   }
 
+  /// Launches `side` and `main` as two branches of the graph, which may run at once.
+  void side_by_side(const std::function<void()>& side, const std::function<void()>& main);
+
   /// Ends the graph that is being recorded and starts another. Whenever they run, `work` is called between them.
   void hand_to_host(std::function<void()> work);
 

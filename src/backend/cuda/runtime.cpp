@@ -58,4 +58,15 @@ float milliseconds_between(const EventHandle& start, const EventHandle& end) {
   return milliseconds;
 }
 
+void allow_all_shared_memory(const void* kernel, const char* name) {
+  int card = 0;
+  int most = 0;
+  cudaFuncAttributes attributes{};
+  check(cudaGetDevice(&card), name);
+  check(cudaDeviceGetAttribute(&most, cudaDevAttrMaxSharedMemoryPerBlockOptin, card), name);
+  check(cudaFuncGetAttributes(&attributes, kernel), name);
+  most -= static_cast<int>(attributes.sharedSizeBytes);
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most), name);
+}
+
 }  // namespace fresco::cuda

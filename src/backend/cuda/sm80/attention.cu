@@ -52,6 +52,7 @@ __device__ void walk_keys(const Attention& op, const QueryTile& tile, KeyRange k
   constexpr int kSlices = Shared<HeadSize>::kSlices;
   const int first_channel = warp_index() % kSlices * kWarpChannels;
   if (first_key >= end_key) return;
+  const bool idle = warp_index() / kSlices * kWarpQueries >= tile.count();  // it only helps to load
 
   std::size_t entry = tile.cache_offset(first_key);
   load_tile<HeadSize>(shared.keys, op.keys + entry, valid_end - first_key);
@@ -61,7 +62,7 @@ __device__ void walk_keys(const Attention& op, const QueryTile& tile, KeyRange k
     const int next_key = key + kTileKeys;
     if (next_key < end_key) entry = tile.cache_offset(next_key);
     Warp::Scores scores{};
-    warp.score(&shared.keys[0][first_channel], Shared<HeadSize>::kStride, scores);
+    if (!idle) warp.score(&shared.keys[0][first_channel], Shared<HeadSize>::kStride, scores);
     if constexpr (kSlices > 1) {
 #pragma unroll
       for (int i = 0; i < kTileKeys / 8; ++i) {
@@ -72,6 +73,7 @@ __device__ void walk_keys(const Attention& op, const QueryTile& tile, KeyRange k
 
     await_copies<0>();
     if (next_key < end_key) load_tile<HeadSize>(shared.keys, op.keys + entry, valid_end - next_key);
+    if (idle) continue;
     if constexpr (kSlices > 1) {
 #pragma unroll
       for (int i = 0; i < kTileKeys / 8; ++i) {
@@ -89,8 +91,9 @@ __device__ void walk_keys(const Attention& op, const QueryTile& tile, KeyRange k
 template <int HeadSize>
 __global__ void __launch_bounds__(kThreads) attend_kernel(const __grid_constant__ Attention op, const Splits splits) {
   constexpr int kSlices = Shared<HeadSize>::kSlices;
-  await_inputs();
   const QueryTile tile(op, block_x(), Shared<HeadSize>::kQueries);
+  const KeyRange keys = tile.count() > 0 ? tile.own_keys(kTileKeys, splits) : KeyRange{};
+  await_inputs();
   if (tile.count() == 0) return;
   const int first_channel = warp_index() % kSlices * kWarpChannels;
   const int first_query = warp_index() / kSlices * kWarpQueries;
@@ -102,35 +105,49 @@ __global__ void __launch_bounds__(kThreads) attend_kernel(const __grid_constant_
     warp.visible[half] = tile.keys_of(query);
     warp.load_query(half, op.out + area(tile.head_of(query), HeadSize) + first_channel);
   }
-  walk_keys<HeadSize>(op, tile, tile.own_keys(kTileKeys, splits), warp);
-  tile.store(warp, first_query, first_channel, splits);
+  walk_keys<HeadSize>(op, tile, keys, warp);
+  if (first_query < tile.count()) tile.store(warp, first_query, first_channel, splits);
 }
 
-/// Four channels, counted over all heads of all rows.
+/// Four channels, counted over all heads of all rows. `AtOnce` splits are loaded together.
+template <int AtOnce>
 __device__ float4 join(const Attention& op, const Splits& splits, std::size_t column) {
   const auto head = static_cast<int>(column >> (op.head_size == 256 ? 8 : 9));
   const auto channel = static_cast<int>(column & (op.head_size - 1));
   float top = kNoScore;
   float mass = 0;
   float4 sum{};
-#pragma unroll 4
-  for (int result = head * splits.count; result < (head + 1) * splits.count; ++result) {
-    const auto [split_top, split_mass] = splits.softmax[result];
-    const uint2 pairs = *reinterpret_cast<const uint2*>(splits.sums + area(result, op.head_size) + channel);
-    const float2 low = __half22float2(reinterpret_cast<const __half2&>(pairs.x));
-    const float2 high = __half22float2(reinterpret_cast<const __half2&>(pairs.y));
-    const float new_top = fmaxf(top, split_top);
+  for (int first = 0; first < splits.count; first += AtOnce) {
+    float2 softmax[AtOnce];
+    uint2 pairs[AtOnce];
+    float new_top = top;
+#pragma unroll
+    for (int i = 0; i < AtOnce; ++i) {
+      const int result = head * splits.count + min(first + i, splits.count - 1);
+      softmax[i] = splits.softmax[result];
+      pairs[i] = *reinterpret_cast<const uint2*>(splits.sums + area(result, op.head_size) + channel);
+      new_top = fmaxf(new_top, softmax[i].x);
+    }
     const float rescale = __expf(top - new_top);
-    const float weight = split_mass * __expf(split_top - new_top);
-    sum = sum * rescale + float4{low.x, low.y, high.x, high.y} * weight;
-    mass = mass * rescale + weight;
+    sum = sum * rescale;
+    mass *= rescale;
     top = new_top;
+#pragma unroll
+    for (int i = 0; i < AtOnce; ++i) {
+      const float2 low = __half22float2(reinterpret_cast<const __half2&>(pairs[i].x));
+      const float2 high = __half22float2(reinterpret_cast<const __half2&>(pairs[i].y));
+      const float weight = first + i < splits.count ? softmax[i].y * __expf(softmax[i].x - top) : 0;
+      sum = sum + float4{low.x, low.y, high.x, high.y} * weight;
+      mass += weight;
+    }
   }
   return sum * (1 / mass);
 }
 
 /// Blocks: rows. For FP8, a thread keeps its last channels, and reads any others back.
-__global__ void __launch_bounds__(kJoinThreads, 2) join_splits_kernel(const Attention op, const Splits splits) {
+template <int AtOnce>
+__global__ void __launch_bounds__(kJoinThreads, AtOnce <= 2 ? 2 : 1)
+    join_splits_kernel(const Attention op, const Splits splits) {
   const bool padding = op.batch.rows[block_x()].segment == kPadding;
   await_inputs();
   if (padding) return;
@@ -139,7 +156,7 @@ __global__ void __launch_bounds__(kJoinThreads, 2) join_splits_kernel(const Atte
   float4 last{};
   float top = 0;
   for (std::size_t at = first; at < end; at += 4 * kJoinThreads) {
-    last = join(op, splits, at);
+    last = join<AtOnce>(op, splits, at);
     top = fmaxf(top, peak(last));
     if (op.fp8_out.codes == nullptr || at + 4 * kJoinThreads < end) store4(op.out + at, last);
   }
@@ -168,7 +185,8 @@ Splits attend(Queue& queue, const Attention& op) {
 }
 
 void join_splits(Queue& queue, const Attention& op, const Splits& splits) {
-  launch(queue, "attention.join", join_splits_kernel, {dim3(op.batch.shape.rows), kJoinThreads}, op, splits);
+  launch(queue, "attention.join", splits.count <= 4 ? join_splits_kernel<2> : join_splits_kernel<8>,
+         {dim3(op.batch.shape.rows), kJoinThreads}, op, splits);
 }
 
 }  // namespace fresco::cuda::sm80

@@ -20,19 +20,19 @@ struct Grid {
   int threads;
   int shared_bytes = 0;
   int cluster_blocks = 1;  ///< Along x, on Hopper.
+  /// Small blocks that start early all crowd onto the few multiprocessors that the kernel before them leaves free.
+  bool starts_early = true;
 };
 
 /// The kernel must call `await_inputs`.
 template <class... Parameters, class... Arguments>
 void launch(Queue& queue, const char* name, void (*kernel)(Parameters...), const Grid& grid,
             const Arguments&... arguments) {
-  if (grid.shared_bytes > 0) {
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes), name);
-  }
+  if (grid.shared_bytes > 0) allow_all_shared_memory(reinterpret_cast<const void*>(kernel), name);
   std::array<cudaLaunchAttribute, 2> attributes{};
   cudaLaunchConfig_t config{grid.blocks, dim3(grid.threads), static_cast<std::size_t>(grid.shared_bytes),
                             queue.stream(), attributes.data()};
-  if (queue.overlaps_launches()) {
+  if (queue.overlaps_launches() && grid.starts_early) {
     attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
   }

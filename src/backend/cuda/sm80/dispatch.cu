@@ -10,7 +10,7 @@ namespace {
 
 constexpr int kBatch = 6;  // a whole row of the real model
 constexpr int kRowWarps = 4;
-constexpr int kDispatchThreads = 640;
+constexpr int kDispatchThreads = 512;
 static_assert(kDispatchThreads >= kMaxExperts, "a thread takes an expert");
 
 __global__ void __launch_bounds__(kRowWarps* kWarpSize)
@@ -20,6 +20,37 @@ __global__ void __launch_bounds__(kRowWarps* kWarpSize)
   const int row = block_x() * kRowWarps + warp_index();
   if (row < rows) store_token<kBatch>(in + area(row, to.columns), to, row);
 }
+
+/// A row of the residual stream's width, encoded once in a warp's registers for all of its slots.
+class HeldToken {
+ public:
+  __device__ void load(const Bf16* row, const Operand& to) {
+    float peak = 0;
+#pragma unroll
+    for (int i = 0; i < kUnits; ++i) {
+      units_[i] = 16 * index(i) < to.columns ? reinterpret_cast<const Unit*>(row)[index(i)] : Unit{};
+      if (to.is_fp8()) peak = fmaxf(peak, units_[i].peak());
+    }
+    scale_ = e4m3_scale(across_lanes(peak, Max{}));
+#pragma unroll
+    for (int i = 0; i < kUnits; ++i) {
+      if (16 * i * kWarpSize < to.columns) units_[i] = units_[i].encoded(to.is_fp8(), 1 / scale_);
+    }
+  }
+
+  __device__ void store(const Operand& to, int slot) const {
+    if (to.is_fp8() && lane_index() == 0) to.scales[slot] = scale_;
+#pragma unroll
+    for (int i = 0; i < kUnits; ++i) units_[i].store(to, slot, index(i));
+  }
+
+ private:
+  static constexpr int kUnits = kMaxHidden / 16 / kWarpSize;
+  static __device__ int index(int i) { return i * kWarpSize + lane_index(); }
+
+  Unit units_[kUnits];
+  float scale_;
+};
 
 /// The sum over the threads before this one.
 __device__ int sum_before(int own) {
@@ -57,7 +88,7 @@ __device__ void publish_tiles(const Dispatch& dispatch, const int* loads, const 
 }
 
 /// Blocks: runs of `block_rows` rows. The order within a run depends on how atomics fall, but no token's result does.
-__global__ void __launch_bounds__(kDispatchThreads) dispatch_kernel(const Dispatch dispatch, int block_rows) {
+__global__ void __maxnreg__(112) dispatch_kernel(const __grid_constant__ Dispatch dispatch, int block_rows) {
   __shared__ int earlier[kMaxExperts];
   __shared__ int later[kMaxExperts];
   __shared__ int first_slots[kMaxExperts];
@@ -65,14 +96,36 @@ __global__ void __launch_bounds__(kDispatchThreads) dispatch_kernel(const Dispat
   const int first_row = block_x() * block_rows;
   const int own = thread_index();
   if (own < op.experts) earlier[own] = later[own] = 0;
+
+  // A task is one row for one operand. The rows are older than the choices, and need not wait for them.
+  const int operands = dispatch.shared.data != nullptr ? 2 : 1;
+  const int tasks = min(block_rows, op.batch.shape.rows - first_row) * operands;
+  HeldToken token;
+  const auto load_token = [&](int task) {
+    const bool shared = task % operands == 1;
+    if (task < tasks)
+      token.load((shared ? op.shared.in : op.in) + area(first_row + task / operands, op.weights.hidden()),
+                 shared ? dispatch.shared : dispatch.routed);
+  };
+  load_token(warp_index());
   __syncthreads();
   await_inputs();
-#pragma unroll 4
-  for (int choice = own; choice < op.batch.shape.rows * op.top_k; choice += kDispatchThreads) {
-    const int row = choice / op.top_k;
+  const auto expert_of = [&](int choice) {
     const int expert = op.choices[choice].expert;
-    if (op.batch.rows[row].segment != kPadding && op.holds(expert))
-      atomicAdd(&(row < first_row ? earlier : later)[expert - op.first_expert], 1);
+    return op.batch.rows[choice / op.top_k].segment != kPadding && op.holds(expert) ? expert - op.first_expert : -1;
+  };
+  constexpr int kAtOnce = 4;
+  for (int first = own; first < op.batch.shape.rows * op.top_k; first += kAtOnce * kDispatchThreads) {
+    int experts[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i)
+      experts[i] = expert_of(min(first + i * kDispatchThreads, op.batch.shape.rows * op.top_k - 1));
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      const int choice = first + i * kDispatchThreads;
+      if (choice < op.batch.shape.rows * op.top_k && experts[i] >= 0)
+        atomicAdd(&(choice < first_row * op.top_k ? earlier : later)[experts[i]], 1);
+    }
   }
   __syncthreads();
 
@@ -91,21 +144,19 @@ __global__ void __launch_bounds__(kDispatchThreads) dispatch_kernel(const Dispat
   for (int i = own; block_x() == 0 && i < std::ssize(dispatch.counters); i += kDispatchThreads)
     dispatch.counters[i] = 0;
 
-  const int hidden = op.weights.hidden();
-  const int copies = op.top_k + (dispatch.shared.data != nullptr ? 1 : 0);
-  const int tasks = min(block_rows, op.batch.shape.rows - first_row) * copies;
-  for (int task = warp_index(); task < tasks; task += kDispatchThreads / kWarpSize) {
-    const int row = first_row + task / copies;
-    const bool shared = task % copies == op.top_k;
-    const int choice = row * op.top_k + task % copies;
-    if (!shared && (op.batch.rows[row].segment == kPadding || !op.holds(op.choices[choice].expert))) continue;
-    int slot = row;
-    if (!shared && lane_index() == 0) {
-      slot = atomicAdd(&earlier[op.choices[choice].expert - op.first_expert], 1);
-      dispatch.choices[slot] = choice;
+  for (int task = warp_index(); task < tasks; load_token(task += kDispatchThreads / kWarpSize)) {
+    const int row = first_row + task / operands;
+    if (task % operands == 1) {
+      token.store(dispatch.shared, row);
+      continue;
     }
-    store_token<kBatch>((shared ? op.shared.in : op.in) + area(row, hidden), shared ? dispatch.shared : dispatch.routed,
-                        __shfl_sync(kAllLanes, slot, 0));
+    const int choice = row * op.top_k + lane_index();
+    const int expert = lane_index() < op.top_k ? expert_of(choice) : -1;
+    const int own_slot = expert >= 0 ? atomicAdd(&earlier[expert], 1) : -1;
+    if (own_slot >= 0) dispatch.choices[own_slot] = choice;
+    for (int k = 0; k < op.top_k; ++k) {
+      if (const int slot = __shfl_sync(kAllLanes, own_slot, k); slot >= 0) token.store(dispatch.routed, slot);
+    }
   }
 }
 

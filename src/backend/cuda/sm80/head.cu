@@ -144,14 +144,13 @@ __global__ void __launch_bounds__(kThreads) rank_kernel(const Head op, const Log
   const int row = block_x();
   if (op.batch.rows[row].segment == kPadding) return;
   const Segment& segment = op.batch.segments[op.batch.rows[row].segment];
-  RankedToken* ranked = op.ranked + area(segment.slot * op.slots.length + row - segment.first_row, kMaxAlternatives);
   for (int rank = 0; rank < segment.denoising.ranked_tokens; ++rank) {
     const Token token = top_token(logits, row);
     const float logit = logits.values[area(row, op.table.rows) + token];
     const int chunk = token / kChunkTokens;
     const std::uint64_t next = best_up_to(rank_key(logit, token) - 1, op, logits, row, chunk);
     if (thread_index() == 0) {
-      ranked[rank] = {token, softcap(logit, op.softcap)};
+      ranked_of(op, row)[rank] = {token, softcap(logit, op.softcap)};
       logits.peaks[area(row, logits.chunks) + chunk] = next;
     }
     __syncthreads();

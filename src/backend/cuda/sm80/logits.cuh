@@ -35,6 +35,11 @@ __device__ inline int pick_thread(float weight, float& target) {
   return static_cast<int>(last >> 32U);
 }
 
+__device__ inline RankedToken* ranked_of(const Head& op, int row) {
+  const Segment& segment = op.batch.segments[op.batch.rows[row].segment];
+  return op.ranked + area(segment.slot * op.slots.length + row - segment.first_row, kMaxAlternatives);
+}
+
 __device__ inline void record_row(CanvasRow& row, const SoftmaxSums& sums, Token argmax, Token sample, float top) {
   record_softmax(row, sums);
   row.argmax = argmax;

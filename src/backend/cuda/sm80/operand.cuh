@@ -14,6 +14,11 @@ __device__ inline int chunk_offset(int chunk, int slot, bool fp8) {
   return 16 * (chunk ^ (fp8 ? slot / 2 % 4 : slot % 8));
 }
 
+/// Where one of a bf16 token's 64 columns lies within its row.
+__device__ inline int column_offset(int column, int slot) {
+  return chunk_offset(column % 4 + column / 8 % 2 * 4, slot, false) + column / 16 * 4 + column / 4 % 2 * 2;
+}
+
 /// Sixteen bf16.
 struct Unit {
   uint4 low;
@@ -26,9 +31,18 @@ struct Unit {
   [[nodiscard]] __device__ float peak() const {
     return fmaxf(fmaxf(cuda::peak(four(0)), cuda::peak(four(1))), fmaxf(cuda::peak(four(2)), cuda::peak(four(3))));
   }
-  [[nodiscard]] __device__ uint4 as_e4m3(float factor) const {
-    return {pack_e4m3(four(0) * factor), pack_e4m3(four(1) * factor), pack_e4m3(four(2) * factor),
-            pack_e4m3(four(3) * factor)};
+  /// As an operand holds it; e4m3 only needs `low`. The whole warp must call it.
+  [[nodiscard]] __device__ Unit encoded(bool fp8, float factor) const {
+    if (!fp8) return {transpose_words(pair_columns(low)), transpose_words(pair_columns(high))};
+    return {transpose_words({pack_e4m3(four(0) * factor), pack_e4m3(four(1) * factor), pack_e4m3(four(2) * factor),
+                             pack_e4m3(four(3) * factor)})};
+  }
+  /// Once it is encoded.
+  __device__ void store(const Operand& to, int slot, int index) const {
+    if (16 * index >= to.columns) return;
+    std::byte* row = to.at(index / 4, slot);
+    *reinterpret_cast<uint4*>(row + chunk_offset(index % 4, slot, to.is_fp8())) = low;
+    if (!to.is_fp8()) *reinterpret_cast<uint4*>(row + chunk_offset(index % 4 + 4, slot, false)) = high;
   }
 };
 
@@ -60,22 +74,10 @@ __device__ float row_scale(const Bf16* row, int columns) {
 /// One warp's work. `Batch` loads of 32 bytes are in flight for each lane.
 template <int Batch>
 __device__ void store_token(const Bf16* row, const Operand& to, int slot) {
-  const bool fp8 = to.scales != nullptr;
-  const float scale = fp8 ? row_scale<Batch>(row, to.columns) : 1;
-  const float factor = 1 / scale;
-  if (fp8 && lane_index() == 0) to.scales[slot] = scale;
+  const float scale = to.is_fp8() ? row_scale<Batch>(row, to.columns) : 1;
+  if (to.is_fp8() && lane_index() == 0) to.scales[slot] = scale;
   for_each_unit<Batch>(row, to.columns / 16, [&](int index, const Unit& unit) {
-    const auto store = [&](int chunk, uint4 words) {
-      words = transpose_words(words);
-      if (16 * index < to.columns)
-        *reinterpret_cast<uint4*>(to.at(index / 4, slot) + chunk_offset(chunk, slot, fp8)) = words;
-    };
-    if (fp8) {
-      store(index % 4, unit.as_e4m3(factor));
-    } else {
-      store(index % 4, pair_columns(unit.low));
-      store(index % 4 + 4, pair_columns(unit.high));
-    }
+    unit.encoded(to.is_fp8(), 1 / scale).store(to, slot, index);
   });
 }
 
@@ -83,30 +85,51 @@ __device__ void store_token(const Bf16* row, const Operand& to, int slot) {
 struct Margins {
   const float* row_scales;
   const float* token_scales;
-  const int* out_rows;
+  const int* out_rows;  ///< Only for bf16.
 };
 
+/// A lane has two neighbouring tokens of every eight.
 template <Result R, int Eights>
 __device__ void store_strip_as(const Product& product, const TokenTile& tile, int band, int strip,
                                const Margins& margins, const Accumulator (&sums)[Eights]) {
-  const int row = strip * kStripRows + lane_index() / 4;
+  const int lane = afresh(thread_index()) % kWarpSize;
+  const int row = strip * kStripRows + lane / 4;
   const float upper_scale = deficit(product.format) * (margins.row_scales != nullptr ? margins.row_scales[row] : 1);
   const float lower_scale = deficit(product.format) * (margins.row_scales != nullptr ? margins.row_scales[row + 8] : 1);
-  const int output = (band * kBandRows + strip * kStripRows + lane_index() / 4 * 2) / (R == Result::gated ? 2 : 1);
+  const int column = (strip * kStripRows + lane / 4 * 2) / (R >= Result::gated ? 2 : 1);
   const int outputs = product.outputs();
+  const int first_token = lane % 4 * 2;
+  const int first_slot = tile.first_slot + first_token;
+  const int tokens_left = tile.tokens - first_token;
 #pragma unroll
-  for (int i = 0; i < 2 * Eights; ++i) {
-    const int token = i / 2 * 8 + lane_index() % 4 * 2 + i % 2;
-    if (token >= tile.tokens) continue;
-    const float scale = margins.token_scales != nullptr ? margins.token_scales[token] : 1;
-    const float2 pair{sums[i / 2].values[i % 2] * upper_scale * scale,
-                      sums[i / 2].values[2 + i % 2] * lower_scale * scale};
-    const std::size_t at =
-        area(margins.out_rows != nullptr ? margins.out_rows[token] : tile.first_slot + token, outputs) + output;
-    if constexpr (R == Result::f32) *reinterpret_cast<float2*>(static_cast<float*>(product.out) + at) = pair;
-    if constexpr (R == Result::bf16) store2(static_cast<Bf16*>(product.out) + at, pair);
-    if constexpr (R == Result::gated)
-      static_cast<__nv_bfloat16*>(product.out)[at] = __float2bfloat16(gated(pair.x, pair.y));
+  for (int eight = 0; eight < Eights; ++eight) {
+    if (8 * eight >= tile.tokens) break;
+    float2 scales{1, 1};
+    int2 rows{first_slot + 8 * eight, first_slot + 8 * eight + 1};
+    if (margins.token_scales != nullptr)
+      scales = reinterpret_cast<const float2*>(margins.token_scales + first_token)[4 * eight];
+    if (R == Result::bf16 && margins.out_rows != nullptr)
+      rows = reinterpret_cast<const int2*>(margins.out_rows + first_token)[4 * eight];
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const float scale = i == 0 ? scales.x : scales.y;
+      const float2 pair{sums[eight].values[i] * upper_scale * scale, sums[eight].values[2 + i] * lower_scale * scale};
+      const auto put = [&]<class T>(T value, void* place) {
+        if (8 * eight + i < tokens_left) *static_cast<T*>(place) = value;
+      };
+      const std::size_t at =
+          area(i == 0 ? rows.x : rows.y, outputs) + band * kBandRows / (R >= Result::gated ? 2 : 1) + column;
+      if constexpr (R == Result::f32) put(pair, static_cast<float*>(product.out) + at);
+      if constexpr (R == Result::bf16) put(pack_bf16(pair.x, pair.y), static_cast<Bf16*>(product.out) + at);
+      if constexpr (R == Result::gated)
+        put(__float2bfloat16(gated(pair.x, pair.y)), static_cast<Bf16*>(product.out) + at);
+      if constexpr (R == Result::gated_operand) {
+        static_assert(kBandRows == 2 * kTileColumns, "a band gives one tile of the next product's depth");
+        const Operand next{.data = static_cast<std::byte*>(product.out), .slots = product.in.slots};
+        put(__float2bfloat16(gated(pair.x, pair.y)),
+            next.at(band, first_slot + i) + column_offset(column, first_token + i) + 8 * eight * next.row_bytes());
+      }
+    }
   }
 }
 
@@ -116,6 +139,8 @@ __device__ void store_strip(const Product& product, const TokenTile& tile, int b
   if (product.result == Result::f32) store_strip_as<Result::f32>(product, tile, band, strip, margins, sums);
   if (product.result == Result::bf16) store_strip_as<Result::bf16>(product, tile, band, strip, margins, sums);
   if (product.result == Result::gated) store_strip_as<Result::gated>(product, tile, band, strip, margins, sums);
+  if (product.result == Result::gated_operand)
+    store_strip_as<Result::gated_operand>(product, tile, band, strip, margins, sums);
 }
 
 }  // namespace fresco::cuda::sm80

@@ -18,6 +18,12 @@ struct Accumulator {
   float values[4];
 };
 
+/// Keeps the compiler from working out what follows from this value ahead of a loop, only to spill it.
+__device__ inline int afresh(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 __device__ inline std::uint32_t shared_address(const void* pointer) {
   return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
 }
@@ -29,6 +35,12 @@ __device__ inline void copy_async(void* shared, const void* global, bool valid =
                : "memory");
 }
 
+/// The same through L1, for what the multiprocessor's other blocks copy too.
+__device__ inline void copy_async_shared_by_blocks(void* shared, const void* global) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)), "l"(global) : "memory");
+}
+
+__device__ inline void await_own_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 __device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 /// Waits until the whole block has at most `Pending` committed groups in flight.

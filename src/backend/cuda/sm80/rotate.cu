@@ -13,44 +13,56 @@ template <int HeadSize>
 __global__ void __launch_bounds__(kWarps* kWarpSize) rotate_kernel(const Attention op) {
   constexpr int kHalf = HeadSize / 2;
   constexpr int kParts = HeadSize / kWarpChannels;
+  static_assert(HeadSize <= kWarps * kWarpSize, "a thread takes a channel of the gains");
   alignas(16) __shared__ float cosines[kHalf];
   alignas(16) __shared__ float sines[kHalf];
+  alignas(16) __shared__ float gains[2][HeadSize];
 
   const int row = block_x();
   if (op.batch.rows[row].segment == kPadding) return await_inputs();
   const Segment& segment = op.batch.segments[op.batch.rows[row].segment];
   const int position = segment.position + row - segment.first_row;
-  if (const int i = thread_index(); i < kHalf) {
-    sincosf(static_cast<float>(position) * op.frequencies[i], &sines[i], &cosines[i]);
+  const std::size_t first_in_cache = op.cache_offset(segment, position, 0);
+  if (const int i = thread_index(); i < HeadSize) {
+    gains[0][i] = op.query_gain[i];
+    gains[1][i] = op.key_gain[i];
+    if (i < kHalf) sincosf(static_cast<float>(position) * op.frequencies[i], &sines[i], &cosines[i]);
   }
   __syncthreads();
   await_inputs();
 
   const int first_value = op.heads + op.kv_heads;
-  for (int head = warp_index(); head < first_value + op.kv_heads; head += kWarps) {
-    const bool is_value = head >= first_value;
-    const int source = is_value && !op.has_values ? head - op.kv_heads : head;
-    const int channel = 4 * lane_index();
-    const float* in = op.qkv + area(row, op.qkv_width()) + area(source, HeadSize) + channel;
-    float4 parts[kParts];
-    float sum = 0;
+  const int channel = 4 * lane_index();
+  const auto in_cache = [&](int head) { return first_in_cache + area(head * kPageTokens, HeadSize); };
+  const auto load = [&](int head) {
+    const int source = head >= first_value && !op.has_values ? head - op.kv_heads : head;
+    std::array<float4, kParts> parts{};
 #pragma unroll
     for (int part = 0; part < kParts; ++part) {
-      parts[part] = load4(in + area(part, kWarpChannels));
-      sum += squares(parts[part]);
+      if (head < first_value + op.kv_heads)
+        parts[part] =
+            load4(op.qkv + area(row, op.qkv_width()) + area(source, HeadSize) + area(part, kWarpChannels) + channel);
     }
+    return parts;
+  };
+  auto next = load(warp_index());
+  for (int head = warp_index(); head < first_value + op.kv_heads; head += kWarps) {
+    const auto parts = next;
+    next = load(head + kWarps);
+    float sum = 0;
+#pragma unroll
+    for (const float4& part : parts) sum += squares(part);
     const float factor = norm_factor(across_lanes(sum, Sum{}), HeadSize, op.epsilon);
 
-    if (is_value) {
-      Bf16* out = op.values + op.cache_offset(segment, position, head - first_value) + channel;
+    if (head >= first_value) {
+      Bf16* out = op.values + in_cache(head - first_value) + channel;
 #pragma unroll
       for (int part = 0; part < kParts; ++part) store4(out + area(part, kWarpChannels), parts[part] * factor);
       continue;
     }
     const bool is_query = head < op.heads;
-    const float* gain = is_query ? op.query_gain : op.key_gain;
-    Bf16* out = is_query ? op.out + area(row * op.heads + head, HeadSize)
-                         : op.keys + op.cache_offset(segment, position, head - op.heads);
+    const float* gain = gains[is_query ? 0 : 1];
+    Bf16* out = is_query ? op.out + area(row * op.heads + head, HeadSize) : op.keys + in_cache(head - op.heads);
 #pragma unroll
     for (int part = 0; part < kParts / 2; ++part) {
       const int i = part * kWarpChannels + channel;

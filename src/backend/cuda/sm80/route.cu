@@ -108,8 +108,10 @@ void score_experts(Queue& queue, const Route& op, float* scores) {
 }
 
 void choose_experts(Queue& queue, const Route& op, const float* scores) {
-  launch(queue, "route.choose", choose_experts_kernel, {dim3(ceil_div(op.rows, kWarps)), kWarps * kWarpSize}, op,
-         scores);
+  launch(
+      queue, "route.choose", choose_experts_kernel,
+      {.blocks = dim3(ceil_div(op.rows, kWarps)), .threads = kWarps * kWarpSize, .starts_early = op.rows <= kFewRows},
+      op, scores);
 }
 
 }  // namespace fresco::cuda::sm80

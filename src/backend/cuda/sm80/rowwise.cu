@@ -1,7 +1,10 @@
 // Kernels with one block for each row and four or eight channels for each thread. Their data lies in L2, so they are
 // bound by latency: a row is read once, and stays in registers through all its norms.
+#include <algorithm>
+
 #include "backend/cuda/sm80/device.cuh"
 #include "backend/cuda/sm80/kernels.h"
+#include "backend/cuda/sm80/ptx.cuh"
 #include "backend/rules.h"
 
 namespace fresco::cuda::sm80 {
@@ -36,16 +39,6 @@ __device__ float2 both_across_block(float sum, float other, Combine combine) {
   __syncthreads();
   const float2 each = lane_index() < thread_count() / kWarpSize ? partials[lane_index()] : float2{};
   return {across_lanes(each.x, Sum{}), across_lanes(each.y, combine)};
-}
-
-__device__ float4 mix(const AddNorm::Mixture& mixture, int width, int channel) {
-  float4 sum{};
-#pragma unroll 8
-  for (int k = 0; k < mixture.top_k; ++k) {
-    const int choice = block_x() * mixture.top_k + k;
-    sum = sum + load4(mixture.results + area(choice, width) + channel) * mixture.choices[choice].weight;
-  }
-  return sum;
 }
 
 constexpr int kNormThreads = 512;
@@ -91,34 +84,84 @@ struct Channels {
   static_assert(kParts == 2);
 };
 
-__global__ void __launch_bounds__(kNormThreads, 2) add_norm_kernel(const AddNorm op) {
-  const auto gain = [&](const float* values) { return Channels::load(values, 0, op.width); };
-  const auto factor = [&](float squares) { return norm_factor(squares, op.width, op.epsilon); };
-  for (const float* values : {op.branch.channel_scales, op.branch.gain, op.mixture.gain, op.update_gain,
-                              op.outputs[0].gain, op.outputs[1].gain, op.outputs[2].gain}) {
-    if (values != nullptr && 8 * thread_index() < op.width)
-      asm volatile("prefetch.global.L1 [%0];" ::"l"(values + 8 * thread_index()));
+__device__ Channels mix(const AddNorm::Mixture& mixture, int width) {
+  constexpr int kAtOnce = 8;
+  Channels sum{};
+  for (int first = 0; first < mixture.top_k; first += kAtOnce) {
+    uint2 results[kAtOnce][kParts]{};
+    const int choice = block_x() * mixture.top_k + first;
+    const float weight = first + lane_index() < mixture.top_k ? mixture.choices[choice + lane_index()].weight : 0;
+#pragma unroll
+    for (int i = 0; i < kAtOnce * kParts; ++i) {
+      if (first + i / kParts < mixture.top_k && Channels::first(i % kParts) < width)
+        results[i / kParts][i % kParts] = *reinterpret_cast<const uint2*>(
+            mixture.results + area(choice + i / kParts, width) + Channels::first(i % kParts));
+    }
+#pragma unroll
+    for (int k = 0; k < kAtOnce; ++k)
+      sum = sum + Channels::of([&](int i) { return widen(results[k][i]); }) * __shfl_sync(kAllLanes, weight, k);
+  }
+  return sum;
+}
+
+/// The vectors that a row is multiplied by, in the order of their use.
+__host__ __device__ std::array<const float*, 7> gains_of(const AddNorm& op) {
+  return {op.branch.channel_scales, op.branch.gain,     op.mixture.gain,   op.update_gain,
+          op.outputs[0].gain,       op.outputs[1].gain, op.outputs[2].gain};
+}
+
+/// Each thread's channels of them travel to shared memory beside its row, so that no later norm waits for a load.
+class Gains {
+ public:
+  __device__ explicit Gains(const AddNorm& op) : width_(op.width) {
+    extern __shared__ uint4 memory[];
+    next_ = reinterpret_cast<float*>(memory);
+    float* to = next_;
+#pragma unroll
+    for (const float* values : gains_of(op)) {
+      if (values == nullptr) continue;
+#pragma unroll
+      for (int i = 0; i < kParts; ++i) {
+        if (Channels::first(i) < width_)
+          copy_async_shared_by_blocks(to + Channels::first(i), values + Channels::first(i));
+      }
+      to += width_;
+    }
   }
 
+  /// The next one that is not null.
+  __device__ Channels take() {
+    await_own_copies();
+    next_ += width_;
+    return Channels::load(next_ - width_, 0, width_);
+  }
+
+ private:
+  float* next_;
+  int width_;
+};
+
+__global__ void __maxnreg__(88) add_norm_kernel(const AddNorm op) {
+  const auto factor = [&](float squares) { return norm_factor(squares, op.width, op.epsilon); };
+  Gains gains(op);
   await_inputs();
   Channels residual = Channels::load(op.residual, block_x(), op.width);
   Channels update = Channels::load(op.branch.values, block_x(), op.width);
-  Channels mixture = Channels::of(
-      [&](int i) { return Channels::first(i) < op.width ? mix(op.mixture, op.width, Channels::first(i)) : float4{}; });
+  Channels mixture = mix(op.mixture, op.width);
 
-  if (op.branch.row_scales != nullptr)
-    update = update * op.branch.row_scales[block_x()] * gain(op.branch.channel_scales);
+  if (op.branch.channel_scales != nullptr) update = update * op.branch.row_scales[block_x()] * gains.take();
   const float2 branches = both_across_block<0>(update.squares(), mixture.squares(), Sum{});
-  if (op.branch.gain != nullptr) update = update * factor(branches.x) * gain(op.branch.gain);
-  if (op.mixture.gain != nullptr) mixture = mixture * factor(branches.y) * gain(op.mixture.gain);
+  if (op.branch.gain != nullptr) update = update * factor(branches.x) * gains.take();
+  if (op.mixture.gain != nullptr) mixture = mixture * factor(branches.y) * gains.take();
   update = update + mixture;
   if (op.update_gain != nullptr)
-    update = update * factor(both_across_block<1>(update.squares(), 0, Sum{}).x) * gain(op.update_gain);
+    update = update * factor(both_across_block<1>(update.squares(), 0, Sum{}).x) * gains.take();
   residual = (residual + update) * (block_x() < op.canvas_rows ? op.canvas_scale : op.prompt_scale);
   if (op.renormalise) residual = residual * factor(both_across_block<2>(residual.squares(), 0, Sum{}).x);
   residual.store(op.residual, op.width);
+  if (op.outputs[0].gain == nullptr) return;
 
-  const Channels first = residual * gain(op.outputs[0].gain);
+  const Channels first = residual * gains.take();
   const auto [squares, top] = both_across_block<3>(residual.squares(), first.peak(), Max{});
   if (op.fp8_out.codes != nullptr) {
     (first * (1 / e4m3_scale(top))).store(op.fp8_out.codes, op.width);
@@ -127,8 +170,10 @@ __global__ void __launch_bounds__(kNormThreads, 2) add_norm_kernel(const AddNorm
     (first * factor(squares)).store(op.outputs[0].values, op.width);
   }
 #pragma unroll
-  for (int i = 1; i < 3; ++i)
-    (residual * factor(squares) * gain(op.outputs[i].gain)).store(op.outputs[i].values, op.width);
+  for (int i = 1; i < 3; ++i) {
+    if (op.outputs[i].gain != nullptr)
+      (residual * factor(squares) * gains.take()).store(op.outputs[i].values, op.width);
+  }
 }
 
 __global__ void apply_gate_kernel(const float* gate_up, int width, Bf16* out) {
@@ -167,7 +212,11 @@ void embed(Queue& queue, const Embed& op) {
 }
 
 void add_norm(Queue& queue, const AddNorm& op) {
-  launch(queue, "add_norm", add_norm_kernel, {dim3(op.rows), round_up(ceil_div(op.width, 4 * kParts), kWarpSize)}, op);
+  const auto gains =
+      static_cast<int>(std::ranges::count_if(gains_of(op), [](const float* values) { return values != nullptr; }));
+  launch(queue, "add_norm", add_norm_kernel,
+         {dim3(op.rows), round_up(ceil_div(op.width, 4 * kParts), kWarpSize), gains * op.width * int{sizeof(float)}},
+         op);
 }
 
 void apply_gate(Queue& queue, const float* gate_up, int rows, int width, Bf16* out) {

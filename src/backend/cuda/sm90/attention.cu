@@ -93,7 +93,7 @@ __device__ void load_queries(const Attention& op, const QueryTile& tile, Tile& q
     sm80::copy_async(&queries.chunks[lane_index() / 8][(first_query + i) % kPageTokens][(lane_index() ^ i) % 8],
                      query + 8 * lane_index());
   }
-  asm volatile("cp.async.wait_all;" ::: "memory");
+  sm80::await_own_copies();
   publish();
 }
 
@@ -228,6 +228,10 @@ __global__ void __launch_bounds__(kThreads, 1)
       stream.empty[i / 2].init(kWarps);
     }
     fence_async();
+  }
+  if (thread_index() == kGroups * kGroupThreads) {
+    prefetch_map(cache.keys);
+    prefetch_map(cache.values);
   }
   sync_cluster();
   const QueryTile tile(op, (block_count() - 1 - block_x()) / Slices, kQueries);

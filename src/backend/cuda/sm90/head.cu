@@ -3,6 +3,7 @@
 //   logits   a cluster of two blocks takes 256 tokens at a time, each block 128 rows, and each fetches half of the
 //            tokens' embeddings for both. For every row it leaves the tile's top and sums, and bf16 softmax weights
 //   sample   a row's statistics from its tiles', and its draw, which picks some tiles, then one, then a token
+//   rank     a row's most likely tokens, if the canvas asks for them
 //
 // Self-conditioning needs all of a row's weights on one scale, before the row's top is known. The softcap provides one:
 // `exp(logit / schedule)` stays within bf16's range, which `BatchShape::keeps_logits` vouches for.
@@ -249,6 +250,74 @@ __global__ void __launch_bounds__(kSampleThreads, 2)
   softmax.norms[row] = __expf(kHeadroom - top / rule.schedule) / total.mass;
 }
 
+/// Lists the indices of the block's `count` highest rank keys, of which each thread has `own`.
+template <class KeyOf>
+__device__ void list_best(int count, int own, KeyOf key_of, int* indices) {
+  std::uint64_t last = UINT64_MAX;
+  for (int rank = 0; rank < count; ++rank) {
+    std::uint64_t best = 0;
+#pragma unroll 4
+    for (int i = 0; i < own; ++i) {
+      if (const std::uint64_t key = key_of(i); key < last) best = max(best, key);
+    }
+    last = across_block(best, Max{});
+    if (thread_index() == 0) indices[rank] = ranked_index(last);
+  }
+  __syncthreads();
+}
+
+/// One warp's work.
+__device__ float logit_of(const Head& op, int row, Token token) {
+  float sum = 0;
+#pragma unroll 8
+  for (int column = 4 * lane_index(); column < op.table.columns; column += 4 * kWarpSize) {
+    const float4 terms = load4(op.in + area(row, op.table.columns) + column) * load4(op.table.row(token) + column);
+    sum += terms.x + terms.y + terms.z + terms.w;
+  }
+  return sm80::finite_softcap(across_lanes(sum, Sum{}), op.softcap);
+}
+
+/// Blocks: rows. The best tokens lie in as many best tiles. Their bf16 weights only tell them apart to 0.4%, so a few
+/// more than wanted get their logits again, and are ordered by those.
+__global__ void __launch_bounds__(kTokens) rank_kernel(const Head op, const __grid_constant__ Softmax softmax) {
+  constexpr int kSpare = 4;
+  __shared__ int tiles[kMaxAlternatives + kSpare];
+  __shared__ Token tokens[kMaxAlternatives + kSpare];
+  __shared__ float logits[kMaxAlternatives + kSpare];
+  const int row = block_x();
+  const int own_segment = op.batch.rows[row].segment;
+  const int wanted = own_segment == kPadding ? 0 : op.batch.segments[own_segment].denoising.ranked_tokens;
+  await_inputs();
+  if (wanted == 0) return;
+  const int count = wanted + kSpare;
+  const int tile_count = min(count, softmax.tiles);
+  const Summary* summaries = softmax.summaries + area(row, softmax.tiles);
+  const auto tile_key = [&](int i) {
+    const int tile = i * kTokens + thread_index();
+    return tile < softmax.tiles ? rank_key(summaries[tile].top, tile) : 0;
+  };
+  list_best(tile_count, ceil_div(softmax.tiles, kTokens), tile_key, tiles);
+
+  const Summary best = summaries[tiles[0]];
+  const auto token_key = [&](int i) -> std::uint64_t {
+    const Token token = tiles[i] * kTokens + thread_index();
+    if (token >= op.table.rows) return 0;
+    return rank_key(token == best.argmax ? INFINITY : to_float(softmax.weights[area(row, op.table.rows) + token]),
+                    token);
+  };
+  list_best(count, tile_count, token_key, tokens);
+  for (int i = warp_index(); i < count; i += kTokens / kWarpSize)
+    logits[i] = i == 0 ? best.top : fminf(logit_of(op, row, tokens[i]), best.top);
+  __syncthreads();
+
+  const int own = thread_index();
+  if (own >= count) return;
+  int rank = own == 0 ? 0 : 1;  // the argmax stays first
+  for (int i = 1; i < count && own > 0; ++i)
+    rank += rank_key(logits[i], tokens[i]) > rank_key(logits[own], tokens[own]) ? 1 : 0;
+  if (rank < wanted) sm80::ranked_of(op, row)[rank] = {tokens[own], logits[own]};
+}
+
 }  // namespace
 
 void weigh_tokens(Queue& queue, const Head& op, Bf16* weights, float* norms) {
@@ -264,6 +333,7 @@ void weigh_tokens(Queue& queue, const Head& op, Bf16* weights, float* norms) {
                     ceil_div(rows, kClusterBlocks * kBlockRows));
   launch(queue, "head.logits", logits_kernel, {blocks, kThreads, sizeof(Shared), kClusterBlocks}, op, softmax);
   launch(queue, "head.sample", sample_kernel, {dim3(rows), kSampleThreads}, op, softmax);
+  launch(queue, "head.rank", rank_kernel, {dim3(rows), kTokens}, op, softmax);
 }
 
 }  // namespace fresco::cuda::sm90

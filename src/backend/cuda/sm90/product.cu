@@ -7,8 +7,8 @@
 // widths that holds the tile. With two teams in a block, one decodes or stores while the other multiplies.
 // A canvas is bound by memory, and a prompt by L2.
 //
-// An MLP's two products share a launch. Whoever finishes a tile's last gated band makes it the next product's operand,
-// as FP8 if that wants it. All gated items come first, so the producers hardly ever have to wait for one.
+// An MLP's two products share a launch. The first writes the second's operand itself; if that is FP8, whoever finishes
+// a tile's last gated band does. All gated items come first, so the producers hardly ever have to wait for one.
 #include "backend/cuda/sm80/operand.cuh"
 #include "backend/cuda/sm90/kernels.h"
 #include "backend/cuda/sm90/ptx.cuh"
@@ -28,8 +28,7 @@ constexpr int kMaxProducts = 4;
 
 struct Work {
   Product products[kMaxProducts];
-  /// [tile] for both products of an MLP, else null: how many gated bands are done, and one more once they are an
-  /// operand.
+  /// [tile] for both products of an MLP, else null: how many gated bands are done, and one more once `hand_on` is.
   int* progress[kMaxProducts];
   int count;  ///< In an MLP, product `i` feeds `i + count / 2`.
   int* next_item;
@@ -76,56 +75,65 @@ __device__ int load_acquired(const int* flag) {
   return value;
 }
 
-__device__ void stream_item(const Product& product, const Item& item, Ring& ring, Cursor& cursor) {
+__device__ __forceinline__ void stream_item(const Product& product, const Item& item, Ring& ring, Cursor& cursor) {
   const int band = item.tile.expert * product.bands + item.band;
   const int slots = round_up(item.tile.tokens, kSlotGranule);
   const int token_bytes = width_for(item.tile.tokens) * product.in.row_bytes();
   const int most = tiles_in_stage(product, token_bytes);
-  const Reuse reuse = product.tiles.list != nullptr ? Reuse::never : Reuse::likely;
-  for (int first = 0; first < product.depth(); first += most, cursor.advance()) {
-    const int count = min(most, product.depth() - first);
+  const std::byte* weights = product.band(band);
+  const std::byte* tokens = product.in.at(0, item.tile.first_slot);
+  ring.empty[cursor.stage].wait(cursor.parity ^ 1);
+  ring.items[cursor.stage] = item;
+  for (int left = product.depth();; left -= most) {
+    const int count = min(most, left);
     Barrier& full = ring.full[cursor.stage];
     int bytes = 0;
     const auto copy = [&](void* to, const void* from, int size, Reuse hint = Reuse::likely) {
       copy_bulk(to, from, size, full, hint);
       bytes += size;
     };
-    ring.empty[cursor.stage].wait(cursor.parity ^ 1);
     std::byte* stage = ring.stages[cursor.stage];
-    copy(stage + most * token_bytes, product.band(band) + first * product.tile_bytes, count * product.tile_bytes,
-         reuse);
+    copy(stage + most * token_bytes, weights, count * product.tile_bytes,
+         product.tiles.list != nullptr ? Reuse::never : Reuse::likely);
+    weights += bytes;
 #pragma unroll 1
-    for (int i = 0; i < count; ++i) {
-      copy(stage + i * token_bytes, product.in.at(first + i, item.tile.first_slot), slots * product.in.row_bytes());
-    }
-    if (first == 0) ring.items[cursor.stage] = item;
-    if (first + count == product.depth()) {
+    for (int i = 0; i < count; ++i, tokens += area(product.in.slots, product.in.row_bytes()))
+      copy(stage + i * token_bytes, tokens, slots * product.in.row_bytes());
+    if (left <= most) {
       MarginCopies& margins = ring.margins[cursor.stage];
       if (product.row_scales != nullptr) copy(margins.row_scales, product.row_scales + band * kBandRows, 4 * kBandRows);
       if (product.in.scales != nullptr) copy(margins.token_scales, product.in.scales + item.tile.first_slot, 4 * slots);
       if (product.out_rows != nullptr) copy(margins.out_rows, product.out_rows + item.tile.first_slot, 4 * slots);
     }
     full.arrive_expecting(bytes);
+    cursor.advance();
+    if (left <= most) return;
+    ring.empty[cursor.stage].wait(cursor.parity ^ 1);
   }
 }
 
-__device__ void produce(const Work& work, Ring& ring) {
+__device__ __forceinline__ void produce(const Work& work, Ring& ring) {
   Cursor cursor;
-  int index = atomicAdd(work.next_item, 1);
-  int first_index = 0;
-  for (int which = 0; which < work.count; ++which) {
-    const Product& product = work.products[which];
-    const int end = first_index + product.tiles.count() * product.bands;
-    for (; index < end; index = atomicAdd(work.next_item, 1)) {
-      const int tile = (index - first_index) / product.bands;
-      const Item item{which, (index - first_index) % product.bands, tile, product.tiles[tile]};
-      if (work.progress[which] != nullptr && product.result != Result::gated) {
-        while (load_acquired(work.progress[which] + tile) <= work.products[which - work.count / 2].bands) continue;
-        fence_async();
-      }
-      stream_item(product, item, ring, cursor);
+  for (int which = 0, first_index = 0;;) {
+    int index = atomicAdd(work.next_item, 1) - first_index;
+#pragma unroll 1
+    for (; which < work.count; ++which) {
+      const int items = work.products[which].tiles.count() * work.products[which].bands;
+      if (index < items) break;
+      index -= items;
+      first_index += items;
     }
-    first_index = end;
+    if (which == work.count) break;
+    const Product& product = work.products[which];
+    const int tile = index / product.bands;
+    const Item item{which, index % product.bands, tile, product.tiles[tile]};
+    if (work.progress[which] != nullptr && !product.is_gated()) {
+      const Product& before = work.products[which - work.count / 2];
+      const int steps = before.bands + (before.result == Result::gated ? 1 : 0);
+      while (load_acquired(work.progress[which] + tile) < steps) continue;
+      fence_async();
+    }
+    stream_item(product, item, ring, cursor);
   }
   ring.empty[cursor.stage].wait(cursor.parity ^ 1);
   ring.items[cursor.stage].product = work.count;
@@ -140,7 +148,8 @@ __device__ void release(Ring& ring, Cursor& cursor) {
 
 /// Keeps the last stage, for its margins. Slots that were not loaded only reach sums that are never stored.
 template <Format F, int Eights>
-__device__ void accumulate(const Product& product, Ring& ring, Cursor& cursor, Accumulator (&sums)[Eights]) {
+__device__ __forceinline__ void accumulate(const Product& product, Ring& ring, Cursor& cursor,
+                                           Accumulator (&sums)[Eights]) {
   constexpr int kRowBytes = 32 * kSteps<F>;
   constexpr int kTokenBytes = 8 * Eights * kRowBytes;
   const int most = tiles_in_stage(product, kTokenBytes);
@@ -180,11 +189,12 @@ __device__ void accumulate(const Product& product, Ring& ring, Cursor& cursor, A
 }
 
 template <int Width>
-__device__ void multiply_item(const Product& product, const Item& item, Ring& ring, Cursor& cursor) {
+__device__ __forceinline__ void multiply_item(const Product& product, const Item& item, Ring& ring, Cursor& cursor) {
   Accumulator sums[Width / 8]{};
   switch (product.format) {
       // clang-format off
     case Format::fp8: accumulate<Format::fp8>(product, ring, cursor, sums); break;
+    case Format::fp8_as_bf16: accumulate<Format::fp8_as_bf16>(product, ring, cursor, sums); break;
     case Format::affine3: accumulate<Format::affine3>(product, ring, cursor, sums); break;
     case Format::affine4: accumulate<Format::affine4>(product, ring, cursor, sums); break;
     case Format::affine8: accumulate<Format::affine8>(product, ring, cursor, sums); break;
@@ -193,7 +203,7 @@ __device__ void multiply_item(const Product& product, const Item& item, Ring& ri
       // clang-format on
   }
   const MarginCopies& copies = ring.margins[cursor.stage];
-  sm80::store_strip(product, item.tile, item.band, consumer_warp(),
+  sm80::store_strip(product, item.tile, item.band, sm80::afresh(thread_index()) / kWarpSize % kConsumerWarps,
                     {product.row_scales != nullptr ? copies.row_scales : nullptr,
                      product.in.scales != nullptr ? copies.token_scales : nullptr,
                      product.out_rows != nullptr ? copies.out_rows : nullptr},
@@ -210,7 +220,7 @@ __device__ int report(int* progress) {
   return before + 1;
 }
 
-__device__ void hand_on(const Work& work, const Item& item, Ring& ring) {
+__device__ __forceinline__ void hand_on(const Work& work, const Item& item, Ring& ring) {
   const Product& product = work.products[item.product];
   int* progress = work.progress[item.product] + item.tile_index;
   const int done = report(progress);
@@ -225,7 +235,7 @@ __device__ void hand_on(const Work& work, const Item& item, Ring& ring) {
   report(progress);
 }
 
-__device__ void consume(const Work& work, Ring& ring) {
+__device__ __forceinline__ void consume(const Work& work, Ring& ring) {
   for (Cursor cursor;;) {
     ring.full[cursor.stage].wait(cursor.parity);
     const Item item = ring.items[cursor.stage];
@@ -240,6 +250,7 @@ __device__ void consume(const Work& work, Ring& ring) {
         // clang-format on
     }
     if (product.result == Result::gated && work.progress[item.product] != nullptr) hand_on(work, item, ring);
+    if (product.result == Result::gated_operand) report(work.progress[item.product] + item.tile_index);
   }
 }
 

@@ -98,6 +98,10 @@ __device__ inline void copy_bulk(void* shared, const void* global, int bytes, Ba
       : "memory");
 }
 
+__device__ inline void prefetch_map(const CUtensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
 __device__ inline void copy_box(void* shared, const CUtensorMap& map, int row, int column, Barrier& full) {
   asm volatile(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];" ::"r"(
