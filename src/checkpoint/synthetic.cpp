@@ -1,6 +1,7 @@
 #include "checkpoint/synthetic.h"
 
 #include <cmath>
+#include <cstring>
 
 namespace fresco {
 namespace {
@@ -50,9 +51,13 @@ Matrix SyntheticTensors::matrix(const std::string& name, const Shape& shape) con
   const float scale = std::sqrt(3 / static_cast<float>(shape.back()));  // unit inputs give unit outputs
   return {rows_of(shape), static_cast<int>(shape.back()), kBf16, [=](int row, EncodedRow& out) {
             auto* values = reinterpret_cast<Bf16*>(out.codes.data());
-            const std::size_t first = area(row, out.columns);
-            for (int i = 0, columns = out.columns; i < columns; ++i)
-              values[i] = to_bf16(scale * random_number(seed, first + i));
+            const std::uint64_t first = seed + area(row, out.columns);
+            thread_local std::vector<std::uint64_t> words;
+            words.resize(ceil_div(out.columns, 4));
+            for (std::size_t i = 0; i < words.size(); ++i) words[i] = scramble(first + i);
+            std::memcpy(values, words.data(), out.codes.size());
+            for (Bf16& value : std::span(values, out.columns))
+              value = to_bf16(scale * 0x1p-15F * static_cast<float>(static_cast<std::int16_t>(value.bits)));
           }};
 }
 

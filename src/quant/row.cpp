@@ -20,7 +20,7 @@ struct Range {
 
 // Eight running results, since a compiler may not reorder one into vector code. `x * 0` keeps a trace of NaN and
 // infinity, which comparisons drop.
-Range range_of(std::span<const float> values) {
+[[gnu::always_inline]] inline Range range_of(std::span<const float> values) {
   constexpr std::size_t kLanes = 8;
   std::array<float, kLanes> least{};
   std::array<float, kLanes> most{};
@@ -52,12 +52,13 @@ std::span<std::uint8_t> loose_codes(int columns) {
 }
 
 template <class Code>
-void convert(std::span<const float> values, std::uint8_t* __restrict codes, Code code) {
+[[gnu::always_inline]] inline void convert(std::span<const float> values, std::uint8_t* __restrict codes, Code code) {
   for (std::size_t i = 0; i < values.size(); ++i) codes[i] = code(values[i]);
 }
 
 // Scales are rounded first, as files and backends hold them, and the codes are then fitted to what remains.
-void encode_group(EncodedRow& row, int group, std::span<const float> values, std::uint8_t* codes) {
+[[gnu::always_inline]] inline void encode_group(EncodedRow& row, int group, std::span<const float> values,
+                                                std::uint8_t* codes) {
   if (row.encoding.kind == Kind::nvfp4) {
     row.scales[group] = from_e4m3(to_e4m3(peak_of(values) / kLargestE2m1 * reciprocal(row.row_scale)));
     convert(values, codes,
@@ -73,6 +74,30 @@ void encode_group(EncodedRow& row, int group, std::span<const float> values, std
     const float positive = level > 0 ? level : 0;
     return static_cast<std::uint8_t>(static_cast<int>(positive < top ? positive : top));
   });
+}
+
+// Quantising at load spends its time here. AVX2 halves it, and without FMA gives the same bits.
+[[gnu::target_clones("avx2", "default")]] void encode_values(EncodedRow& row, std::span<const float> values,
+                                                             float tensor_peak) {
+  const Encoding to = row.encoding;
+  if (to.kind == Kind::bf16) {
+    std::ranges::transform(values, reinterpret_cast<Bf16*>(row.codes.data()),
+                           [](float value) { return to_bf16(value); });
+  } else if (to.kind == Kind::fp8) {
+    row.row_scale = rounded(peak_of(values) / kLargestE4m3);
+    convert(values, row.codes.data(),
+            [factor = reciprocal(row.row_scale)](float value) { return to_e4m3(value * factor); });
+  } else {
+    // Files hold the reciprocal of NVFP4's scale, which for a power of two is exact.
+    if (to.kind == Kind::nvfp4 && tensor_peak != 0) {
+      row.row_scale = std::exp2(std::ceil(std::log2(tensor_peak / (kLargestE2m1 * kLargestE4m3))));
+    }
+    const std::span loose = loose_codes(row.columns);
+    for (int group = 0; group < std::ssize(row.scales); ++group) {
+      encode_group(row, group, values.subspan(area(group, to.group), to.group), &loose[area(group, to.group)]);
+    }
+    pack_codes(to.bits, loose, row.codes.data());
+  }
 }
 
 /// The lowest `bits` of each lane of `lane_bits`.
@@ -143,22 +168,7 @@ void EncodedRow::decode(std::span<float> out) const {
 
 void EncodedRow::encode(Encoding to, std::span<const float> values, float tensor_peak) {
   reset(to, static_cast<int>(values.size()));
-  if (to.kind == Kind::bf16) {
-    std::ranges::transform(values, reinterpret_cast<Bf16*>(codes.data()), [](float value) { return to_bf16(value); });
-  } else if (to.kind == Kind::fp8) {
-    row_scale = rounded(peak_of(values) / kLargestE4m3);
-    convert(values, codes.data(), [factor = reciprocal(row_scale)](float value) { return to_e4m3(value * factor); });
-  } else {
-    // Files hold the reciprocal of NVFP4's scale, which for a power of two is exact.
-    if (to.kind == Kind::nvfp4 && tensor_peak != 0) {
-      row_scale = std::exp2(std::ceil(std::log2(tensor_peak / (kLargestE2m1 * kLargestE4m3))));
-    }
-    const std::span loose = loose_codes(columns);
-    for (int group = 0; group < std::ssize(scales); ++group) {
-      encode_group(*this, group, values.subspan(area(group, to.group), to.group), &loose[area(group, to.group)]);
-    }
-    pack_codes(to.bits, loose, codes.data());
-  }
+  encode_values(*this, values, tensor_peak);
 }
 
 void EncodedRow::widen(Encoding to) {
