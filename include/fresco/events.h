@@ -94,6 +94,7 @@ struct Usage {
   double prefill_seconds = 0;
   double generation_seconds = 0;  ///< Steps and commits.
   double step_seconds = 0;
+  double experts_touched = 0;  ///< By a layer, summed over the steps. Only with `Request::count_experts`.
 };
 
 /// The last event of a request that did not fail.

@@ -149,6 +149,7 @@ struct Request {
   bool open_reply = true;          ///< Whether a conversation ends by opening the model's turn.
   bool inline_thought = false;     ///< Whether the thought comes as `Text`, between its markers. Not with a constraint.
   bool drafts = false;             ///< Whether each step is reported as a `Draft`.
+  bool count_experts = false;      ///< Whether `Usage` says how many experts the passes touched.
   Sampling sampling;
 };
 

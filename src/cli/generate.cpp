@@ -25,6 +25,7 @@ bool debug_canvas_is_on() {
 Request make_request(const GenerateCommand& command) {
   Request request{.thinking = command.thinking.value_or(!command.fill && !command.prediction_file),
                   .drafts = command.trace || (command.live && can_redraw()),
+                  .count_experts = command.profile,
                   .sampling = command.sampling};
   request.sampling.debug_canvas = debug_canvas_is_on();
   if (command.fill) request.start = Fill{*command.fill};

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "cli/live_canvas.h"
@@ -140,15 +141,18 @@ void report_speed(const Finished& finished, bool profile) {
   write_note(fmt::format("[Generated {} tokens in {:.2f}s = {:.2f} tok/s]\n", usage.completion_tokens, seconds,
                          per_second(usage.completion_tokens, seconds)));
   if (!profile) return;
+  const int steps = std::max(usage.steps, 1);
   write_note(
       fmt::format("[Diffusion Profile]\n"
                   "  Prompt: {} tokens in {:.3f}s = {:.2f} tok/s\n"
                   "  Canvas: {} tokens across {} blocks = {:.2f} tok/s\n"
                   "  Denoising: {} steps, work {} tokens = {:.2f} work tok/s\n"
+                  "  Step: {:.2f} ms, with {:.1f} experts touched per layer\n"
                   "  Finish reason: {}\n",
                   usage.prompt_tokens, usage.prefill_seconds, per_second(usage.prompt_tokens, usage.prefill_seconds),
                   usage.canvas_tokens, usage.blocks, per_second(usage.canvas_tokens, seconds), usage.steps,
-                  usage.work_tokens, per_second(usage.work_tokens, seconds), name_of(finished.reason)));
+                  usage.work_tokens, per_second(usage.work_tokens, seconds), 1e3 * usage.step_seconds / steps,
+                  usage.experts_touched / steps, name_of(finished.reason)));
 }
 
 }  // namespace fresco::cli

@@ -150,6 +150,7 @@ Job Admission::admit(const Request& request, int context_tokens) const {
           .stop_tokens = config_.generation.stop_tokens,
           .demands = {grammar::compile_reply(request, lexicon_)},
           .drafts = request.drafts,
+          .count_experts = request.count_experts,
           .logprobs = sampling.logprobs};
   job.prompt = reader_.read(request, context_tokens);
   const int prompt_tokens = static_cast<int>(job.prompt.tokens.size());

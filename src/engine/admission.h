@@ -31,6 +31,7 @@ struct Job {
   grammar::Demands demands;
   Seeding seeding;
   bool drafts = false;
+  bool count_experts = false;
   std::optional<int> logprobs;
 };
 

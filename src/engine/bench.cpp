@@ -66,12 +66,12 @@ std::vector<KernelTotal> profile(const Pass& pass) {
   return kernels;
 }
 
-void measure_steps(Runner& runner, const Pass& step, const Config& config, int steps, BenchReport& report) {
+void measure_steps(Runner& runner, const Pass& step, int steps, BenchReport& report) {
   const std::vector<double> times = time_rounds(step, steps);
   report.step_ms = median(times);
   report.fastest_step_ms = std::ranges::min(times);
   report.slowest_step_ms = std::ranges::max(times);
-  report.experts = count_experts(config, runner.model().expert_loads());
+  report.experts = runner.expert_counts();
   report.kernels = profile(step);
 }
 
@@ -106,7 +106,7 @@ void measure(Runner& runner, const Config& config, int steps, BenchReport& repor
     const auto [sequences, times] = read_prompts(runner, config, plan, report, owned);
     if (round > 0) std::ranges::copy(times, std::back_inserter(prefills));
     const Pass step = [&](std::vector<KernelTime>* kernels) { runner.advance(sequences, kernels); };
-    if (round == kRounds) measure_steps(runner, step, config, steps, report);
+    if (round == kRounds) measure_steps(runner, step, steps, report);
     for (Sequence& sequence : owned) sequence.commit(random_tokens(report.canvas, config.vocabulary));
     const double milliseconds = fill_cache(runner, sequences);
     if (round > 0) commits.push_back(milliseconds);
@@ -131,7 +131,7 @@ void measure_tokens(Runner& runner, const Config& config, int steps, BenchReport
       (*sequence++)->commit(std::array{row.draw(rule.draw, draw_point(outcome->rule(), 0))});
     }
   };
-  measure_steps(runner, step, config, steps, report);
+  measure_steps(runner, step, steps, report);
 }
 
 /// From a prompt's ids to the start of its first step, when the one before had all but its last tokens.

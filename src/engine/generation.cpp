@@ -30,6 +30,7 @@ Generation::Generation(Runner& runner, const Tokenizer& tokenizer, const grammar
                        int slot)
     : ticket_(std::move(ticket)),
       job_(*ticket_.job),
+      runner_(runner),
       tokenizer_(tokenizer),
       sequence_(job_.prompt, plan_of(ticket_), slot, runner.pools()),
       decoding_(decoding_for(job_, sequence_, runner.model(), lexicon)),
@@ -49,6 +50,7 @@ void Generation::record(const std::optional<Step>& step, double seconds) {
     draft.spans = spell(decoding_->guesses(*step));
     channel().send(std::move(draft));
   }
+  if (step && job_.count_experts) usage_.experts_touched += runner_.expert_counts().touched;
   seconds += watch.seconds();
   usage_.cached_tokens = sequence_.reused_tokens();
   (step || usage_.steps > 0 ? usage_.generation_seconds : usage_.prefill_seconds) += seconds;

@@ -29,6 +29,7 @@ class Generation {
 
   const Ticket ticket_;
   const Job& job_;
+  Runner& runner_;
   const Tokenizer& tokenizer_;
   Sequence sequence_;
   std::unique_ptr<Decoding> decoding_;

@@ -1,6 +1,7 @@
 #include "engine/runner.h"
 
 #include <algorithm>
+#include <mutex>
 
 namespace fresco {
 
@@ -42,6 +43,18 @@ std::vector<std::optional<Step>> Runner::advance(std::span<Sequence* const> sequ
     }
   }
   return steps;
+}
+
+ExpertCounts Runner::expert_counts() {
+  const Config& config = model().config();
+  std::vector<int> loads(area(config.layers(), config.experts));
+  std::mutex mutex;
+  ranks_.for_each([&](Model& model, int /*rank*/) {
+    const std::vector<int> own = model.expert_loads();
+    const std::scoped_lock lock(mutex);
+    std::ranges::transform(loads, own, loads.begin(), std::plus{});
+  });
+  return count_experts(config, loads);
 }
 
 }  // namespace fresco

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "engine/ranks.h"
+#include "engine/workload.h"
 #include "fresco/engine.h"
 #include "model/model.h"
 #include "schedule/sequence.h"
@@ -35,6 +36,9 @@ class Runner {
   std::vector<std::optional<Step>> advance(std::span<Sequence* const> sequences,
                                            std::vector<KernelTime>* times = nullptr);
 
+  /// Of the last pass, over all ranks.
+  [[nodiscard]] ExpertCounts expert_counts();
+
   [[nodiscard]] const MemoryPlan& plan() const { return plan_; }
   [[nodiscard]] const Backend& backend() const { return ranks_.backend(); }
   [[nodiscard]] Model& model() { return ranks_.model(); }
@@ -42,7 +46,6 @@ class Runner {
 
  private:
   DeviceTraits device_;
-
   MemoryPlan plan_;
   Ranks ranks_;
   PerPool<PagePool> pools_;

@@ -39,6 +39,13 @@ def test_profile_and_reasoning_off(fresco):
     assert done.stderr.endswith("  Finish reason: Length\n")
 
 
+@pytest.mark.parametrize("ranks", ["1", "2"])
+def test_profile_counts_the_experts_of_all_ranks(fresco, ranks):
+    flags = ["--mode", "autoregressive", "--device", "cpu", "--tensor-parallel", ranks]
+    done = fresco("generate", "-p", "Hello!", "-n", "3", "--profile", *flags)
+    assert "ms, with 4.0 experts touched per layer" in done.stderr  # those of one token
+
+
 def test_version_and_help(fresco):
     assert re.fullmatch(r"fresco \d+\.\d+\.\d+\n", fresco("--version").stdout)
     assert "--diffusion-sampler" in fresco("generate", "--help").stdout.split("Diffusion Options")[1]
