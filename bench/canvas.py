@@ -1,11 +1,10 @@
-"""What a prediction saves and what drafts cost, on a running server.
+"""What a prediction saves, on a running server.
 
 python bench/canvas.py http://127.0.0.1:8080
 """
 
 import argparse
 import json
-import statistics
 import urllib.request
 from typing import Any
 
@@ -32,16 +31,16 @@ def main() -> None:
     for index, (question, right) in enumerate(answers.items()):
         nearly = " ".join("green" if i % 10 == 5 else word for i, word in enumerate(right.split(" ")))
         drafts = {"right": right, "nearly right": nearly, "wrong": answers[QUESTIONS[index - 1]]}
-        variants: dict[str, Any] = {"plain": {}, "drafts on": {"x_diffusion_drafts": True}}
+        variants: dict[str, Any] = {"plain": {}}
         variants |= {f"prediction, {name}": {"prediction": {"content": text}} for name, text in drafts.items()}
         for seed in range(1, options.seeds + 1):
             for name, fields in variants.items():
                 timings.setdefault(name, []).append(ask(options.url, question, seed, **fields)[1])
 
-    print("| request | steps per block | median ms per step |\n|---|---|---|")
+    print("| request | steps per block |\n|---|---|")
     for name, runs in timings.items():
         steps = sum(run["steps"] for run in runs) / sum(run["blocks"] for run in runs)
-        print(f"| {name} | {steps:.2f} | {statistics.median(run['ms_per_step'] for run in runs):.2f} |")
+        print(f"| {name} | {steps:.2f} |")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,12 @@ from typing import Any
 from xml.sax.saxutils import escape
 
 VLLM_STEP_MS = 13.56  # as published, for FP8 on an H100
-STEPS = {"bf16": [], "FP8": ["--quantize", "fp8"], "4-bit experts": ["--quantize", "int4"]}
+STEPS = {
+    "bf16": [],
+    "FP8": ["--quantize", "fp8"],
+    "4-bit experts": ["--quantize", "int4"],
+    "NVFP4 experts": ["--quantize", "nvfp4"],
+}
 BATCH = ["--prompt-tokens", "1024", "--experts-touched", "128"]
 
 
@@ -38,7 +43,8 @@ def main() -> None:
     parser.add_argument("fresco")
     parser.add_argument("--chart", type=Path, help="where to write the chart, as SVG")
     parser.add_argument("--steps", default="100")
-    parser.add_argument("--rows", nargs="+", default=["steps", "prompts", "batches", "peer"])
+    parser.add_argument("--rows", nargs="+", default=["steps", "others", "batches", "peer"])
+    parser.add_argument("--requests", nargs="+", type=int, default=[1, 2, 4, 8, 16, 32])
     options, flags = parser.parse_known_args()
 
     def bench(*more: str) -> dict[str, Any]:
@@ -56,12 +62,15 @@ def main() -> None:
         row(f"{name}: step", report["step_ms"], floor=report["floor_ms"])
         row(f"{name}: prefill of {report['prompt_tokens']:,} tokens", report["prefill_ms"])
         row(f"{name}: a block of 12 steps with its commit", report["block_steps"], "steps")
-    if "prompts" in options.rows:
+    if "others" in options.rows:
         report = bench(*STEPS["FP8"], "--prompt-tokens", "32768")
         row("FP8: step after 32,768 tokens", report["step_ms"], floor=report["floor_ms"])
-        row("FP8: 200 tokens after 20,000 cached", bench(*STEPS["FP8"], "--prompt-tokens", "20200")["turn_ms"])
+        report = bench(*STEPS["FP8"], "--mode", "autoregressive")
+        row("FP8: autoregressive step", report["step_ms"], floor=report["floor_ms"])
+        report = bench(*STEPS["4-bit experts"], "--cuda-kernels", "sm80")
+        row("4-bit experts: step on Ampere's kernels", report["step_ms"], floor=report["floor_ms"])
     for name in ("FP8", "bf16") if "batches" in options.rows else ():
-        for requests in (1, 2, 4, 8, 16, 32):
+        for requests in options.requests:
             report = bench(*STEPS[name], *BATCH, "--parallel", str(requests))
             row(f"{name}: step, for each of {requests}", report["step_ms"] / requests)
     if options.chart:
