@@ -80,6 +80,14 @@ foreach(device cpu cuda:0,0)
 endforeach()
 add_parity_test(tiny models/demo cpu 4)
 
+add_test(NAME parity.probe.nccl
+  COMMAND Python3::Interpreter tests/parity/parity.py tests/parity/probe.json
+          -- $<TARGET_FILE:fresco_main> generate -m tests/parity/probe-model --device cuda
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(parity.probe.nccl PROPERTIES
+  ENVIRONMENT FRESCO_DEBUG_FIRST_RANK=1
+  SKIP_REGULAR_EXPRESSION "install an NVIDIA driver;this build has no CUDA;install NCCL")
+
 # Lets the Python tests set the decoders beside Pillow's.
 add_executable(print_pixels image/print_pixels.cpp)
 target_link_libraries(print_pixels PRIVATE fresco_image)

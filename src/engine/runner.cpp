@@ -22,7 +22,10 @@ Runner::Runner(Backends backends, const Config& config, const TensorSource& tens
 std::vector<std::optional<Step>> Runner::advance(std::span<Sequence* const> sequences, std::vector<KernelTime>* times) {
   const Batch batch = schedule_pass(sequences, plan_.capacity.prompt_rows);
   try {
-    ranks_.for_each([&](Model& model, int rank) { model.forward(batch, rank == 0 ? times : nullptr); });
+    ranks_.for_each([&](Model& model, int rank) {
+      std::vector<KernelTime> unused;  // ranks must record the same graphs
+      model.forward(batch, rank == 0 || times == nullptr ? times : &unused);
+    });
   } catch (...) {
     std::ranges::for_each(sequences, &Sequence::pass_failed);
     throw;

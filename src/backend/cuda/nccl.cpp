@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
-#include <atomic>
+#include <mutex>
 #include <thread>
 
 #include "backend/cuda/collective.h"
@@ -43,7 +43,7 @@ class Library {
 /// The communicators of all ranks. They must outlive the graphs that use them.
 class Clique {
  public:
-  explicit Clique(std::span<const int> cards) : communicators_(cards.size()) {
+  explicit Clique(std::span<const int> cards) : communicators_(cards.size()), team_(static_cast<int>(cards.size())) {
     library_.check(library_.find<int(Communicator*, int, const int*)>("ncclCommInitAll")(
                        communicators_.data(), static_cast<int>(cards.size()), cards.data()),
                    "connecting the cards");
@@ -51,21 +51,25 @@ class Clique {
   Clique(const Clique&) = delete;
   Clique& operator=(const Clique&) = delete;
   ~Clique() {
-    if (!abandoned_) std::ranges::for_each(communicators_, destroy_);
+    if (!abandoned()) std::ranges::for_each(communicators_, destroy_);
   }
 
-  void sum(int rank, std::span<const Bf16> share, Bf16* total, cudaStream_t stream) {
-    if (abandoned_) fail(ErrorKind::device, "another rank has failed; start fresco again");
-    library_.check(all_reduce_(share.data(), total, share.size(), kBfloat16, kSum, communicators_[rank], stream),
-                   "summing the shares");
+  void sum(int rank, std::span<const Bf16> share, Bf16* total, Queue& queue) {
+    queue.together(team_, rank, [&] {
+      library_.check(
+          all_reduce_(share.data(), total, share.size(), kBfloat16, kSum, communicators_[rank], queue.stream()),
+          "summing the shares");
+    });
   }
 
   // An abort ends the communicator's kernels at once, but returns only when no graph holds it any more.
   void abandon() {
-    if (abandoned_.exchange(true)) return;
-    for (Communicator communicator : communicators_) std::thread(abort_, communicator).detach();
+    std::call_once(aborted_, [&] {
+      team_.abandon();
+      for (Communicator communicator : communicators_) std::thread(abort_, communicator).detach();
+    });
   }
-  [[nodiscard]] bool abandoned() const { return abandoned_; }
+  [[nodiscard]] bool abandoned() { return team_.abandoned(); }
 
  private:
   using AllReduceCall = int(const void*, void*, std::size_t, int, int, Communicator, cudaStream_t);
@@ -76,7 +80,8 @@ class Clique {
   EndingCall* destroy_ = library_.find<EndingCall>("ncclCommDestroy");
   EndingCall* abort_ = library_.find<EndingCall>("ncclCommAbort");
   std::vector<Communicator> communicators_;
-  std::atomic<bool> abandoned_ = false;
+  Team team_;
+  std::once_flag aborted_;
 };
 
 class NcclRank final : public Collective {
@@ -85,7 +90,7 @@ class NcclRank final : public Collective {
 
   Addends exchange(Queue& queue, std::span<const Bf16> share) override {
     auto* total = queue.scratch<Bf16>(share.size());
-    clique_->sum(rank_, share, total, queue.stream());
+    clique_->sum(rank_, share, total, queue);
     return {total, 1};
   }
 

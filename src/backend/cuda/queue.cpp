@@ -58,18 +58,36 @@ void* Queue::take_scratch(std::size_t bytes) {
   return static_cast<std::byte*>(scratch_.get()) + offset;
 }
 
+void Queue::together(Team& team, int rank, const std::function<void()>& work) {
+  team_ = &team;
+  rank_ = rank;
+  if (!measuring_) work();
+}
+
+std::size_t Queue::agreed_scratch() const {
+  if (team_ == nullptr) return scratch_wanted_;
+  std::size_t most = 0;
+  for (const void* wanted : team_->meet(rank_, &scratch_wanted_))
+    most = std::max(most, *static_cast<const std::size_t*>(wanted));
+  team_->meet(rank_, nullptr);  // all have read
+  return most;
+}
+
 Queue::Pass Queue::compile(const Backend::Wiring& wiring) {
   scratch_wanted_ = 0;
-  record(wiring);
-  if (scratch_wanted_ > scratch_bytes_) {
+  team_ = nullptr;
+  record(wiring, true);
+  const std::size_t wanted = agreed_scratch();
+  const bool grows = wanted > scratch_bytes_;
+  if (grows) {
     check(cudaStreamSynchronize(stream()), "running a graph");
     graphs_.clear();  // they point into the old scratch
     // The card never holds both, and if the larger does not fit, the next pass asks again for what it needs.
     scratch_ = allocate_device(scratch_bytes_ = kAlignment);
-    scratch_ = allocate_device(scratch_wanted_);
-    scratch_bytes_ = scratch_wanted_;
-    record(wiring);
+    scratch_ = allocate_device(wanted);
+    scratch_bytes_ = wanted;
   }
+  if (grows || team_ != nullptr) record(wiring, false);
   for (Stretch& stretch : recorded_) {
     cudaGraphExec_t executable = nullptr;
     check(cudaGraphInstantiate(&executable, stretch.graph.get()), "instantiating a graph");
@@ -79,7 +97,8 @@ Queue::Pass Queue::compile(const Backend::Wiring& wiring) {
   return std::exchange(recorded_, {});
 }
 
-void Queue::record(const Backend::Wiring& wiring) {
+void Queue::record(const Backend::Wiring& wiring, bool measuring) {
+  measuring_ = measuring;
   recorded_.clear();
   check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeRelaxed), "recording a graph");
   try {

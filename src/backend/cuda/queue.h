@@ -5,6 +5,7 @@
 
 #include "backend/backend.h"
 #include "backend/cuda/runtime.h"
+#include "backend/team.h"
 
 namespace fresco::cuda {
 
@@ -43,6 +44,10 @@ class Queue {
   /// Launches `side` and `main` as two branches of the graph, which may run at once.
   void side_by_side(const std::function<void()>& side, const std::function<void()>& main);
 
+  /// Calls `work` only in a pass's last recording, when scratch is valid. All ranks of the team then record the same
+  /// passes equally often, as NCCL demands: they agree on one size of scratch, and so drop their graphs together.
+  void together(Team& team, int rank, const std::function<void()>& work);
+
   /// Ends the graph that is being recorded and starts another. Whenever they run, `work` is called between them.
   void hand_to_host(std::function<void()> work);
 
@@ -69,7 +74,8 @@ class Queue {
 
   void* take_scratch(std::size_t bytes);
   Pass compile(const Backend::Wiring& wiring);
-  void record(const Backend::Wiring& wiring);
+  void record(const Backend::Wiring& wiring, bool measuring);
+  [[nodiscard]] std::size_t agreed_scratch() const;
   void start(const Pass& pass) const;
 
   StreamHandle stream_;
@@ -79,6 +85,9 @@ class Queue {
   DeviceMemory scratch_ = allocate_device(scratch_bytes_);
   std::size_t scratch_used_ = 0;
   std::size_t scratch_wanted_ = 0;
+  bool measuring_ = false;
+  Team* team_ = nullptr;  // null unless this pass has work for all ranks
+  int rank_ = 0;
   Pass recorded_;
   std::map<PassShape, Pass> graphs_;
   bool profiling_ = false;

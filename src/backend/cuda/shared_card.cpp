@@ -11,7 +11,7 @@ class SharedCard final : public Collective {
 
   Addends exchange(Queue& queue, std::span<const Bf16> share) override {
     auto* all = queue.scratch<Bf16>(share.size() * team_->ranks());
-    queue.hand_to_host([this, share, all, stream = queue.stream()] {
+    const auto gather = [this, share, all, stream = queue.stream()] {
       check(cudaStreamSynchronize(stream), "running a pass");
       Bf16* to = all;
       for (const void* from : team_->meet(rank_, share.data())) {
@@ -20,7 +20,8 @@ class SharedCard final : public Collective {
       }
       check(cudaStreamSynchronize(stream), "copying a share");
       team_->meet(rank_, share.data());
-    });
+    };
+    queue.together(*team_, rank_, [&] { queue.hand_to_host(gather); });
     return {all, team_->ranks()};
   }
 
