@@ -10,6 +10,6 @@ import pytest
 @pytest.mark.parametrize("parallel", ["1", "4"])
 def test_the_recorded_http_cases(serve, parallel):
     checker = Path(os.environ["FRESCO_TEST_DATA"], "cases/check.py")
-    url = serve("--parallel", parallel).url
+    url = serve("--parallel", parallel, "--device", "cpu").url  # on a card, a cache hit may change a reply
     done = subprocess.run([sys.executable, checker, "--url", url], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
