@@ -80,7 +80,7 @@ class Chat {
     if (reply.finished.reason == FinishReason::cancelled) write_note("[Stopped]\n");
     if (reply.finished.reason == FinishReason::length)
       write_note("[Out of tokens; raise --max-tokens, or /clear a full context]\n");
-    report_speed(reply.finished, false);
+    report_speed(reply.finished.usage);
     if (reply.text.empty()) return;
     messages.push_back({.role = Role::assistant, .content = reply.text});
     messages_ = std::move(messages);

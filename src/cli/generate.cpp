@@ -89,13 +89,17 @@ ExitCode run(const GenerateCommand& command) {
   Engine engine = load_engine(command.model, options, true);
   Stream stream = engine.submit(request);
 
-  const auto on_draft = [&](const Draft& draft) {
-    if (trace) trace->write(draft);
+  std::vector<double> step_seconds;
+  const auto on_event = [&](const Event& event) {
+    if (const auto* draft = std::get_if<Draft>(&event); draft != nullptr && trace) trace->write(*draft);
+    if (const auto* pass = std::get_if<Progress>(&event); pass != nullptr && pass->step_seconds)
+      step_seconds.push_back(*pass->step_seconds);
   };
   const Finished finished =
-      print_reply(stream, {.live = command.live, .debug_canvas = request.sampling.debug_canvas, .on_draft = on_draft})
+      print_reply(stream, {.live = command.live, .debug_canvas = request.sampling.debug_canvas, .on_event = on_event})
           .finished;
-  report_speed(finished, command.profile);
+  report_speed(finished.usage);
+  if (command.profile) report_profile(finished, step_seconds);
   return finished.reason == FinishReason::cancelled ? kInterrupted : kSuccess;
 }
 

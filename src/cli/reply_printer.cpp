@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/statistics.h"
 #include "cli/live_canvas.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
@@ -113,8 +114,7 @@ Reply follow(Stream& stream, Printer printer, const PrintOptions& options) {
       if (stop_requested()) stream.cancel();
       event = stream.next(kInterruptPoll);
       if (!event) continue;
-      if (const auto* draft = std::get_if<Draft>(&*event); draft != nullptr && options.on_draft)
-        options.on_draft(*draft);
+      if (options.on_event) options.on_event(*event);
       std::visit(printer, std::as_const(*event));
       reply.add(*event);
     }
@@ -135,24 +135,26 @@ Reply print_reply(Stream& stream, const PrintOptions& options) {
   return follow(stream, LivePrinter(), options);
 }
 
-void report_speed(const Finished& finished, bool profile) {
-  const Usage& usage = finished.usage;
+void report_speed(const Usage& usage) {
   const double seconds = usage.generation_seconds;
   write_note(fmt::format("[Generated {} tokens in {:.2f}s = {:.2f} tok/s]\n", usage.completion_tokens, seconds,
                          per_second(usage.completion_tokens, seconds)));
-  if (!profile) return;
-  const int steps = std::max(usage.steps, 1);
-  write_note(
-      fmt::format("[Diffusion Profile]\n"
-                  "  Prompt: {} tokens in {:.3f}s = {:.2f} tok/s\n"
-                  "  Canvas: {} tokens across {} blocks = {:.2f} tok/s\n"
-                  "  Denoising: {} steps, work {} tokens = {:.2f} work tok/s\n"
-                  "  Step: {:.2f} ms, with {:.1f} experts touched per layer\n"
-                  "  Finish reason: {}\n",
-                  usage.prompt_tokens, usage.prefill_seconds, per_second(usage.prompt_tokens, usage.prefill_seconds),
-                  usage.canvas_tokens, usage.blocks, per_second(usage.canvas_tokens, seconds), usage.steps,
-                  usage.work_tokens, per_second(usage.work_tokens, seconds), 1e3 * usage.step_seconds / steps,
-                  usage.experts_touched / steps, name_of(finished.reason)));
+}
+
+void report_profile(const Finished& finished, const std::vector<double>& step_seconds) {
+  const Usage& usage = finished.usage;
+  const double seconds = usage.generation_seconds;
+  write_note(fmt::format(
+      "[Diffusion Profile]\n"
+      "  Prompt: {} tokens in {:.3f}s = {:.2f} tok/s\n"
+      "  Canvas: {} tokens across {} blocks = {:.2f} tok/s\n"
+      "  Denoising: {} steps, work {} tokens = {:.2f} work tok/s\n"
+      "  Step: {:.2f} ms, with {:.1f} experts touched per layer\n"
+      "  Finish reason: {}\n",
+      usage.prompt_tokens, usage.prefill_seconds, per_second(usage.prompt_tokens, usage.prefill_seconds),
+      usage.canvas_tokens, usage.blocks, per_second(usage.canvas_tokens, seconds), usage.steps, usage.work_tokens,
+      per_second(usage.work_tokens, seconds), step_seconds.empty() ? 0 : 1e3 * median(step_seconds),
+      usage.experts_touched / std::max(usage.steps, 1), name_of(finished.reason)));
 }
 
 }  // namespace fresco::cli

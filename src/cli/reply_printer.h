@@ -9,12 +9,14 @@ namespace fresco::cli {
 struct PrintOptions {
   bool live = false;  ///< Whether to draw the drafts too, where standard output allows it.
   bool debug_canvas = false;
-  std::function<void(const Draft&)> on_draft;
+  std::function<void(const Event&)> on_event;
 };
 
 /// Shows a reply as it comes, and cancels it if a stop is requested.
 Reply print_reply(Stream& stream, const PrintOptions& options);
 
-void report_speed(const Finished& finished, bool profile);
+void report_speed(const Usage& usage);
+/// A step's time is the median, as in `fresco bench`: the first of each shape also records its graph.
+void report_profile(const Finished& finished, const std::vector<double>& step_seconds);
 
 }  // namespace fresco::cli
