@@ -71,9 +71,9 @@ fresco_library(fresco_model model
 fresco_library(fresco_schedule schedule SOURCES page_table.cpp pages.cpp sequence.cpp PUBLIC fresco_backend)
 
 fresco_library(fresco engine
-  SOURCES admission.cpp autoregression.cpp batcher.cpp bench.cpp conversion.cpp devices.cpp engine.cpp generation.cpp
-          inspection.cpp memory_plan.cpp prompt_reader.cpp ranks.cpp request_queue.cpp runner.cpp seeding.cpp
-          steering.cpp stream.cpp workload.cpp
+  SOURCES admission.cpp autoregression.cpp batcher.cpp bench.cpp conversion.cpp devices.cpp draft_speller.cpp engine.cpp
+          generation.cpp inspection.cpp memory_plan.cpp prompt_reader.cpp ranks.cpp request_queue.cpp runner.cpp
+          seeding.cpp steering.cpp stream.cpp workload.cpp
   PUBLIC fresco_chat fresco_cpu fresco_grammar fresco_model fresco_schedule $<TARGET_NAME_IF_EXISTS:fresco_cuda>)
 target_compile_definitions(fresco PRIVATE FRESCO_CUDA=$<BOOL:${FRESCO_CUDA}> FRESCO_VERSION="${PROJECT_VERSION}")
 

@@ -16,10 +16,10 @@ std::string_view version() { return FRESCO_VERSION; }
 struct Engine::Impl {
   Impl(Backends backends, Config model, const Checkpoint& tensors, const EngineOptions& options)
       : config(std::move(model)),
-        tokenizer(tensors.tokenizer(), config.vocabulary),
-        admission(tokenizer, config, options),
+        tokenizer(std::make_shared<Tokenizer>(tensors.tokenizer(), config.vocabulary)),
+        admission(*tokenizer, config, options),
         runner(std::move(backends), config, tensors, options),
-        batcher(runner, tokenizer, admission.lexicon()),
+        batcher(runner, *tokenizer, admission.lexicon()),
         queue(options.parallel, options.max_waiting),
         thread([this](const std::stop_token& stop) { serve(stop); }) {}
 
@@ -34,7 +34,7 @@ struct Engine::Impl {
   }
 
   const Config config;
-  const Tokenizer tokenizer;
+  const std::shared_ptr<const Tokenizer> tokenizer;
   const Admission admission;
   Runner runner;
   Batcher batcher;
@@ -60,7 +60,8 @@ std::vector<Stream> Engine::submit(const Request& request, int replies) {
   std::vector<std::shared_ptr<Channel>> channels;
   std::vector<Stream> streams;
   streams.reserve(replies);
-  for (int i = 0; i < replies; ++i) streams.push_back(Stream(channels.emplace_back(std::make_shared<Channel>())));
+  for (int i = 0; i < replies; ++i)
+    streams.push_back(Stream(channels.emplace_back(std::make_shared<Channel>(impl_->tokenizer))));
   impl_->queue.add(impl_->admission.admit(request, context_tokens()), std::move(channels));
   return streams;
 }
@@ -71,17 +72,17 @@ Tokens Engine::prompt_tokens(const Request& request) const {
 
 Tokens Engine::tokenize(std::string_view text, bool markers) const {
   require_utf8(text, "the text");
-  return markers ? impl_->tokenizer.encode_with_markers(text) : impl_->tokenizer.encode(text);
+  return markers ? impl_->tokenizer->encode_with_markers(text) : impl_->tokenizer->encode(text);
 }
 
 std::string Engine::detokenize(const Tokens& tokens) const {
-  impl_->tokenizer.require_known(tokens);
-  return decode(impl_->tokenizer, tokens);
+  impl_->tokenizer->require_known(tokens);
+  return decode(*impl_->tokenizer, tokens);
 }
 
 std::string Engine::token_bytes(Token token) const {
-  impl_->tokenizer.require_known({&token, 1});
-  return impl_->tokenizer.piece(token).bytes;
+  impl_->tokenizer->require_known({&token, 1});
+  return impl_->tokenizer->piece(token).bytes;
 }
 
 Load Engine::load() const { return impl_->queue.load(); }

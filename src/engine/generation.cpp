@@ -44,13 +44,7 @@ Generation::Generation(Runner& runner, const Tokenizer& tokenizer, const grammar
 void Generation::record(const std::optional<Step>& step, double seconds) {
   const Stopwatch watch;
   const std::optional<Tokens> block = step ? decoding_->review(*step) : std::nullopt;
-  if (step && job_.drafts) {
-    Draft draft = decoding_->draft(*step);
-    draft.block = usage_.blocks;
-    draft.spans = spell(decoding_->guesses(*step));
-    channel().send(std::move(draft));
-  }
-  if (step && job_.count_experts) usage_.experts_touched += runner_.expert_counts().touched;
+  if (step && job_.drafts) send_draft(*step);
   seconds += watch.seconds();
   usage_.cached_tokens = sequence_.reused_tokens();
   (step || usage_.steps > 0 ? usage_.generation_seconds : usage_.prefill_seconds) += seconds;
@@ -58,6 +52,7 @@ void Generation::record(const std::optional<Step>& step, double seconds) {
     usage_.steps += 1;
     usage_.work_tokens += step->segment.length;
     usage_.step_seconds += seconds;
+    if (job_.count_experts) usage_.experts_touched += runner_.expert_counts().touched;
   }
   channel().send(Progress{std::min(sequence_.cached_tokens(), usage_.prompt_tokens), usage_.steps,
                           step ? std::optional(seconds) : std::nullopt});
@@ -87,7 +82,7 @@ void Generation::end_block(const Step& step, const Tokens& block) {
       usage_.reasoning_tokens += parser_.in_thought() ? 1 : 0;
       parser_.push(block[kept], odds.empty() ? std::nullopt : std::optional(with_bytes(odds[kept])));
     }
-    if (at_gap_edge(kept)) parser_.end_character();
+    if (job_.seeding.at_gap_edge(kept)) parser_.end_character();
     ended = is_stop || parser_.ended();
   }
   channel().send(Block{usage_.blocks, block, usage_.steps - steps_before_block_, kept});
@@ -98,38 +93,22 @@ void Generation::end_block(const Step& step, const Tokens& block) {
   usage_.completion_tokens += kept;
   emit_parsed();
   decoding_->commit(block);
+  speller_.reset();
   if (ended || sequence_.tokens_left() <= 0) finish(ended ? FinishReason::stop : FinishReason::length);
 }
 
-std::vector<DraftSpan> Generation::spell(std::span<const Guess> guesses) const {
-  std::vector<DraftSpan> spans;
-  if (guesses.empty()) return spans;
-  ReplyParser trial = parser_;
-  const auto collect = [&](const Guess& guess) {
-    for (Event& event : trial.take_events()) {
-      if (auto* more = std::get_if<Text>(&event))
-        spans.push_back({std::move(more->text), guess.confidence, guess.settled});
-      if (auto* more = std::get_if<Reasoning>(&event))
-        spans.push_back({std::move(more->text), guess.confidence, guess.settled, true});
-    }
-  };
-  const int room = std::min(static_cast<int>(guesses.size()), sequence_.tokens_left());
-  int row = 0;
-  for (; row < room && std::ranges::count(job_.stop_tokens, guesses[row].token) == 0; ++row) {
-    trial.push(guesses[row].token);
-    if (at_gap_edge(row)) trial.end_character();
-    collect(guesses[row]);
+void Generation::send_draft(const Step& step) {
+  Draft draft = decoding_->draft(step);
+  draft.block = usage_.blocks;
+  std::vector<Guess> guesses = decoding_->guesses(step);
+  if (guesses.empty()) {
+    channel().send(std::move(draft));
+    return;
   }
-  if (row < room) {
-    trial.finish(FinishReason::length);  // so that an open thought is not repeated as the answer
-    collect(guesses[row]);
-  }
-  return spans;
-}
-
-bool Generation::at_gap_edge(int row) const {
-  const Seeding& seeding = job_.seeding;
-  return seeding.has_gaps() && seeding.is_pinned(row) != seeding.is_pinned(row + 1);
+  if (!speller_) speller_ = std::make_shared<DraftSpeller>(parser_, ticket_.job, sequence_.tokens_left());
+  channel().send(std::move(draft), [speller = speller_, guesses = std::move(guesses)](Event& event) {
+    std::get<Draft>(event).spans = speller->spell(guesses);
+  });
 }
 
 bool Generation::says_nothing(std::span<const Token> reply) const {

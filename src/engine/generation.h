@@ -2,6 +2,7 @@
 
 #include "chat/reply_parser.h"
 #include "engine/decoding.h"
+#include "engine/draft_speller.h"
 #include "engine/request_queue.h"
 
 namespace fresco {
@@ -20,9 +21,7 @@ class Generation {
 
  private:
   void end_block(const Step& step, const Tokens& block);
-  [[nodiscard]] std::vector<DraftSpan> spell(std::span<const Guess> guesses) const;
-  /// Whether a gap of a `Fill` starts or ends after this row.
-  [[nodiscard]] bool at_gap_edge(int row) const;
+  void send_draft(const Step& step);
   [[nodiscard]] bool says_nothing(std::span<const Token> reply) const;
   [[nodiscard]] TokenOdds with_bytes(TokenOdds odds) const;
   void emit_parsed();
@@ -34,6 +33,7 @@ class Generation {
   Sequence sequence_;
   std::unique_ptr<Decoding> decoding_;
   ReplyParser parser_;
+  std::shared_ptr<const DraftSpeller> speller_;  // of this block, from its first draft on
   Usage usage_;
   int retries_left_;
   int steps_before_block_ = 0;

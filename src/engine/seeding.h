@@ -21,6 +21,8 @@ class Seeding {
   [[nodiscard]] bool is_pinned(int row) const { return row < std::ssize(rows_) && rows_[row].pinned; }
   /// Whether the rows that are not pinned are a `Fill`'s gaps.
   [[nodiscard]] bool has_gaps() const { return tokenizer_ != nullptr; }
+  /// Whether a gap starts or ends after this row.
+  [[nodiscard]] bool at_gap_edge(int row) const { return has_gaps() && is_pinned(row) != is_pinned(row + 1); }
 
   /// What the block after `written` starts from, with `kFromLastStep` for noise.
   [[nodiscard]] Tokens canvas_after(std::span<const Token> written, int max_rows) const;

@@ -25,10 +25,10 @@ void Reply::add(const Event& event) {
       event);
 }
 
-void Channel::send(Event event) {
+void Channel::send(Event event, Completion complete) {
   const std::scoped_lock lock(mutex_);
   if (std::holds_alternative<Finished>(event)) ended_ = true;
-  events_.push_back(std::move(event));
+  events_.emplace_back(std::move(event), std::move(complete));
   changed_.notify_one();
 }
 
@@ -47,10 +47,12 @@ std::optional<Event> Channel::receive(std::chrono::milliseconds wait) {
     if (error_) throw Error(error_->first, error_->second);
     return {};
   }
-  Event event = std::move(events_.front());
+  auto [event, complete] = std::move(events_.front());
   events_.pop_front();
   if (const auto* last = std::get_if<Finished>(&event)) finished_ = *last;
-  return event;
+  lock.unlock();
+  if (complete) complete(event);
+  return std::move(event);
 }
 
 std::optional<Finished> Channel::finished() {

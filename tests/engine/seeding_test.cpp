@@ -45,6 +45,20 @@ std::string text_of(const Draft& draft) {
   return text;
 }
 
+TEST(DraftTest, IsSpelledAsOfItsOwnBlockEvenWhenReadAfterTheEngineIsGone) {
+  const Request request =
+      starting_from({}, {.max_tokens = 48, .seed = 1, .max_denoising_steps = 2, .max_canvas_length = 24});
+  std::optional<Engine> engine(std::in_place, kProbeModel, EngineOptions{.device = "cpu"});
+  Stream late = engine->submit(request);
+  const Course prompt = course_of(engine->submit(request));  // it runs second
+  engine.reset();
+  const Course course = course_of(std::move(late));
+  ASSERT_EQ(course.drafts.size(), 4);
+  for (int step = 0; step < 4; ++step) EXPECT_EQ(text_of(course.drafts[step]), text_of(prompt.drafts[step]));
+  EXPECT_THAT(course.reply.text, testing::StartsWith(text_of(course.drafts[1]) + text_of(course.drafts[3])));
+  EXPECT_NE(text_of(course.drafts[3]), "");
+}
+
 using SeedingOnDevice = OnEachBackend;
 FRESCO_ON_EACH_BACKEND(SeedingOnDevice);
 

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+
+#include "chat/reply_parser.h"
+#include "engine/admission.h"
+#include "engine/decoding.h"
+
+namespace fresco {
+
+/// Turns the guesses at one block into text. It never changes, so a stream's reader can use it while the engine goes
+/// on.
+class DraftSpeller {
+ public:
+  /// `parser` has had the blocks before this one.
+  DraftSpeller(ReplyParser parser, std::shared_ptr<const Job> job, int tokens_left)
+      : parser_(std::move(parser)), job_(std::move(job)), tokens_left_(tokens_left) {}
+
+  [[nodiscard]] std::vector<DraftSpan> spell(std::span<const Guess> guesses) const;
+
+ private:
+  ReplyParser parser_;
+  std::shared_ptr<const Job> job_;
+  int tokens_left_;
+};
+
+}  // namespace fresco
