@@ -41,10 +41,10 @@ TEST_P(RanksOnDevice, EveryRankGetsTheSumOfAllShares) {
   // Each row chooses each expert, and each rank holds one. What it does not hold is NaN.
   const Floats values = random(area(kRanks, kCount));
   const Floats results = random(area(kRanks, kCount));
-  std::vector<Choice> choices;
+  std::vector<Choice> choices(area(kRows, kRanks));
   Floats sums(kCount);
   Floats mixtures(kCount);
-  for (int i = 0; i < kRows * kRanks; ++i) choices.push_back({i % kRanks, 0.25F * static_cast<float>(i % 4)});
+  for (int i = 0; i < kRows * kRanks; ++i) choices[i] = {i % kRanks, 0.25F * static_cast<float>(i % 4)};
   for (int i = 0; i < kRanks * kCount; ++i) {
     sums[i % kCount] += values[i];
     mixtures[i / kWidth / kRanks * kWidth + i % kWidth] += results[i] * choices[i / kWidth].weight;
