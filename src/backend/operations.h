@@ -2,6 +2,7 @@
 // matrices are row-major and dense. A product reads bf16 and writes float32; for FP8 weights, a card with FP8
 // tensor cores rounds each row that it reads to e4m3 with a scale of its own. It does not if a tiled matrix meets
 // `kFewRows`, or for the experts' second products in a batch of at most `kLatencyBoundRows`.
+// For routed experts of 3 or 4 affine bits, a CPU with int8 dot products rounds each group of a row to int8.
 // `norm(x)` is x / sqrt(mean(x²) + ε).
 //
 // Padding rows may hold anything, and never affect another row.

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "backend/cpu/gemm.h"
+#include "engine/devices.h"
 #include "quant/small_floats.h"
 #include "support/backend_fixture.h"
 
@@ -21,6 +22,7 @@ struct Placed {
   WeightView view;
   Floats values;
   int exact_rows = kFewRows;  ///< Up to this many are not rounded to e4m3, if it is tiled.
+  bool takes_bytes = false;
 };
 
 struct PlacedMlp {
@@ -39,6 +41,8 @@ class FeedForward : public OnEachBackend {
       values[i] *= 0.5F + 0.25F * static_cast<float>(scramble(i / 16) % 3 + i / columns % 3);
     const Matrix matrix = matrix_of(values, columns).recoded(encoding);
     values = values_of(matrix);
+    if (device() == "cpu" && role.experts > 1 && cpu::takes_bytes(encoding, columns))
+      return {.view = put_weight(matrix, role), .values = values, .takes_bytes = true};
     // Tensor cores and some processors take bf16, in which only affine values are not exact.
     if ((device() == "cuda" || cpu::rounds_factors()) && encoding.kind == Encoding::Kind::affine)
       values = values_of(matrix_of(values, columns));
@@ -65,6 +69,11 @@ class FeedForward : public OnEachBackend {
     if (rounds_inputs(weight)) {
       const float scale = peak_of(in) * (1 / kLargestE4m3);
       for (float& value : in) value = from_e4m3(to_e4m3(value * (1 / scale))) * scale;
+    }
+    for (std::size_t first = 0; weight.takes_bytes && first < in.size(); first += weight.view.encoding.group) {
+      const std::span group = std::span(in).subspan(first, weight.view.encoding.group);
+      const float scale = peak_of(group) * (1.0F / 127);
+      for (float& value : group) value = std::nearbyint(value * (1 / scale)) * scale;
     }
     return product(row_of(weight.values, part, static_cast<int>(weight.values.size()) / parts), in);
   }
@@ -257,6 +266,7 @@ void FeedForward::check_experts(const ExpertsCase& given) {
 TEST_P(FeedForward, RunsExpertsUnderUnevenLoads) {
   for (const Encoding encoding : kEncodings) check_experts({128, 64, {encoding, encoding}});
   check_experts({384, 704, {kFp8, kBf16}});
+  if (device() == "cpu") check_experts({704, 320, {affine(3, 32), affine(4, 16)}});
   check_experts({128, 192, {kFp8, kFp8}, false, 0, {{.kind = SegmentKind::prompt, .length = kLatencyBoundRows + 9}}});
 }
 
@@ -265,6 +275,33 @@ TEST_P(FeedForward, RunsExpertsForAFewTokens) {
   for (const Encoding encoding : kEncodings) check_experts({128, 64, {encoding, encoding}, false, 0, tokens(3)});
   check_experts({2816, 64, {kFp8, affine(8)}, false, 0, tokens(1)});
   check_experts({384, 704, {kFp8, kBf16}, true, 2, tokens(kFewRows)});
+}
+
+TEST(ByteProductTest, IsExactForWholeInputsAndKeepsZerosAndNan) {
+  constexpr int kOutputs = 12 + 8 + 3;
+  constexpr int kInputs = 128;
+  if (!cpu::takes_bytes(affine(4), kInputs)) GTEST_SKIP() << "this processor has no int8 dot products";
+  Floats weights(area(kOutputs, kInputs));
+  for (std::size_t i = 0; i < weights.size(); ++i) weights[i] = static_cast<float>(scramble(i) % 100) - 40;
+  Floats row(kInputs);
+  for (int i = 0; i < kInputs; ++i) row[i] = i % 16 == 0 ? -127 : static_cast<float>(scramble(i) % 255) - 127;
+  const std::unique_ptr<Backend> backend = std::move(open_backends({.device = "cpu"}).front());
+  for (const Encoding encoding : {affine(3), affine(4), affine(4, 32), affine(3, 16)}) {
+    const Matrix matrix = matrix_of(weights, kInputs).recoded(encoding);
+    const Weight weight = backend->upload(matrix, {});
+    cpu::Scratch input;
+    cpu::Scratch output;
+    const cpu::Panels in = input.panels(3, kInputs);
+    const cpu::Panels out = output.panels(3, kOutputs);
+    std::fill_n(in.data, in.stride, 0);
+    for (int i = 0; i < kInputs; ++i) in.at(0, i) = in.at(2, i) = row[i];
+    in.at(2, 70) = NAN;
+    cpu::multiply({weight.view.data, kOutputs, kInputs, kInputs, encoding}, round_to_bytes(in, kInputs, encoding), out);
+    Floats actual(kOutputs);
+    unpack_row(out, 0, kOutputs, actual.data());
+    EXPECT_TRUE(is_close(actual, product(values_of(matrix), row), 1e-5));
+    for (int i = 0; i < kOutputs; ++i) EXPECT_TRUE(out.at(1, i) == 0 && std::isnan(out.at(2, i)));
+  }
 }
 
 TEST_P(FeedForward, RunsAShardsExpertsAlone) { check_experts({128, 64, {kFp8, kFp8}, false, 5}); }

@@ -78,14 +78,16 @@ void run_expert(const Experts& op, const ExpertTask& task) {
   thread_local Scratch middle;
   const int hidden = op.weights.hidden();
   const int rows = static_cast<int>(task.choices.size());
-  const Panels in = input.panels(rows, hidden);
+  Panels in = input.panels(rows, hidden);
   for (int panel = 0; panel < in.count; ++panel) {
     pack_panel(in, panel, rows, hidden, [&](int row) { return op.in + area(task.choices[row] / op.top_k, hidden); });
   }
-  const Panels gated = middle.panels(rows, op.weights.width());
+  in = round_to_bytes(in, hidden, op.weights.gate_up.encoding);
+  Panels gated = middle.panels(rows, op.weights.width());
   for (int tile = 0; tile < tiles(op.weights.width()); ++tile) {
     gate_tile(part_of(op.weights.gate_up, task.expert, op.experts), tile, in, gated);
   }
+  gated = round_to_bytes(gated, op.weights.width(), op.weights.down.encoding);
   for (int tile = 0; tile < tiles(hidden); ++tile) {
     project_tile(part_of(op.weights.down, task.expert, op.experts), tile, gated, rows,
                  [&](int row) { return op.out + area(task.choices[row], hidden); });

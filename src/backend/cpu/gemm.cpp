@@ -1,5 +1,5 @@
-// The one matrix product of the CPU backend. A tile of weights (96 x 256) is decoded to float32 once and stays in L2; a
-// panel's 256 channels stay in L1; the micro-kernel broadcasts weights over 12 accumulators, and so is bound by fused
+// The CPU backend's matrix product in floats. A tile of weights (96 x 256) is decoded to float32 once and stays in L2;
+// a panel's 256 channels stay in L1; the micro-kernel broadcasts weights over 12 accumulators, and so is bound by fused
 // multiply-adds. Where the processor is quicker at pairs of bf16, tile and panel hold those, and all else stays the
 // same.
 #include "backend/cpu/gemm.h"
@@ -14,6 +14,7 @@
 #include <hwy/foreach_target.h>  // IWYU pragma: keep
 #include <hwy/highway.h>
 
+#include "backend/cpu/byte_gemm_inl.h"
 #include "backend/cpu/decode_inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -161,6 +162,14 @@ bool prefers_pairs_here() {
 #endif
 }
 
+bool has_byte_products_here() { return HWY_TARGET <= HWY_AVX3_DL; }
+
+void round_here([[maybe_unused]] float* panel, [[maybe_unused]] int channels, [[maybe_unused]] int group) {
+#if HWY_TARGET <= HWY_AVX3_DL
+  round_panel(panel, channels, group);
+#endif
+}
+
 auto kernel_for(const Factor& factor) {
 #if HWY_TARGET == HWY_AVX3_ZEN4
   if (factor.may_round && factor.inputs % 2 == 0 && prefers_pairs_here()) {
@@ -172,6 +181,13 @@ auto kernel_for(const Factor& factor) {
 
 // Without their row's scale, FP8 and NVFP4 values are exact in bf16.
 void multiply_here(const Factor& factor, const Panels& in, const Panels& out) {
+#if HWY_TARGET <= HWY_AVX3_DL
+  if (in.in_bytes) {
+    const int group = factor.encoding.group;
+    (group == 16 ? multiply_bytes<16> : group == 32 ? multiply_bytes<32> : multiply_bytes<64>)(factor, in, out, 0);
+    return;
+  }
+#endif
   kernel_for(factor)(factor, in, out);
   for (int output = 0; output < factor.outputs && factor.encoding.has_row_scale(); ++output) {
     const float scale = row_scale(factor, output);
@@ -190,8 +206,22 @@ namespace fresco::cpu {
 
 HWY_EXPORT(multiply_here);
 HWY_EXPORT(prefers_pairs_here);
+HWY_EXPORT(has_byte_products_here);
+HWY_EXPORT(round_here);
 
 bool rounds_factors() { return HWY_DYNAMIC_DISPATCH(prefers_pairs_here)(); }
+
+bool takes_bytes(Encoding encoding, int inputs) {
+  return encoding.kind == Encoding::Kind::affine && encoding.bits <= 4 && inputs % kByteInputs == 0 &&
+         HWY_DYNAMIC_DISPATCH(has_byte_products_here)();
+}
+
+Panels round_to_bytes(const Panels& in, int inputs, Encoding encoding) {
+  if (!takes_bytes(encoding, inputs)) return in;
+  for (int panel = 0; panel < in.count; ++panel)
+    HWY_DYNAMIC_DISPATCH(round_here)(in.panel(panel), inputs, encoding.group);
+  return {in.data, in.count, in.stride, true};
+}
 
 void multiply(const Factor& factor, const Panels& in, const Panels& out) {
   HWY_DYNAMIC_DISPATCH(multiply_here)(factor, in, out);

@@ -20,6 +20,7 @@ struct Panels {
   float* data;
   int count;
   std::size_t stride;
+  bool in_bytes = false;  ///< Whether `round_to_bytes` has rewritten them, so that only a product can read them.
 
   [[nodiscard]] float* panel(int index) const { return data + index * stride; }
   [[nodiscard]] float& at(int row, int channel) const {
