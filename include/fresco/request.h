@@ -86,6 +86,9 @@ enum class Sampler : std::uint8_t {
 inline constexpr int kMaxAlternatives = 20;
 inline constexpr int kMaxStopStrings = 64;
 inline constexpr int kMaxStopBytes = 1024;
+inline constexpr float kMinRepetitionPenalty = 0.01F;
+inline constexpr float kMaxRepetitionPenalty = 100;
+inline constexpr float kMaxPenalty = 2;  ///< For presence and frequency, of either sign.
 
 struct Sampling {
   std::optional<Mode> mode;             ///< Unset: diffusion, unless the checkpoint is Gemma 4.

@@ -150,13 +150,13 @@ void add_autoregressive_options(CLI::App& app, Sampling& sampling) {
       ->group(group);
   add_number(app, "--min-p", sampling.min_p, 0.0F, 1.0F, "Drop tokens below this share of the best (default: 0)")
       ->group(group);
-  add_number(app, "--repeat-penalty", sampling.repetition_penalty, 0.01F, 100.0F,
+  add_number(app, "--repeat-penalty", sampling.repetition_penalty, kMinRepetitionPenalty, kMaxRepetitionPenalty,
              "Divides the logits of tokens seen (default: 1)")
       ->group(group);
-  add_number(app, "--presence-penalty", sampling.presence_penalty, -2.0F, 2.0F,
+  add_number(app, "--presence-penalty", sampling.presence_penalty, -kMaxPenalty, kMaxPenalty,
              "Taken off the logits of tokens written (default: 0)")
       ->group(group);
-  add_number(app, "--frequency-penalty", sampling.frequency_penalty, -2.0F, 2.0F,
+  add_number(app, "--frequency-penalty", sampling.frequency_penalty, -kMaxPenalty, kMaxPenalty,
              "The same, for each time (default: 0)")
       ->group(group);
 }

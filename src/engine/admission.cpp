@@ -32,9 +32,9 @@ void check(const Sampling& sampling) {
   require_within("threshold", sampling.threshold, 0, 1);
   require_within("top_p", sampling.top_p.value_or(1), 0, 1);
   require_within("min_p", sampling.min_p, 0, 1);
-  require_within("repetition_penalty", sampling.repetition_penalty, 0.01F, 100);
-  require_within("presence_penalty", sampling.presence_penalty, -2, 2);
-  require_within("frequency_penalty", sampling.frequency_penalty, -2, 2);
+  require_within("repetition_penalty", sampling.repetition_penalty, kMinRepetitionPenalty, kMaxRepetitionPenalty);
+  require_within("presence_penalty", sampling.presence_penalty, -kMaxPenalty, kMaxPenalty);
+  require_within("frequency_penalty", sampling.frequency_penalty, -kMaxPenalty, kMaxPenalty);
   if (const int count = sampling.top_k.value_or(0); count < 0)
     fail(ErrorKind::invalid, "top_k is {}; give 0 or more", count);
   if (const int count = sampling.logprobs.value_or(0); count < 0 || count > kMaxAlternatives) {

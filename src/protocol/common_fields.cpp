@@ -65,9 +65,10 @@ void read_autoregressive_fields(const Field& body, Sampling& sampling) {
   if (body["top_p"].present()) sampling.top_p = body["top_p"].number(0, 1);
   sampling.min_p = body["min_p"].number(0, 1, sampling.min_p);
   for (const char* key : {"repeat_penalty", "repetition_penalty"})
-    sampling.repetition_penalty = body[key].number(0.01F, 100, sampling.repetition_penalty);
-  sampling.presence_penalty = body["presence_penalty"].number(-2, 2, sampling.presence_penalty);
-  sampling.frequency_penalty = body["frequency_penalty"].number(-2, 2, sampling.frequency_penalty);
+    sampling.repetition_penalty =
+        body[key].number(kMinRepetitionPenalty, kMaxRepetitionPenalty, sampling.repetition_penalty);
+  sampling.presence_penalty = body["presence_penalty"].number(-kMaxPenalty, kMaxPenalty, sampling.presence_penalty);
+  sampling.frequency_penalty = body["frequency_penalty"].number(-kMaxPenalty, kMaxPenalty, sampling.frequency_penalty);
 }
 
 void read_diffusion_fields(const Field& body, Sampling& sampling) {
