@@ -141,8 +141,7 @@ __device__ __forceinline__ void produce(const Work& work, Ring& ring) {
 }
 
 __device__ void release(Ring& ring, Cursor& cursor) {
-  __syncwarp();
-  if (lane_index() == 0) ring.empty[cursor.stage].arrive();
+  ring.empty[cursor.stage].arrive();
   cursor.advance();
 }
 
@@ -259,7 +258,7 @@ __global__ void __launch_bounds__(kThreads, 1) product_kernel(const __grid_const
   auto* rings = reinterpret_cast<Ring*>(memory);
   if (const int team = thread_index(); team < kTeams) {
     for (Barrier& full : rings[team].full) full.init(1);
-    for (Barrier& empty : rings[team].empty) empty.init(kConsumerWarps);
+    for (Barrier& empty : rings[team].empty) empty.init(kConsumers);
     fence_async();
   }
   __syncthreads();
