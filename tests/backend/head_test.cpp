@@ -70,12 +70,14 @@ class HeadTest : public OnEachBackend {
 FRESCO_ON_EACH_BACKEND(HeadTest);
 
 TEST_P(HeadTest, GivesStatisticsAndSelfConditioning) {
-  for (const int vocabulary : {64, 4096 + 64, 5 * 4096 - 64}) {
+  // At a schedule of 0.3, weights do not fit bf16 without their row's top.
+  for (const auto& [vocabulary, schedule] :
+       {std::pair{5 * 4096 - 64, 0.3F}, {64, 0.4F}, {4096 + 64, 0.4F}, {5 * 4096 - 64, 0.4F}}) {
     const Floats table = random(area(vocabulary, kHidden), 0.4F);
     const Floats in = random(area(64, kHidden));
     const Scene scene = put_batch({{.length = 19, .slot = 1, .denoising = {.schedule = 0.8F, .temperature = 0}},
                                    {.kind = SegmentKind::prompt, .length = 3},
-                                   {.length = 2, .slot = 0, .denoising = {.schedule = 0.4F, .temperature = 0}}});
+                                   {.length = 2, .slot = 0, .denoising = {.schedule = schedule, .temperature = 0}}});
     Head op = make_head(table, in, 20);
     op.batch = scene.device;
     run(&Backend::head, op);

@@ -208,7 +208,7 @@ class CudaBackend final : public Backend {
     auto* weights = queue_.begin_operation().scratch<Bf16>(area(rows, op.table.rows));
     auto* norms = queue_.scratch<float>(rows);
     auto* mixture = queue_.scratch<float>(area(rows, op.table.columns));
-    if (hopper() && !op.batch.shape.keeps_logits && op.softcap <= kLargestPlainSoftcap) {
+    if (hopper() && sm80::has_plain_scale(op)) {
       sm90::weigh_tokens(queue_, op, weights, norms);
     } else {
       auto* logits = queue_.scratch<float>(area(rows, op.table.rows));

@@ -132,6 +132,11 @@ __device__ inline std::uint64_t rank_key(float value, int index) {
   return std::uint64_t{ordered_bits(value)} << 32U | ~static_cast<std::uint32_t>(index);
 }
 
+__device__ inline float ranked_value(std::uint64_t key) {
+  const auto bits = static_cast<std::uint32_t>(key >> 32U);
+  return __uint_as_float((bits & 0x80000000U) != 0 ? bits & 0x7FFFFFFFU : ~bits);
+}
+
 __device__ inline int ranked_index(std::uint64_t key) { return static_cast<int>(~static_cast<std::uint32_t>(key)); }
 
 __device__ inline float4 operator+(float4 a, float4 b) { return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; }

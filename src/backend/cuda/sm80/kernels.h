@@ -3,6 +3,7 @@
 
 #include "backend/cuda/collective.h"
 #include "backend/cuda/product.h"
+#include "backend/rules.h"
 #include "backend/vision_operations.h"
 
 namespace fresco::cuda::sm80 {
@@ -50,6 +51,11 @@ void unpack_sum(Queue& queue, const AllReduce& op, const Addends& addends);
 
 /// The compute capability, such as 89, whose code the current card runs.
 int compiled_capability();
+
+/// Whether softmax weights can be scaled without knowing their row's top: see logits.cuh.
+inline bool has_plain_scale(const Head& op) {
+  return !op.batch.shape.keeps_logits && op.softcap <= kLargestPlainSoftcap;
+}
 
 /// From logits before the softcap: each row's statistics and draw, and its softmax `weights`, with what normalises
 /// them.

@@ -1,4 +1,7 @@
 // What both forms of the head share.
+//
+// Self-conditioning needs all of a row's weights on one scale, before the row's top is known. The softcap provides one:
+// `exp(logit / schedule)` stays within bf16's range wherever `has_plain_scale` says so.
 #pragma once
 
 #include "backend/cuda/sm80/device.cuh"
@@ -6,9 +9,19 @@
 
 namespace fresco::cuda::sm80 {
 
+/// Taken from every exponent on the plain scale, so that a sum of weights times embeddings stays finite.
+constexpr float kHeadroom = 4;
+
 /// Equal logits give equal results wherever it is called, so that the top's gap is exactly 0.
 __device__ inline float finite_softcap(float logit, float cap) {
   return __fmaf_rn(reciprocal(power_of_two(__fmul_rn(logit, 2 * kLog2E / cap)) + 1), -2 * cap, cap);
+}
+
+/// From sums about a logit that lies `gap` from the row's top, to sums about that top.
+__device__ inline SoftmaxSums about_top(const SoftmaxSums& sums, float gap, const Denoising& rule) {
+  const float factor = __expf(gap / rule.schedule);
+  return {sums.mass * factor, (sums.moment + sums.mass * gap / rule.schedule) * factor,
+          sums.draw_mass * __expf(gap * draw_sharpness(rule))};
 }
 
 __device__ inline SoftmaxSums sum_across_block(const SoftmaxSums& own) {

@@ -4,9 +4,6 @@
 //            tokens' embeddings for both. For every row it leaves the tile's top and sums, and bf16 softmax weights
 //   sample   a row's statistics from its tiles', and its draw, which picks some tiles, then one, then a token
 //   rank     a row's most likely tokens, if the canvas asks for them
-//
-// Self-conditioning needs all of a row's weights on one scale, before the row's top is known. The softcap provides one:
-// `exp(logit / schedule)` stays within bf16's range, which `BatchShape::keeps_logits` vouches for.
 #include "backend/cuda/sm80/logits.cuh"
 #include "backend/cuda/sm90/kernels.h"
 #include "backend/cuda/sm90/ptx.cuh"
@@ -22,8 +19,6 @@ constexpr int kBlockRows = 16 * kWarps;
 constexpr int kTokens = 256;
 constexpr int kStages = 4;
 constexpr int kSampleThreads = 1024;
-/// Taken from every exponent, so that a sum of weights times embeddings stays finite.
-constexpr float kHeadroom = 4;
 
 struct Stage {
   Bf16 rows[kBlockRows][kBoxColumns];
@@ -54,6 +49,7 @@ struct Softmax {
   float* norms;
 };
 
+using sm80::kHeadroom;
 using Sums = Accumulator[kTokens / 8];
 
 __device__ int first_row() { return (block_y() * kClusterBlocks + block_x() % kClusterBlocks) * kBlockRows; }
@@ -216,13 +212,9 @@ __global__ void __launch_bounds__(kSampleThreads, 2)
   for (int tile = first; tile < end; ++tile) best = max(best, rank_key(summaries[tile].top, summaries[tile].argmax));
   const Token argmax = ranked_index(across_block(best, Max{}));
   const float top = summaries[argmax / kTokens].top;
-  const auto sums_of = [&](int tile) -> SoftmaxSums {
-    if (tile >= softmax.tiles) return {};
-    const auto [mass, moment, draw_mass] = summaries[tile].sums;
-    const float gap = summaries[tile].top - top;
-    const float factor = __expf(gap / rule.schedule);
-    return {mass * factor, (moment + mass * gap / rule.schedule) * factor,
-            draw_mass * __expf(gap * draw_sharpness(rule))};
+  const auto sums_of = [&](int tile) {
+    return tile < softmax.tiles ? sm80::about_top(summaries[tile].sums, summaries[tile].top - top, rule)
+                                : SoftmaxSums{};
   };
   SoftmaxSums own;
   for (int tile = first; tile < end; ++tile) own = own + sums_of(tile);
