@@ -58,14 +58,18 @@ float milliseconds_between(const EventHandle& start, const EventHandle& end) {
   return milliseconds;
 }
 
-void allow_all_shared_memory(const void* kernel, const char* name) {
+int most_shared_bytes() {
   int card = 0;
   int most = 0;
+  check(cudaGetDevice(&card), "asking for the card");
+  check(cudaDeviceGetAttribute(&most, cudaDevAttrMaxSharedMemoryPerBlockOptin, card), "asking for its shared memory");
+  return most;
+}
+
+void allow_all_shared_memory(const void* kernel, const char* name) {
   cudaFuncAttributes attributes{};
-  check(cudaGetDevice(&card), name);
-  check(cudaDeviceGetAttribute(&most, cudaDevAttrMaxSharedMemoryPerBlockOptin, card), name);
   check(cudaFuncGetAttributes(&attributes, kernel), name);
-  most -= static_cast<int>(attributes.sharedSizeBytes);
+  const int most = most_shared_bytes() - static_cast<int>(attributes.sharedSizeBytes);
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most), name);
 }
 

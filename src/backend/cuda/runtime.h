@@ -24,6 +24,9 @@ PinnedMemory allocate_pinned(std::size_t bytes);
 
 float milliseconds_between(const EventHandle& start, const EventHandle& end);
 
+/// For one block on the current card.
+int most_shared_bytes();
+
 /// Lets a kernel have as much as the card offers. Ranks that share a card would otherwise lower each other's limits.
 void allow_all_shared_memory(const void* kernel, const char* name);
 

@@ -35,6 +35,11 @@ __device__ inline void copy_async(void* shared, const void* global, bool valid =
                : "memory");
 }
 
+/// The same to an address in shared memory.
+__device__ inline void copy_async(std::uint32_t shared, const void* global) {
+  asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16;" ::"r"(shared), "l"(global) : "memory");
+}
+
 /// The same through L1, for what the multiprocessor's other blocks copy too.
 __device__ inline void copy_async_shared_by_blocks(void* shared, const void* global) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)), "l"(global) : "memory");
@@ -43,10 +48,21 @@ __device__ inline void copy_async_shared_by_blocks(void* shared, const void* glo
 __device__ inline void await_own_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 __device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
-/// Waits until the whole block has at most `Pending` committed groups in flight.
+/// A barrier for some of the block's warps. `name` is from 1 to 15.
+__device__ inline void sync_threads(int name, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
+}
+
+/// Waits until this thread has at most `Pending` committed groups in flight.
+template <int Pending>
+__device__ void await_own_groups() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+/// The same for the whole block.
 template <int Pending>
 __device__ void await_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+  await_own_groups<Pending>();
   __syncthreads();
 }
 

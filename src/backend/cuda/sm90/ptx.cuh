@@ -11,6 +11,7 @@ namespace fresco::cuda::sm90 {
 using sm80::Accumulator;
 using sm80::Fragment;
 using sm80::shared_address;
+using sm80::sync_threads;
 
 constexpr int kGroupWarps = 4;
 constexpr int kGroupThreads = kGroupWarps * kWarpSize;
@@ -26,11 +27,6 @@ __device__ void shrink_registers() {
 template <int Registers>
 __device__ void grow_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
-}
-
-/// A barrier for some of the block's warps. `name` is from 1 to 15.
-__device__ inline void sync_threads(int name, int threads) {
-  asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
 }
 
 /// Orders ordinary accesses before those of the copy engine and the tensor cores.
