@@ -181,6 +181,7 @@ class CudaBackend final : public Backend {
   void route(const Route& op) override {
     auto* scores = queue_.begin_operation().scratch<float>(area(op.rows, op.router.rows));
     if (op.rows <= kLatencyBoundRows) {
+      queue_.offer_fork();  // the router leaves most of the card idle
       sm80::score_experts(queue_, op, scores);
     } else {
       blas_.project(queue_, {"route.scores", op.rows, op.in, op.router, scores});

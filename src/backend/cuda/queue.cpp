@@ -51,6 +51,12 @@ void Queue::launched(const char* name) {
   check(cudaEventRecordWithFlags(timers_.back().end.get(), stream(), cudaEventRecordExternal), "recording a timer");
 }
 
+Queue& Queue::begin_operation() {
+  early_fork_ = std::exchange(fork_for_next_, std::nullopt);
+  if (!early_fork_) scratch_used_ = 0;
+  return *this;
+}
+
 void* Queue::take_scratch(std::size_t bytes) {
   const std::size_t offset = scratch_used_;
   scratch_used_ += round_up(bytes, kAlignment);
@@ -97,10 +103,15 @@ Queue::Pass Queue::compile(const Backend::Wiring& wiring) {
   return std::exchange(recorded_, {});
 }
 
+void Queue::begin_recording() {
+  fork_for_next_.reset();
+  check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeRelaxed), "recording a graph");
+}
+
 void Queue::record(const Backend::Wiring& wiring, bool measuring) {
   measuring_ = measuring;
   recorded_.clear();
-  check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeRelaxed), "recording a graph");
+  begin_recording();
   try {
     wiring();
   } catch (...) {
@@ -114,8 +125,20 @@ void Queue::record(const Backend::Wiring& wiring, bool measuring) {
 
 void Queue::hand_to_host(std::function<void()> work) {
   recorded_.push_back({end_recording(stream()), std::move(work)});
-  check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeRelaxed), "recording a graph");
+  begin_recording();
 }
+
+// What the next launch follows is a list, which can be set back and later added to.
+Queue::Nodes Queue::last_nodes() const {
+  cudaStreamCaptureStatus status{};
+  const cudaGraphNode_t* nodes = nullptr;
+  const cudaGraphEdgeData* edges = nullptr;
+  std::size_t count = 0;
+  check(cudaStreamGetCaptureInfo(stream(), &status, nullptr, nullptr, &nodes, &edges, &count), "recording a graph");
+  return {nodes, nodes + count};
+}
+
+void Queue::offer_fork() { fork_for_next_ = last_nodes(); }
 
 void Queue::side_by_side(const std::function<void()>& side, const std::function<void()>& main) {
   if (profiling_) {
@@ -123,21 +146,13 @@ void Queue::side_by_side(const std::function<void()>& side, const std::function<
     main();
     return;
   }
-  // What the next launch follows is a list, which can be set back and later added to.
-  const auto last_nodes = [&] {
-    cudaStreamCaptureStatus status{};
-    const cudaGraphNode_t* nodes = nullptr;
-    const cudaGraphEdgeData* edges = nullptr;
-    std::size_t count = 0;
-    check(cudaStreamGetCaptureInfo(stream(), &status, nullptr, nullptr, &nodes, &edges, &count), "recording a graph");
-    return std::vector(nodes, nodes + count);
-  };
-  const auto follow = [&](std::vector<cudaGraphNode_t> nodes, unsigned how) {
+  const auto follow = [&](Nodes nodes, unsigned how) {
     check(cudaStreamUpdateCaptureDependencies(stream(), nodes.data(), nullptr, nodes.size(), how), "recording a graph");
   };
-  const auto fork = last_nodes();
+  const Nodes fork = last_nodes();
+  follow(early_fork_.value_or(fork), cudaStreamSetCaptureDependencies);
   side();
-  const auto side_end = last_nodes();
+  const Nodes side_end = last_nodes();
   follow(fork, cudaStreamSetCaptureDependencies);
   main();
   follow(side_end, cudaStreamAddCaptureDependencies);

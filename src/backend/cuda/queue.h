@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "backend/backend.h"
@@ -30,10 +31,7 @@ class Queue {
   std::vector<KernelTime> profile(const Backend::Wiring& wiring);
 
   /// Gives back all scratch. Each operation starts with it.
-  Queue& begin_operation() {
-    scratch_used_ = 0;
-    return *this;
-  }
+  Queue& begin_operation();
 
   /// Undefined contents, valid until the next operation.
   template <class T>
@@ -43,6 +41,9 @@ class Queue {
 
   /// Launches `side` and `main` as two branches of the graph, which may run at once.
   void side_by_side(const std::function<void()>& side, const std::function<void()>& main);
+
+  /// Lets the next operation's `side` start here, beside the rest of this one, whose scratch then lasts through both.
+  void offer_fork();
 
   /// Calls `work` only in a pass's last recording, when scratch is valid. All ranks of the team then record the same
   /// passes equally often, as NCCL demands: they agree on one size of scratch, and so drop their graphs together.
@@ -71,8 +72,11 @@ class Queue {
     ExecutableHandle executable;
   };
   using Pass = std::vector<Stretch>;
+  using Nodes = std::vector<cudaGraphNode_t>;
 
   void* take_scratch(std::size_t bytes);
+  void begin_recording();
+  [[nodiscard]] Nodes last_nodes() const;
   Pass compile(const Backend::Wiring& wiring);
   void record(const Backend::Wiring& wiring, bool measuring);
   [[nodiscard]] std::size_t agreed_scratch() const;
@@ -85,6 +89,8 @@ class Queue {
   DeviceMemory scratch_ = allocate_device(scratch_bytes_);
   std::size_t scratch_used_ = 0;
   std::size_t scratch_wanted_ = 0;
+  std::optional<Nodes> fork_for_next_;
+  std::optional<Nodes> early_fork_;
   bool measuring_ = false;
   Team* team_ = nullptr;  // null unless this pass has work for all ranks
   int rank_ = 0;

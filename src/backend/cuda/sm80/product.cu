@@ -30,6 +30,11 @@ struct Team {
   int count;
 };
 
+__device__ std::byte* rings() {
+  extern __shared__ uint4 memory[];
+  return reinterpret_cast<std::byte*>(memory);
+}
+
 /// From `Least` to `Most` bytes. Both addresses, and `left`, count from the thread's own first byte.
 template <int Least, int Most>
 __device__ void copy_range(std::uint32_t shared, const std::byte* global, int left) {
@@ -74,7 +79,6 @@ __device__ void accumulate(const Product& product, const TokenTile& tile, int ba
   constexpr int kRowBytes = 32 * kSteps<F>;
   constexpr int kTokenBytes = Width * kRowBytes;
   constexpr Encoding kWidest = F == Format::bf16 ? kBf16 : affine(kBits<F>, 16);
-  extern __shared__ uint4 memory[];
   const int own = 16 * (thread_index() % kTeamThreads);
   const int stage_bytes = kTokenBytes + product.tile_bytes;
   const int steps = ceil_div(product.depth() - team.index, team.count);
@@ -83,7 +87,7 @@ __device__ void accumulate(const Product& product, const TokenTile& tile, int ba
   const auto stage = [&](int step) { return afresh((team.index * kStages + (step & (kStages - 1))) * stage_bytes); };
   const auto prefetch = [&](int step) {
     if (step < steps) {
-      const std::uint32_t to = afresh(static_cast<int>(shared_address(memory)) + stage(step) + own);
+      const std::uint32_t to = afresh(static_cast<int>(shared_address(rings())) + stage(step) + own);
       copy_range<tile_code_bytes(kWidest), tile_bytes(kWidest)>(to + kTokenBytes, weights, product.tile_bytes - own);
       copy_range<kTokenBytes - 16 * kRowBytes, kTokenBytes>(to, tokens, tile.tokens * kRowBytes - own);
     }
@@ -99,15 +103,14 @@ __device__ void accumulate(const Product& product, const TokenTile& tile, int ba
     sync_threads(1 + team.index, kTeamThreads);
     // Experts wait for memory, and dense matrices for the tensor cores.
     if (!Dense) prefetch(step + kStages - 1);
-    multiply_tile<F, Width>(reinterpret_cast<const std::byte*>(memory) + stage(step), product.groups, sums);
+    multiply_tile<F, Width>(rings() + stage(step), product.groups, sums);
     if (Dense) prefetch(step + kStages - 1);
   }
 }
 
 /// The first team gets the sums of all. They pass through the rings, which are larger.
 __device__ void join_teams(Team team, int tokens, Sums& sums) {
-  extern __shared__ uint4 memory[];
-  float4* parts = reinterpret_cast<float4*>(memory) + thread_index() % kTeamThreads;
+  float4* parts = reinterpret_cast<float4*>(rings()) + thread_index() % kTeamThreads;
   const auto for_each_sum = [&](int other, auto visit) {
 #pragma unroll
     for (int i = 0; i < kWarpStrips * kTileTokens / 8; ++i) {
