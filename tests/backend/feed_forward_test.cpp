@@ -139,13 +139,8 @@ TEST_P(FeedForward, Projects) {
 
 TEST_P(FeedForward, ProjectsByEachEncoding) {
   for (const Encoding encoding : kEncodings) {
-    for (const auto& [rows, outputs, inputs] : {std::tuple{1, 128, 64},
-                                                {7, 256, 8192},
-                                                {12, 128, 64},
-                                                {52, 384, 2816},
-
-                                                {132, 8192, 64},
-                                                {644, 3072, 64}}) {
+    for (const auto& [rows, outputs, inputs] :
+         {std::tuple{1, 128, 64}, {7, 256, 8192}, {12, 128, 64}, {52, 384, 2816}, {132, 8192, 64}, {644, 3072, 64}}) {
       check_projection(rows, outputs, inputs, encoding);
     }
   }

@@ -98,7 +98,7 @@ __global__ void __launch_bounds__(kThreads) weigh_kernel(const Head op, const Lo
   const float sharpness_of_draw = kLog2E * draw_sharpness(rule);
   const std::uint64_t best = logits.plain_scale ? own.best() : best_of_row(logits, row);
   const float top = softcap(ranked_value(best), op.softcap);
-  const float top_weight = logits.plain_scale ? power_of_two(top * sharpness - kHeadroom * kLog2E) : 1;
+  const float top_weight = logits.plain_scale ? plain_weight(top, sharpness) : 1;
 
   SoftmaxSums sums;
   const auto weigh = [&](float logit) {
@@ -159,7 +159,7 @@ __global__ void __launch_bounds__(kThreads) sample_kernel(const Head op, const L
   }
   if (thread_index() != 0) return;
   record_row(op.slots.rows(segment.slot)[index], total, argmax, sample, top);
-  norms[row] = (logits.plain_scale ? __expf(kHeadroom - top / segment.denoising.schedule) : 1) / total.mass;
+  norms[row] = (logits.plain_scale ? from_plain_scale(top, segment.denoising) : 1) / total.mass;
 }
 
 /// Blocks: rows. Takes the best of the chunks' peaks, and finds that chunk's next best, as often as is asked.

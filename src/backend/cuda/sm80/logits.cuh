@@ -12,6 +12,16 @@ namespace fresco::cuda::sm80 {
 /// Taken from every exponent on the plain scale, so that a sum of weights times embeddings stays finite.
 constexpr float kHeadroom = 4;
 
+/// A logit's weight on the plain scale. `sharpness` is `log2(e) / schedule`.
+__device__ inline float plain_weight(float logit, float sharpness) {
+  return power_of_two(logit * sharpness - kHeadroom * kLog2E);
+}
+
+/// What takes a row's weights from the plain scale to the one on which its top weighs 1.
+__device__ inline float from_plain_scale(float top, const Denoising& rule) {
+  return __expf(kHeadroom - top / rule.schedule);
+}
+
 /// Equal logits give equal results wherever it is called, so that the top's gap is exactly 0.
 __device__ inline float finite_softcap(float logit, float cap) {
   return __fmaf_rn(reciprocal(power_of_two(__fmul_rn(logit, 2 * kLog2E / cap)) + 1), -2 * cap, cap);

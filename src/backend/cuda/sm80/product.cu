@@ -178,9 +178,9 @@ void multiply(Queue& queue, const char* name, const Product& product) {
   const bool dense = product.tiles.list == nullptr;
   const int ring_bytes = kStages * (product.tile_bytes + product.tiles.size * product.in.row_bytes());
   const int teams = dense ? dense_teams(queue, product, ring_bytes) : 1;
-  launch(
-      queue, name, (dense ? kKernels<true> : kKernels<false>)[static_cast<int>(product.format)],
-      { dim3(product.bands, product.tiles.most), teams *kTeamThreads, teams *ring_bytes }, product);
+  const auto& kernels = dense ? kKernels<true> : kKernels<false>;
+  launch(queue, name, kernels[static_cast<int>(product.format)],
+         {dim3(product.bands, product.tiles.most), teams * kTeamThreads, teams * ring_bytes}, product);
 }
 
 int compiled_capability() {

@@ -49,7 +49,6 @@ struct Softmax {
   float* norms;
 };
 
-using sm80::kHeadroom;
 using Sums = Accumulator[kTokens / 8];
 
 __device__ int first_row() { return (block_y() * kClusterBlocks + block_x() % kClusterBlocks) * kBlockRows; }
@@ -117,7 +116,7 @@ __device__ void summarise(const Head& op, const Softmax& softmax, const Sums& su
   const float top = sm80::finite_softcap(across_lanes<4>(peak, Max{}), op.softcap);
   const float sharpness = rule != nullptr ? kLog2E / rule->schedule : 0;
   const float sharpness_of_draw = rule != nullptr ? kLog2E * draw_sharpness(*rule) : 0;
-  const float top_weight = power_of_two(top * sharpness - kHeadroom * kLog2E);
+  const float top_weight = sm80::plain_weight(top, sharpness);
 
   SoftmaxSums total;
   const auto weigh = [&](float logit) {
@@ -239,7 +238,7 @@ __global__ void __launch_bounds__(kSampleThreads, 2)
   }
   if (thread_index() != 0) return;
   sm80::record_row(op.slots.rows(segment.slot)[index], total, argmax, sample, top);
-  softmax.norms[row] = __expf(kHeadroom - top / rule.schedule) / total.mass;
+  softmax.norms[row] = sm80::from_plain_scale(top, rule) / total.mass;
 }
 
 /// Lists the indices of the block's `count` highest rank keys, of which each thread has `own`.
