@@ -33,13 +33,14 @@ fresco_library(fresco_image image
   PRIVATE GIF::GIF PkgConfig::image_libraries)
 
 fresco_library(fresco_chat chat
-  SOURCES call_parser.cpp markers.cpp prompt.cpp prompt_writer.cpp reply_parser.cpp stop_filter.cpp tool_format.cpp
+  SOURCES call_parser.cpp markers.cpp prompt.cpp prompt_writer.cpp reply_parser.cpp
+          schema_references.cpp stop_filter.cpp tool_format.cpp tool_schema.cpp
   PUBLIC fresco_tokenizer)
 
 fresco_library(fresco_grammar grammar
   SOURCES automaton.cpp dfa.cpp formats.cpp guide.cpp lexicon.cpp notation.cpp numbers.cpp path_search.cpp regex.cpp
           regex_parser.cpp reply_grammar.cpp rules.cpp schema.cpp schema_compiler.cpp spelling.cpp
-  PUBLIC fresco_tokenizer)
+  PUBLIC fresco_chat)
 
 fresco_library(fresco_backend backend SOURCES batch.cpp team.cpp PUBLIC fresco_quant)
 
@@ -72,8 +73,8 @@ fresco_library(fresco_schedule schedule SOURCES page_table.cpp pages.cpp sequenc
 
 fresco_library(fresco engine
   SOURCES admission.cpp autoregression.cpp batcher.cpp bench.cpp conversion.cpp devices.cpp draft_speller.cpp engine.cpp
-          generation.cpp inspection.cpp memory_plan.cpp prompt_reader.cpp ranks.cpp request_queue.cpp runner.cpp
-          seeding.cpp steering.cpp stream.cpp workload.cpp
+          generation.cpp inspection.cpp memory_plan.cpp prompt_reader.cpp ranks.cpp request_queue.cpp
+          runner.cpp seeding.cpp steering.cpp stream.cpp workload.cpp
   PUBLIC fresco_chat fresco_cpu fresco_grammar fresco_model fresco_schedule $<TARGET_NAME_IF_EXISTS:fresco_cuda>)
 target_compile_definitions(fresco PRIVATE FRESCO_CUDA=$<BOOL:${FRESCO_CUDA}> FRESCO_VERSION="${PROJECT_VERSION}")
 
@@ -88,9 +89,9 @@ set_target_properties(fresco_shared PROPERTIES OUTPUT_NAME fresco EXPORT_NAME fr
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 fresco_library(fresco_protocol protocol
-  SOURCES canvas_fields.cpp chat.cpp common_fields.cpp completion_writer.cpp completions.cpp conversation.cpp
-          failure.cpp image_parts.cpp item_writer.cpp messages.cpp queries.cpp response_writer.cpp responses.cpp
-          systemone.cpp wire.cpp
+  SOURCES canvas_fields.cpp chat.cpp common_fields.cpp completion_writer.cpp completions.cpp
+          conversation.cpp failure.cpp image_parts.cpp item_writer.cpp messages.cpp queries.cpp
+          response_writer.cpp responses.cpp systemone.cpp wire.cpp
   PUBLIC fresco)
 
 fresco_library(fresco_server server

@@ -19,6 +19,7 @@ add_executable(fresco_tests
   chat/call_parser_test.cpp
   chat/prompt_test.cpp
   chat/reply_parser_test.cpp
+  chat/tool_schema_test.cpp
   grammar/guide_test.cpp
   grammar/regex_test.cpp
   grammar/schema_test.cpp

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <charconv>
 #include <locale>
 
 #include "base/error.h"
@@ -88,6 +89,19 @@ std::optional<std::string> decode_base64(std::string_view text) {
   if (result.error != simdutf::SUCCESS) return {};
   bytes.resize(result.count);
   return bytes;
+}
+
+std::string decode_percent_escapes(std::string_view text) {
+  std::string result;
+  while (!text.empty()) {
+    unsigned char byte = 0;
+    const char* digits = text.data() + 1;
+    const bool is_escape =
+        text.size() >= 3 && text.front() == '%' && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
+    result += is_escape ? static_cast<char>(byte) : text.front();
+    text.remove_prefix(is_escape ? 3 : 1);
+  }
+  return result;
 }
 
 std::string printable(std::string_view text) {

@@ -32,6 +32,9 @@ void require_utf8(std::string_view text, std::string_view what);
 /// Nothing if it is not base64. White space is skipped.
 [[nodiscard]] std::optional<std::string> decode_base64(std::string_view text);
 
+/// As in a URI. A `%` that starts no escape is itself.
+[[nodiscard]] std::string decode_percent_escapes(std::string_view text);
+
 /// Valid UTF-8 that cannot steer a terminal: bad bytes, and controls but tab and line feed, become U+FFFD.
 [[nodiscard]] std::string printable(std::string_view text);
 

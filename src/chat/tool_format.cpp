@@ -1,5 +1,6 @@
 // The model was trained on what Google's Jinja template makes of a schema, so this keeps that template's habits:
-// Python's spelling of odd values, the keywords that it drops, and the braces that it leaves open.
+// Python's spelling of odd values, and the braces that it leaves open. The keywords that it would drop have been
+// folded into those that it shows, by `tool_schema.h`.
 #include "chat/tool_format.h"
 
 #include <fmt/ranges.h>
@@ -10,6 +11,8 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "chat/schema_references.h"
+#include "chat/tool_schema.h"
 
 namespace fresco {
 namespace {
@@ -102,27 +105,21 @@ void write_required(PromptWriter& out, const json& names) {
 
 void write_property(PromptWriter& out, const json& schema);
 
-/// With `skip_keywords`, `properties` is an object's own schema, whose other keywords pass for properties.
-void write_properties(PromptWriter& out, const json& properties, bool skip_keywords = false) {
-  constexpr auto kKeywords =
-      std::to_array<std::string_view>({"description", "nullable", "properties", "required", "type"});
+void write_properties(PromptWriter& out, const json& properties) {
   out << "properties:{";
   Items items(out);
-  for (const Member entry : members_of(properties)) {
-    if (skip_keywords && std::ranges::binary_search(kKeywords, entry->first)) continue;
-    write_property(items.next() << entry->first << ":", entry->second);
-  }
+  for (const Member entry : members_of(properties)) write_property(items.next() << entry->first << ":", entry->second);
   out << "}";
 }
 
-/// Only here does every keyword reach the model.
+/// Here the template shows every keyword.
 void write_array_items(PromptWriter& out, const json& schema) {
   out << "items:{";
   Items items(out);
   for (const Member entry : members_of(schema)) {
     const auto& [key, value] = *entry;
     if (value.is_null()) continue;
-    if (key == "properties") {
+    if (key == "properties" && value.is_object()) {
       write_properties(items.next(), value);
     } else if (key == "required") {
       write_required(items.next(), value);
@@ -147,8 +144,7 @@ void write_property(PromptWriter& out, const json& schema) {
   if (type == "ARRAY" && has("items") && schema["items"].is_object()) write_array_items(items.next(), schema["items"]);
   if (has("nullable")) items.next() << "nullable:true";
   if (type == "OBJECT") {
-    const bool listed = member(schema, "properties").is_object();
-    write_properties(items.next(), listed ? schema["properties"] : schema, !listed);
+    write_properties(items.next(), member(schema, "properties"));
     if (has("required")) write_required(items.next(), schema["required"]);
   }
   (items.next() << "type:").quoted(type) << "}";
@@ -185,12 +181,16 @@ json parse_or_null(const std::string& text) {
 }  // namespace
 
 void write_declaration(PromptWriter& out, const Tool& tool) {
-  const auto schema = [&](const std::string& text) {
-    return text.empty() ? json() : parse_json(text, fmt::format("a schema of the tool {:.64}", tool.name));
-  };
-  (out << out.markers.open_tool << "declaration:" << tool.name << "{description:").quoted(tool.description);
-  if (const json parameters = schema(tool.parameters); is_truthy(parameters)) write_parameters(out, parameters);
-  if (!tool.response.empty()) write_response_schema(out, schema(tool.response));
+  const std::string what = fmt::format("a schema of the tool {:.64}", tool.name);
+  const json parameters =
+      tool.parameters.empty() ? json() : fold_parameters(parse_json(tool.parameters, what), tool.name);
+  json declaration{{"description", tool.description}};
+  if (parameters.contains("description")) describe(declaration, python_text(parameters["description"]));
+
+  out << out.markers.open_tool << "declaration:" << tool.name << "{description:";
+  out.quoted(python_text(declaration["description"]));
+  if (parameters.size() > parameters.count("description")) write_parameters(out, parameters);
+  if (!tool.response.empty()) write_response_schema(out, fold_response(parse_json(tool.response, what), tool.name));
   out << "}" << out.markers.close_tool;
 }
 
