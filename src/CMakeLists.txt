@@ -33,7 +33,7 @@ fresco_library(fresco_image image
   PRIVATE GIF::GIF PkgConfig::image_libraries)
 
 fresco_library(fresco_chat chat
-  SOURCES call_parser.cpp markers.cpp prompt.cpp prompt_writer.cpp reply_parser.cpp
+  SOURCES call_parser.cpp content.cpp conversation.cpp markers.cpp prompt.cpp prompt_writer.cpp reply_parser.cpp
           schema_references.cpp stop_filter.cpp tool_format.cpp tool_schema.cpp
   PUBLIC fresco_tokenizer)
 

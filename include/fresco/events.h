@@ -80,7 +80,12 @@ struct Text {
   std::vector<TokenOdds> odds;  ///< If `Sampling::logprobs` is set: for the tokens that start in this text.
 };
 
-enum class FinishReason : std::uint8_t { stop, length, tool_calls, cancelled };
+enum class FinishReason : std::uint8_t {
+  stop,
+  length,  ///< The budget cut the reply, or made a constrained one end sooner than the model meant to.
+  tool_calls,
+  cancelled,
+};
 
 struct Usage {
   int prompt_tokens = 0;
@@ -102,6 +107,7 @@ struct Finished {
   FinishReason reason = FinishReason::stop;
   Usage usage;
   std::string stop_string;  ///< The one that ended the answer, if any did.
+  bool looped = false;      ///< Whether the reason is `length` because the reply was stuck in a loop.
 };
 
 using Event = std::variant<Started, Progress, Draft, Block, LabelLogits, Reasoning, Text, ToolCall, Finished>;

@@ -21,6 +21,8 @@ struct Tool {
   std::string parameters;  ///< A JSON schema, or empty.
   std::string response;    ///< A JSON schema of its result, or empty.
   bool strict = false;     ///< Whether a call's arguments are held to `parameters`.
+  bool deferred = false;   ///< Whether the model only learns of it from a message's `loaded_tools`.
+  bool allowed = true;     ///< If not, the model is not told of it, and a call of it comes back as text.
 };
 
 struct ToolChoice {
@@ -35,6 +37,7 @@ struct Constraint {
   Kind kind = Kind::json_schema;
   std::string text;                 ///< The schema, or a regular expression for the whole answer.
   std::string name = "constraint";  ///< What errors call it.
+  std::string description;          ///< What the answer is for. The model sees it before `text`.
 };
 
 struct ToolCall {
@@ -52,6 +55,8 @@ struct Image {
   std::string bytes;          ///< A PNG, JPEG, WebP or GIF file.
   std::string name;           ///< What errors call it.
   std::optional<int> tokens;  ///< One of `kImageBudgets`. Unset: the engine's.
+  /// If it cannot be read, the model gets a line that says so. Otherwise the request is refused.
+  bool optional = false;
 };
 
 using Part = std::variant<std::string, Image>;
@@ -67,9 +72,10 @@ struct Message {
   std::variant<std::string, std::vector<Part>, JsonResult> content;
   /// An assistant's thought. The model sees it only after the last user message.
   std::string reasoning;
-  std::vector<ToolCall> calls;  ///< An assistant's. The tool messages that follow are their results.
-  std::string call_id;          ///< The call that a tool message answers...
-  std::string tool_name;        ///< ...or, if no call has that id, the tool.
+  std::vector<ToolCall> calls;            ///< An assistant's. Later tool messages, in any order, are their results.
+  std::string call_id;                    ///< The call that a tool message answers...
+  std::string tool_name;                  ///< ...or, if no call has that id, the tool.
+  std::vector<std::string> loaded_tools;  ///< Deferred tools that are declared after this message. Not an assistant's.
 };
 
 enum class Mode : std::uint8_t {
@@ -89,6 +95,9 @@ inline constexpr int kMaxStopBytes = 1024;
 inline constexpr float kMinRepetitionPenalty = 0.01F;
 inline constexpr float kMaxRepetitionPenalty = 100;
 inline constexpr float kMaxPenalty = 2;  ///< For presence and frequency, of either sign.
+/// A reply is stuck in a loop once this many of its tokens repeat exactly, with a period of at most `kMaxLoopPeriod`.
+inline constexpr int kLoopTokens = 2048;
+inline constexpr int kMaxLoopPeriod = 64;
 
 struct Sampling {
   std::optional<Mode> mode;             ///< Unset: diffusion, unless the checkpoint is Gemma 4.
@@ -115,6 +124,9 @@ struct Sampling {
   std::optional<int> max_canvas_length;  ///< Unset or too large: the checkpoint's.
   bool full_canvas = false;              ///< Always use the checkpoint's canvas length.
   bool debug_canvas = false;             ///< Fixed noise in place of random, to compare with other engines.
+
+  /// Whether a reply that repeats a few tokens for `kLoopTokens` ends, as if its budget were spent.
+  bool end_loops = true;
 };
 
 /// A row of the first canvas.
@@ -154,6 +166,8 @@ struct Request {
   bool drafts = false;             ///< Whether each step is reported as a `Draft`.
   bool count_experts = false;      ///< Whether `Usage` says how many experts the passes touched.
   Sampling sampling;
+  bool preserve_all_thinking = false;  ///< Whether the model sees every earlier thought.
+  bool continue_reply = false;         ///< Whether the reply goes on from the last message, which is the assistant's.
 };
 
 }  // namespace fresco

@@ -9,13 +9,16 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "base/overloaded.h"
 #include "base/text.h"
+#include "chat/content.h"
+#include "chat/conversation.h"
 #include "chat/prompt_writer.h"
 #include "chat/tool_format.h"
 
 namespace fresco {
 namespace {
+
+constexpr std::string_view kMissingResult = "[No result was given for this call.]";
 
 std::string_view turn_name(Role role) {
   switch (role) {
@@ -32,42 +35,33 @@ std::string_view turn_name(Role role) {
   return "user";
 }
 
-/// Clients send earlier replies back as text, sometimes with the thought still in them.
-std::string without_thoughts(std::string_view text) {
-  std::string kept;
-  while (true) {
-    const std::size_t close = text.find(kCloseChannel);
-    const std::string_view part = text.substr(0, close);
-    kept += part.substr(0, part.find(kOpenChannel));
-    if (close == std::string_view::npos) return kept;
-    text.remove_prefix(close + kCloseChannel.size());
-  }
-}
-
 class ChatWriter {
  public:
   ChatWriter(PromptWriter& out, const Request& request, ChatFormat format)
-      : out_(out), markers_(out.markers), request_(request), format_(format) {}
+      : out_(out), markers_(out.markers), request_(request), format_(format) {
+    for (const Tool& tool : request.tools) {
+      if (tool.allowed && tool.deferred) undeclared_.emplace(tool.name, &tool);
+    }
+  }
 
   /// Returns the images that it gave a place.
   std::vector<const Image*> write(std::span<const Message> messages) {
     if (messages.empty()) fail(ErrorKind::invalid, "the conversation is empty; give at least one message");
+    const std::vector<Round> rounds = arrange_conversation(messages);
+    if (request_.continue_reply) require_unfinished_reply(rounds.back());
+
     out_ << markers_.bos;
-    const bool has_system = messages.front().role == Role::system || messages.front().role == Role::developer;
-    if (has_system || request_.thinking || !request_.tools.empty() || request_.constraint) {
-      write_system_turn(has_system ? &messages.front() : nullptr);
-    }
-    const auto last_user = std::ranges::find(messages.rbegin(), messages.rend(), Role::user, &Message::role);
-    for (auto message = messages.begin() + (has_system ? 1 : 0); message != messages.end(); ++message) {
-      if (message->role == Role::tool) {
-        write_tool_message(*message);
-      } else if (message->role == Role::assistant) {
-        write_assistant_message(*message, message >= last_user.base());
+    const bool has_system = rounds.front().role == Role::system || rounds.front().role == Role::developer;
+    write_system_turn(has_system ? rounds.front().messages.front() : nullptr);
+    const auto last_user = std::ranges::find(rounds.rbegin(), rounds.rend(), Role::user, &Round::role);
+    for (auto round = rounds.begin() + (has_system ? 1 : 0); round != rounds.end(); ++round) {
+      if (round->role != Role::assistant) {
+        write_turn(*round->messages.front());
+      } else if (request_.continue_reply && round + 1 == rounds.end()) {
+        write_unfinished_reply(*round);
+        return images_;
       } else {
-        end_model_turn();
-        out_ << markers_.open_turn << turn_name(message->role) << "\n";
-        write_content(*message);
-        out_ << markers_.close_turn << "\n";
+        write_model_round(*round, round >= last_user.base());
       }
     }
     open_reply();
@@ -78,51 +72,119 @@ class ChatWriter {
   /// What the model's open turn ends with.
   enum class Turn : std::uint8_t { closed, text, calls, results };
 
+  void require_unfinished_reply(const Round& last) const {
+    const auto refuse = [](std::string_view problem) {
+      throw Error(ErrorKind::invalid, fmt::format("the reply cannot be continued: {}", problem), "messages");
+    };
+    if (last.role != Role::assistant || last.has_calls() || !last.results.empty()) {
+      refuse("the conversation does not end with the assistant's text; end it with that, or with a user message");
+    }
+    if (request_.constraint) refuse("a format holds for a whole answer; leave out the format or the last message");
+  }
+
   void write_system_turn(const Message* message) {
+    const auto is_declared_here = [](const Tool& tool) { return tool.allowed && !tool.deferred; };
+    const bool has_tools = std::ranges::any_of(request_.tools, is_declared_here);
+    if (message == nullptr && !request_.thinking && !has_tools && !request_.constraint) return;
+
     out_ << markers_.open_turn << "system\n";
     if (request_.thinking) out_ << markers_.think << "\n";
-    if (message != nullptr) write_content(*message, " ");
-    if (const auto& constraint = request_.constraint) {
-      out_ << (message != nullptr ? "\n\n" : "")
-           << (constraint->kind == Constraint::Kind::regex ? "Answer only with text that matches this regex:\n"
-                                                           : "Answer only with JSON that fits this schema:\n")
-           << trim(constraint->text);
+    if (message != nullptr) {
+      write_content(content_of(*message));
+      // The template ends each part of this message with a space.
+      if (std::holds_alternative<std::vector<Part>>(message->content)) out_ << " ";
+      declare_loaded_tools(*message);
     }
-    for (const Tool& tool : request_.tools) write_declaration(out_, tool);
+    if (request_.constraint) {
+      if (message != nullptr) out_ << "\n\n";
+      write_constraint(*request_.constraint);
+    }
+    for (const Tool& tool : request_.tools) {
+      if (is_declared_here(tool)) write_declaration(out_, tool);
+    }
     out_ << markers_.close_turn << "\n";
   }
 
-  void write_assistant_message(const Message& message, bool after_last_user) {
-    if (turn_ == Turn::closed) out_ << markers_.open_turn << "model\n";
-    if (turn_ == Turn::calls) out_ << markers_.open_result;
-    if (!message.reasoning.empty() && (after_last_user || (request_.preserve_thinking && !message.calls.empty()))) {
-      out_ << markers_.open_channel << kThoughtName << message.reasoning << "\n" << markers_.close_channel;
-    }
-    write_content(message);
-    tool_of_call_ = {};
-    for (const ToolCall& call : message.calls) {
-      write_call(out_, call);
-      if (!call.id.empty()) tool_of_call_[call.id] = call.name;
-    }
-    turn_ = message.calls.empty() ? Turn::text : Turn::calls;
+  void write_constraint(const Constraint& constraint) {
+    if (!constraint.description.empty()) out_ << trim(constraint.description) << "\n";
+    const bool is_regex = constraint.kind == Constraint::Kind::regex;
+    out_ << (is_regex ? "Answer only with text that matches this regex:\n"
+                      : "Answer only with JSON that fits this schema:\n");
+    out_ << trim(constraint.text);
   }
 
-  /// A result with no call before it is dropped.
-  void write_tool_message(const Message& message) {
-    if (turn_ != Turn::calls && turn_ != Turn::results) return;
-    turn_ = Turn::results;
-    std::string_view tool = message.tool_name.empty() ? std::string_view("unknown") : message.tool_name;
-    if (const auto call = tool_of_call_.find(message.call_id); call != tool_of_call_.end()) tool = call->second;
-    if (const auto* value = std::get_if<JsonResult>(&message.content)) {
-      write_result(out_, tool, parse_json(value->text, "a tool's result"));
+  void write_turn(const Message& message) {
+    end_model_turn();
+    out_ << markers_.open_turn << turn_name(message.role) << "\n";
+    write_content(content_of(message));
+    declare_loaded_tools(message);
+    out_ << markers_.close_turn << "\n";
+  }
+
+  void write_model_round(const Round& round, bool after_last_user) {
+    if (turn_ == Turn::closed) out_ << markers_.open_turn << "model\n";
+    if (turn_ == Turn::calls) out_ << markers_.open_result;
+    // A result that came late has moved to its call, and may leave two texts side by side.
+    if (turn_ == Turn::text) out_ << "\n";
+
+    const Content content = content_of(round.messages);
+    const bool shows_thought =
+        after_last_user || request_.preserve_all_thinking || (request_.preserve_thinking && round.has_calls());
+    if (shows_thought && !content.thought.empty()) write_thought(content.thought);
+    write_content(content);
+    for (const Message* message : round.messages) {
+      for (const ToolCall& call : message->calls) write_call(out_, call);
+    }
+    for (const ToolResult& result : round.results) write_tool_result(result);
+    turn_ = round.has_calls() ? Turn::calls : Turn::text;
+    if (!round.results.empty()) turn_ = Turn::results;
+  }
+
+  /// The prompt ends where the reply broke off, so white space at its end is kept.
+  void write_unfinished_reply(const Round& round) {
+    if (turn_ != Turn::results) end_model_turn();
+    if (turn_ == Turn::closed) out_ << markers_.open_turn << "model\n";
+    const Content content = content_of(round.messages);
+    if (content.is_blank() && !content.thought.empty()) {
+      out_ << markers_.open_channel << kThoughtName << content.thought;
       return;
     }
-    std::string text;
-    std::vector<const Image*> images;
-    visit_parts(
-        message, [&](const std::string& part) { text += part; }, [&](const Image& image) { images.push_back(&image); });
-    write_result(out_, tool, std::move(text));
-    for (const Image* image : images) write_image(*image);
+    if (!content.thought.empty()) {
+      write_thought(content.thought);
+    } else if (format_ == ChatFormat::gemma4) {
+      write_empty_thought();
+    }
+    write_content(content);
+    out_ << content.trailing_space();
+  }
+
+  void write_thought(std::string_view thought) {
+    out_ << markers_.open_channel << kThoughtName << thought << "\n" << markers_.close_channel;
+  }
+
+  void write_empty_thought() { out_ << markers_.open_channel << kThoughtName << markers_.close_channel; }
+
+  /// Its images, and the tools that it loads, follow it.
+  void write_tool_result(const ToolResult& result) {
+    if (result.message == nullptr) {
+      write_result(out_, result.tool, kMissingResult);
+      return;
+    }
+    if (const auto* value = std::get_if<JsonResult>(&result.message->content)) {
+      write_result(out_, result.tool, parse_json(value->text, "a tool's result"));
+    } else {
+      const Content content = content_of(*result.message);
+      write_result(out_, result.tool, content.joined_text());
+      for (const Image* image : content.images) write_image(*image);
+    }
+    declare_loaded_tools(*result.message);
+  }
+
+  void write_content(const Content& content) {
+    for (std::size_t i = 0; i < content.texts.size(); ++i) {
+      if (i > 0) write_image(*content.images[i - 1]);
+      out_ << trim(content.texts[i]);
+    }
   }
 
   void write_image(const Image& image) {
@@ -130,23 +192,11 @@ class ChatWriter {
     images_.push_back(&image);
   }
 
-  void write_content(const Message& message, std::string_view after_each_part = "") {
-    const bool in_parts = std::holds_alternative<std::vector<Part>>(message.content);
-    const auto write_text = [&](const std::string& text) {
-      out_ << (message.role == Role::assistant ? trim(without_thoughts(text)) : trim(text))
-           << (in_parts ? after_each_part : "");
-    };
-    visit_parts(message, write_text, [&](const Image& image) { write_image(image); });
-  }
-
-  template <class OnText, class OnImage>
-  static void visit_parts(const Message& message, OnText on_text, OnImage on_image) {
-    const Overloaded on_part{on_text, on_image};
-    std::visit(Overloaded{on_text, [&](const JsonResult& value) { on_text(value.text); },
-                          [&](const std::vector<Part>& parts) {
-                            for (const Part& part : parts) std::visit(on_part, part);
-                          }},
-               message.content);
+  /// Declaring them here, and not in the system turn, leaves the prompt before this point to the prefix cache.
+  void declare_loaded_tools(const Message& message) {
+    for (const std::string& name : message.loaded_tools) {
+      if (const auto entry = undeclared_.extract(name)) write_declaration(out_, *entry.mapped());
+    }
   }
 
   void end_model_turn() {
@@ -168,8 +218,7 @@ class ChatWriter {
     end_model_turn();
     if (!request_.open_reply || awaits_results) return;
     out_ << markers_.open_turn << "model\n";
-    if (format_ == ChatFormat::gemma4 && !request_.thinking)
-      out_ << markers_.open_channel << kThoughtName << markers_.close_channel;
+    if (format_ == ChatFormat::gemma4 && !request_.thinking) write_empty_thought();
   }
 
   PromptWriter& out_;
@@ -178,7 +227,7 @@ class ChatWriter {
   ChatFormat format_;
   Turn turn_ = Turn::closed;
   std::vector<const Image*> images_;
-  std::unordered_map<std::string_view, std::string_view> tool_of_call_;
+  std::unordered_map<std::string_view, const Tool*> undeclared_;  // deferred tools that no message has loaded yet
 };
 
 }  // namespace

@@ -54,6 +54,55 @@ TEST(Prompt, AToolLoopIsOneTurnThatHoldsWhatTheModelWrote) {
   EXPECT_EQ(text(), expected + "Again.\n<channel|><|tool_call>call:tide{{\"cut}<tool_call|><|tool_response>");
 }
 
+std::string text_of(const Request& request) { return decode(demo_tokenizer(), render(request)); }
+
+Message result(const char* text, const char* id, const char* tool = "") {
+  return {.role = Role::tool, .content = text, .call_id = id, .tool_name = tool};
+}
+
+/// The values of the results, in the prompt's order.
+std::string results_of(std::vector<Message> messages) {
+  messages.insert(messages.begin(), {.role = Role::assistant, .calls = {{"f", "{}", "a"}, {"g", "{}", "b"}}});
+  const std::string text = text_of({.prompt = messages});
+  constexpr std::string_view kValue = "{value:<|\"|>";
+  std::string values;
+  for (std::size_t at = text.find(kValue); at != std::string::npos; at = text.find(kValue, at + 1)) {
+    values += text[at + kValue.size()];
+  }
+  return values;
+}
+
+TEST(Prompt, EachResultStandsInThePlaceOfItsCall) {
+  EXPECT_EQ(results_of({result("2", "b"), {Role::user, "Hurry."}, result("1", "a")}), "12");
+  EXPECT_EQ(results_of({result("2", "b")}), "[2") << "a line stands in for the first";
+  EXPECT_EQ(results_of({result("1", "a"), result("3", "a"), result("2", "b")}), "123");
+  EXPECT_EQ(results_of({result("2", "", "g"), result("1", "")}), "12");
+  const Message again{.role = Role::assistant, .calls = {{"f", "{}", "b"}, {"f", "{}", "a"}}};
+  EXPECT_EQ(results_of({result("1", "a"), result("2", "b"), again, result("4", "a"), result("3", "b")}), "1234");
+}
+
+TEST(Prompt, ADeferredToolIsDeclaredWhereItIsLoaded) {
+  std::vector<Message> messages{{.role = Role::assistant, .calls = {{"find", "{}", "a"}}}, result("Found.", "a")};
+  const std::vector<Tool> tools{{.name = "find"}, {.name = "print", .deferred = true}};
+  const std::string before = text_of({.prompt = messages, .tools = tools, .thinking = false});
+  EXPECT_THAT(before, testing::Not(testing::HasSubstr("print")));
+  messages.back().loaded_tools = {"print", "print"};
+  EXPECT_EQ(text_of({.prompt = messages, .tools = tools, .thinking = false}),
+            before + R"(<|tool>declaration:print{description:<|"|><|"|>}<tool|>)");
+}
+
+TEST(Prompt, AReplyIsContinuedWhereItBrokeOff) {
+  const auto continued = [](const Message& last) {
+    return text_of({.prompt = std::vector<Message>{{Role::user, "Go."}, last}, .continue_reply = true});
+  };
+  EXPECT_THAT(continued({Role::assistant, "One,\n"}), testing::EndsWith("<|turn>model\nOne,\n"));
+  EXPECT_THAT(continued({Role::assistant, "One", "Hm."}), testing::EndsWith("thought\nHm.\n<channel|>One"));
+  EXPECT_THAT(continued({Role::assistant, "", "Hm,"}), testing::EndsWith("<|channel>thought\nHm,"));
+  for (const Message& last : {Message{Role::user, "More."}, Message{.role = Role::assistant, .calls = {{"f", "{}"}}}}) {
+    EXPECT_THAT(error_of(ErrorKind::invalid, [&] { continued(last); }), testing::HasSubstr("cannot be continued"));
+  }
+}
+
 TEST(Prompt, RawTextGetsOneBos) {
   const Tokenizer& tokenizer = demo_tokenizer();
   const Tokens expected = tokenizer.encode_with_markers("<bos><|turn>user");
