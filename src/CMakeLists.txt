@@ -34,7 +34,7 @@ fresco_library(fresco_image image
 
 fresco_library(fresco_chat chat
   SOURCES call_parser.cpp content.cpp conversation.cpp markers.cpp prompt.cpp prompt_writer.cpp reply_parser.cpp
-          schema_references.cpp stop_filter.cpp tool_format.cpp tool_schema.cpp
+          schema_references.cpp stop_filter.cpp tool_format.cpp tool_names.cpp tool_schema.cpp
   PUBLIC fresco_tokenizer)
 
 fresco_library(fresco_grammar grammar
@@ -73,7 +73,7 @@ fresco_library(fresco_schedule schedule SOURCES page_table.cpp pages.cpp sequenc
 
 fresco_library(fresco engine
   SOURCES admission.cpp autoregression.cpp batcher.cpp bench.cpp conversion.cpp devices.cpp draft_speller.cpp engine.cpp
-          generation.cpp inspection.cpp memory_plan.cpp prompt_reader.cpp ranks.cpp request_queue.cpp
+          generation.cpp inspection.cpp memory_plan.cpp picture_cache.cpp prompt_reader.cpp ranks.cpp request_queue.cpp
           runner.cpp seeding.cpp steering.cpp stream.cpp workload.cpp
   PUBLIC fresco_chat fresco_cpu fresco_grammar fresco_model fresco_schedule $<TARGET_NAME_IF_EXISTS:fresco_cuda>)
 target_compile_definitions(fresco PRIVATE FRESCO_CUDA=$<BOOL:${FRESCO_CUDA}> FRESCO_VERSION="${PROJECT_VERSION}")

@@ -1,17 +1,19 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <string_view>
-
-#include "fresco/request.h"
 
 namespace fresco {
 
 /// Stands for the string delimiter's token in a call's text. No UTF-8 holds this byte, so text cannot forge it.
 inline constexpr char kDelimiter = '\xFF';
 
-/// Reads `call:name{key:value,...}` into a call with JSON arguments, or gives nothing. It also takes the model's known
-/// slips: parentheses and `=`, ordinary quotes or none, Python's literals, and lost or spare commas and closers.
-std::optional<ToolCall> parse_call(std::string_view text);
+/// Reads a call's arguments, `{key:value,...}`, into a JSON object, or gives nothing.
+///
+/// It mends the model's known slips where they have only one reading: parentheses and `=`, ordinary quotes or none,
+/// Python's literals, lost or spare commas, spare closers, and one lost string delimiter. If the model `closed` the
+/// call with its marker, and so thought it whole, the last brace may be lost too.
+std::optional<std::string> parse_arguments(std::string_view text, bool closed);
 
 }  // namespace fresco

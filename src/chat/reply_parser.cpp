@@ -27,6 +27,7 @@ ReplyParser::ReplyParser(const Tokenizer& tokenizer, ReplyOptions options)
 
 void ReplyParser::push(Token token, std::optional<TokenOdds> odds) {
   if (ended()) return;
+  if (call_.before_doubt) call_.since_doubt.push_back(token);
   if (tokenizer_->piece(token).kind == Tokenizer::Piece::Kind::marker) {
     take_marker(token);
     return;
@@ -37,9 +38,10 @@ void ReplyParser::push(Token token, std::optional<TokenOdds> odds) {
 
 FinishReason ReplyParser::finish(FinishReason reason) {
   end_character();
+  if (reason == FinishReason::stop && has_misread_markers()) reread_markers();
   settle_opening();
   const std::string unclosed_thought = thought_;
-  enter(Place::answer, reason == FinishReason::stop);
+  enter(Place::answer, reason == FinishReason::stop ? Ending::whole : Ending::cut);
   if (reason == FinishReason::stop && !has_answer_ && !has_call_ && !trim(unclosed_thought).empty()) {
     add_answer({unclosed_thought});
   }
@@ -49,17 +51,19 @@ FinishReason ReplyParser::finish(FinishReason reason) {
 }
 
 void ReplyParser::take_marker(Token marker) {
-  const bool in_string = place_ == Place::call && call_.in_string;
-  const bool has_meaning = marker == markers_.open_channel || marker == markers_.close_channel ||
-                           marker == markers_.open_call || marker == markers_.close_call || marker == markers_.quote;
-  if (!has_meaning && !in_string) return;
+  const bool in_string = place_ == Place::call && call_.text.in_string;
+  const bool is_call_marker = marker == markers_.open_call || marker == markers_.close_call;
+  const bool is_channel_marker = marker == markers_.open_channel || marker == markers_.close_channel;
+  if (!is_call_marker && !is_channel_marker && marker != markers_.quote && !in_string) return;
   end_character();
   if (marker == markers_.quote) {
     if (place_ != Place::call) return;
-    call_.source += kDelimiter;
-    call_.in_string = !call_.in_string;
-  } else if (in_string) {
-    call_.source += tokenizer_->piece(marker).bytes;
+    call_.text.source += kDelimiter;
+    call_.text.in_string = !in_string;
+  } else if (in_string && !(is_rereading_ && is_call_marker)) {
+    take_marker_in_string(marker);
+  } else if (has_misread_markers()) {
+    reread_markers();
   } else if (marker == markers_.open_channel) {
     enter(Place::thought);
   } else if (marker == markers_.open_call) {
@@ -68,15 +72,38 @@ void ReplyParser::take_marker(Token marker) {
     if (opening_ && trim(*opening_) == trim(kThoughtName)) opening_.reset();  // even without its opening marker
     enter(Place::answer);
   } else if (place_ == Place::call) {
-    enter(Place::answer);
+    enter(Place::answer, Ending::closed);
   }
+}
+
+void ReplyParser::take_marker_in_string(Token marker) {
+  if (!call_.before_doubt && (marker == markers_.open_call || marker == markers_.close_call)) {
+    call_.before_doubt = call_.text;
+    call_.since_doubt = {marker};
+  }
+  call_.text.source += tokenizer_->piece(marker).bytes;
+}
+
+/// Whether the call, which has reached its end, shows that the markers in its strings were no text after all.
+bool ReplyParser::has_misread_markers() const {
+  return call_.before_doubt && (call_.text.in_string || !read_call(false));
+}
+
+// This is what keeps a call that lost a delimiter from swallowing the calls after it.
+void ReplyParser::reread_markers() {
+  const Tokens tokens = std::exchange(call_.since_doubt, {});
+  call_.text = std::exchange(call_.before_doubt, std::nullopt).value_or(CallText{});
+  is_rereading_ = true;
+  for (const Token token : tokens) push(token);
+  end_character();
+  is_rereading_ = false;
 }
 
 void ReplyParser::take_text(const std::string& text) {
   if (text.empty()) return;
   if (place_ == Place::call) {
-    call_.source += text;
-    call_.plain += text;
+    call_.text.source += text;
+    call_.text.plain += text;
   } else if (opening_) {
     *opening_ += text;
     weigh_opening(*opening_);
@@ -94,7 +121,7 @@ void ReplyParser::weigh_opening(std::string& opening) {
     return;
   }
   bool undecided = kThoughtName.starts_with(opening);
-  for (const std::string& tool : options_.tools) {
+  for (const std::string& tool : options_.tools.allowed()) {
     if (place_ != Place::answer || !options_.unmarked_calls) break;
     const std::string start = "call:" + tool + "{";
     if (opening.starts_with(start)) {
@@ -116,11 +143,11 @@ void ReplyParser::settle_opening() {
   release_opening();
 }
 
-/// Ends the current part, which is `whole` unless the budget cut it.
-void ReplyParser::enter(Place place, bool whole) {
+void ReplyParser::enter(Place place, Ending ending) {
+  const bool whole = ending != Ending::cut;
   settle_opening();
   odds_.clear();
-  if (place_ == Place::call && whole) end_call();
+  if (place_ == Place::call && whole) end_call(ending == Ending::closed);
   call_ = {};
   if (place != Place::answer) emit(stop_filter_.flush());
   if (options_.inline_thought && !thought_.empty() && whole) emit({"\n" + std::string(kCloseChannel)});
@@ -130,13 +157,24 @@ void ReplyParser::enter(Place place, bool whole) {
   if (place != Place::call) opening_.emplace();
 }
 
-void ReplyParser::end_call() {
-  std::optional<ToolCall> call = options_.tools.empty() ? std::nullopt : parse_call(call_.source);
-  if (call) {
+std::optional<ToolCall> ReplyParser::read_call(bool closed) const {
+  const std::string_view source = call_.text.source;
+  const std::size_t opener = source.find_first_of(ToolNames::kOpeners);
+  if (opener == std::string_view::npos) return {};
+  std::optional<std::string> tool = options_.tools.read_head(source.substr(0, opener));
+  if (!tool || (options_.admits && !options_.admits(*tool, source.substr(opener)))) return {};
+  std::optional<std::string> arguments = parse_arguments(source.substr(opener), closed);
+  if (!arguments) return {};
+  return ToolCall{std::move(*tool), std::move(*arguments)};
+}
+
+void ReplyParser::end_call(bool closed) {
+  if (call_.is_disowned) return;
+  if (std::optional<ToolCall> call = read_call(closed)) {
     has_call_ = true;
     events_.emplace_back(std::move(*call));
-  } else {
-    add_answer({call_.plain});
+  } else if (!options_.drops_unreadable_calls) {
+    add_answer({call_.text.plain});
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <utility>
@@ -7,6 +8,7 @@
 
 #include "chat/markers.h"
 #include "chat/stop_filter.h"
+#include "chat/tool_names.h"
 #include "fresco/events.h"
 #include "tokenizer/decoder.h"
 
@@ -15,11 +17,14 @@ namespace fresco {
 struct ReplyOptions {
   bool starts_in_thought = false;
   bool inline_thought = false;
-  std::vector<std::string> tools;  ///< Their names. With none, calls come back as text.
-  bool unmarked_calls = true;      ///< Whether an answer that starts like a call is one. No grammar sees those.
+  ToolNames tools;             ///< With none, calls come back as text.
+  bool unmarked_calls = true;  ///< Whether an answer that starts like a call is one. No grammar sees those.
   bool parallel_calls = true;
   std::vector<std::string> stops;
-  bool drops_margin = false;  ///< Whether white space before the answer is left out.
+  bool drops_margin = false;            ///< Whether white space before the answer is left out.
+  bool drops_unreadable_calls = false;  ///< They would spoil an answer that has a format. Otherwise they become text.
+  /// Whether a tool may be called with these arguments. Unset: any may.
+  std::function<bool(std::string_view tool, std::string_view arguments)> admits;
 };
 
 /// Splits what the model writes into `Reasoning`, `Text` and whole `ToolCall` events. Nothing is taken back, and no
@@ -33,6 +38,9 @@ class ReplyParser {
 
   /// Keeps the byte tokens before this apart from those after it, so that a broken character cannot spoil a whole one.
   void end_character() { take_text(decoder_.flush()); }
+
+  /// If a call is open, it is dropped at its end: the tokens that come next are not what the model meant to write.
+  void disown_call() { call_.is_disowned = true; }
 
   /// Releases what was held, and gives the reason as the client should see it. A call that was cut is dropped. If the
   /// model stopped inside a thought and gave neither answer nor call, that thought is the answer.
@@ -50,20 +58,35 @@ class ReplyParser {
 
  private:
   enum class Place : std::uint8_t { answer, thought, call };
+  /// How a part ends: by the budget, by the model, or for a call by its own closing marker.
+  enum class Ending : std::uint8_t { cut, whole, closed };
 
-  struct OpenCall {
-    std::string source;  // for `parse_call`
+  struct CallText {
+    std::string source;  // with `kDelimiter`, and with the text of the markers in its strings
     std::string plain;   // without any marker
     bool in_string = false;
   };
 
+  struct OpenCall {
+    CallText text;
+    bool is_disowned = false;
+    /// A call's marker inside a string is either text, or real after a lost delimiter. Only the end shows which, so
+    /// this keeps what is needed to read the call again from the first such marker.
+    std::optional<CallText> before_doubt;
+    Tokens since_doubt;
+  };
+
   void take_marker(Token marker);
+  void take_marker_in_string(Token marker);
+  [[nodiscard]] bool has_misread_markers() const;
+  void reread_markers();
   void take_text(const std::string& text);
   void weigh_opening(std::string& opening);
   void release_opening();
   void settle_opening();
-  void enter(Place place, bool whole = true);
-  void end_call();
+  void enter(Place place, Ending ending = Ending::whole);
+  [[nodiscard]] std::optional<ToolCall> read_call(bool closed) const;
+  void end_call(bool closed);
   void add_thought(std::string text);
   void add_answer(Text text);
   void emit(Text text);
@@ -80,6 +103,7 @@ class ReplyParser {
   std::string thought_;          // the open one, as emitted
   bool holds_line_break_ = false;
   OpenCall call_;
+  bool is_rereading_ = false;
   bool has_thought_ = false;
   bool has_answer_ = false;
   bool has_call_ = false;

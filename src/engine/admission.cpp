@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include "base/error.h"
 #include "base/random.h"
@@ -54,9 +55,31 @@ void check(const Sampling& sampling) {
   }
 }
 
-grammar::Lexicon::Markers grammar_markers(const Markers& markers, const Config& config) {
-  return {markers.quote,        markers.open_call,     markers.close_call,
-          markers.open_channel, markers.close_channel, config.generation.stop_tokens};
+/// Some published configurations lack the chat format's own, without which the model would write a call's result too.
+Tokens all_stop_tokens(const Markers& markers, const Config& config) {
+  Tokens stops = config.generation.stop_tokens;
+  for (const Token marker : {markers.close_turn, markers.open_result}) {
+    if (std::ranges::count(stops, marker) == 0) stops.push_back(marker);
+  }
+  return stops;
+}
+
+grammar::Lexicon::Markers grammar_markers(const Markers& markers, const Tokens& stops) {
+  return {markers.quote, markers.open_call, markers.close_call, markers.open_channel, markers.close_channel, stops};
+}
+
+ReplyOptions reply_options(const Request& request, const grammar::Demands& demands) {
+  ReplyOptions options{.starts_in_thought = demands.starts_in_thought,
+                       .inline_thought = request.inline_thought && !request.constraint,
+                       .tools = ToolNames(request.tools),
+                       .unmarked_calls = !demands.grammar,
+                       .parallel_calls = request.parallel_calls,
+                       .stops = request.sampling.stop,
+                       .drops_margin = demands.grammar && demands.grammar->has_margin,
+                       .drops_unreadable_calls = demands.binds_reply()};
+  // The guide does not see the calls that the parser recovers from behind a lost delimiter.
+  if (demands.grammar) options.admits = std::bind_front(&grammar::ReplyGrammar::admits, demands.grammar);
+  return options;
 }
 
 void require_room(const Job& job, int context_tokens) {
@@ -88,8 +111,8 @@ void fit_seed(Job& job) {
     job.demands.thought_tokens.reset();
   }
   if (job.seeding.has_pins() && (job.demands.grammar || job.demands.thought_tokens)) {
-    fail(ErrorKind::invalid, "{} cannot be held beside tools, a constraint or a reasoning budget; leave those out",
-         name);
+    fail(ErrorKind::invalid,
+         "{} cannot be held beside strict or forced tools, a constraint or a reasoning budget; leave those out", name);
   }
   job.plan.min_canvas_length = std::max(job.plan.min_canvas_length, rows);
 }
@@ -138,8 +161,9 @@ Admission::Admission(const Tokenizer& tokenizer, const Config& config, const Eng
     : tokenizer_(tokenizer),
       config_(config),
       shares_prefix_(options.prefix_cache),
+      stop_tokens_(all_stop_tokens(Markers(tokenizer), config)),
       reader_(tokenizer, config, options.image_tokens),
-      lexicon_(tokenizer, config.vocabulary, grammar_markers(Markers(tokenizer), config)) {}
+      lexicon_(tokenizer, config.vocabulary, grammar_markers(Markers(tokenizer), stop_tokens_)) {}
 
 Job Admission::admit(const Request& request, int context_tokens) const {
   const Sampling& sampling = request.sampling;
@@ -147,11 +171,14 @@ Job Admission::admit(const Request& request, int context_tokens) const {
     throw Error(ErrorKind::invalid, "stop strings would cut a constrained answer short; leave them out", "stop");
   }
   Job job{.token_rule = token_rule(sampling, config_),
-          .stop_tokens = config_.generation.stop_tokens,
+          .stop_tokens = stop_tokens_,
           .demands = {grammar::compile_reply(request, lexicon_)},
           .drafts = request.drafts,
           .count_experts = request.count_experts,
-          .logprobs = sampling.logprobs};
+          .logprobs = sampling.logprobs,
+          .ends_loops = sampling.end_loops,
+          // A reply that is continued may well be complete already.
+          .retries_empty_reply = !sampling.debug_canvas && !request.continue_reply};
   job.prompt = reader_.read(request, context_tokens);
   const int prompt_tokens = static_cast<int>(job.prompt.tokens.size());
   if (prompt_tokens > context_tokens) refuse_long_prompt(context_tokens, fmt::format("{}", prompt_tokens));
@@ -166,14 +193,7 @@ Job Admission::admit(const Request& request, int context_tokens) const {
   job.seeding = Seeding(request, tokenizer_, job.plan.max_canvas_length);
   fit_seed(job);
   require_room(job, context_tokens);
-
-  job.reply = {.starts_in_thought = in_thought,
-               .inline_thought = request.inline_thought && !request.constraint,
-               .unmarked_calls = !request.constraint && std::ranges::none_of(request.tools, &Tool::strict),
-               .parallel_calls = request.parallel_calls,
-               .stops = sampling.stop,
-               .drops_margin = job.demands.grammar && job.demands.grammar->has_margin};
-  for (const Tool& tool : request.tools) job.reply.tools.push_back(tool.name);
+  job.reply = reply_options(request, job.demands);
   return job;
 }
 

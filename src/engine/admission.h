@@ -33,6 +33,8 @@ struct Job {
   bool drafts = false;
   bool count_experts = false;
   std::optional<int> logprobs;
+  bool ends_loops = true;
+  bool retries_empty_reply = true;
 };
 
 /// `room` is how many tokens the context has left after the prompt.
@@ -54,6 +56,7 @@ class Admission {
   const Tokenizer& tokenizer_;
   const Config& config_;
   bool shares_prefix_;
+  Tokens stop_tokens_;
   PromptReader reader_;
   grammar::Lexicon lexicon_;
 };

@@ -11,7 +11,7 @@ Autoregression::Autoregression(Sequence& sequence, const grammar::Lexicon& lexic
 
 // Asking the grammar about every token is slow, so it is only done after a draw that it refuses. With no filter, the
 // two draws together give each valid token exactly its share.
-std::optional<Tokens> Autoregression::review(const Step& step) {
+std::optional<Settled> Autoregression::review(const Step& step) {
   if (!row_.load(step.logits, rule_.softcap)) refuse_logits();
   penalise();
   const auto draw = [&](int attempt) {
@@ -19,14 +19,17 @@ std::optional<Tokens> Autoregression::review(const Step& step) {
   };
   const int tokens_left = sequence_.tokens_left();
   Token token = draw(0);
+  bool is_hurried = false;
   if (!guide_.allows(token, tokens_left)) {
+    is_hurried = guide_.allows(token, grammar::kUnbounded);
     const std::span scores = row_.scores();
     for (Token other = 0; other < std::ssize(scores); ++other) {
       if (!guide_.allows(other, tokens_left)) scores[other] = cpu::LogitRow::kRuledOut;
     }
     token = draw(1);
   }
-  return Tokens{guide_.take(token, tokens_left)};
+  grammar::Path path = guide_.take(token, tokens_left);
+  return Settled{std::move(path.tokens), is_hurried ? 0 : path.hurried_from};
 }
 
 Draft Autoregression::draft(const Step& /*step*/) const {

@@ -14,11 +14,12 @@ class Autoregression final : public Decoding {
   Autoregression(Sequence& sequence, const grammar::Lexicon& lexicon, const Prompt& prompt, const TokenRule& rule,
                  const grammar::Demands& demands);
 
-  std::optional<Tokens> review(const Step& step) override;
+  std::optional<Settled> review(const Step& step) override;
   [[nodiscard]] Draft draft(const Step& step) const override;
   [[nodiscard]] std::vector<TokenOdds> odds(const Step& step, std::span<const Token> tokens,
                                             int alternatives) const override;
   void commit(std::span<const Token> tokens) override;
+  [[nodiscard]] int tokens_needed() const override { return guide_.tokens_needed(); }
 
  private:
   void penalise();

@@ -12,13 +12,19 @@ struct Guess {
   bool settled;
 };
 
+/// The tokens that a step has settled.
+struct Settled {
+  Tokens tokens;
+  std::optional<int> hurried_from;  ///< As in `grammar::Path`.
+};
+
 /// How a reply's tokens come of its steps: a denoised block at a time, or one by one.
 class Decoding {
  public:
   virtual ~Decoding() = default;
 
   /// The tokens that this step settles, if it does. Throws an `Error` if its logits are not finite.
-  virtual std::optional<Tokens> review(const Step& step) = 0;
+  virtual std::optional<Settled> review(const Step& step) = 0;
 
   // About the step that was reviewed last. Candidates have no bytes yet.
   [[nodiscard]] virtual Draft draft(const Step& step) const = 0;
@@ -30,6 +36,9 @@ class Decoding {
   /// One of these follows the tokens that were settled. `retry` returns whether other tokens are to be expected.
   virtual void commit(std::span<const Token> tokens) = 0;
   virtual bool retry() { return false; }
+
+  /// How many more tokens a constrained reply may need to be valid, after the last commit.
+  [[nodiscard]] virtual int tokens_needed() const = 0;
 
  protected:
   [[noreturn]] static void refuse_logits() {

@@ -9,7 +9,7 @@
 namespace fresco {
 namespace {
 
-/// The model sometimes answers with nothing, and other noise usually cures that.
+/// The model sometimes answers with nothing. A narrower canvas nearly always cures that, and other noise often does.
 constexpr int kEmptyReplyRetries = 3;
 
 SequencePlan plan_of(const Ticket& ticket) {
@@ -36,14 +36,14 @@ Generation::Generation(Runner& runner, const Tokenizer& tokenizer, const grammar
       decoding_(decoding_for(job_, sequence_, runner.model(), lexicon)),
       parser_(tokenizer, job_.reply),
       usage_{.prompt_tokens = static_cast<int>(job_.prompt.tokens.size())},
-      retries_left_(job_.plan.denoising.debug_noise ? 0 : kEmptyReplyRetries) {
+      retries_left_(job_.retries_empty_reply ? kEmptyReplyRetries : 0) {
   channel().send(Started{usage_.prompt_tokens, job_.plan.max_tokens});
   if (sequence_.tokens_left() == 0) finish(FinishReason::length);
 }
 
 void Generation::record(const std::optional<Step>& step, double seconds) {
   const Stopwatch watch;
-  const std::optional<Tokens> block = step ? decoding_->review(*step) : std::nullopt;
+  const std::optional<Settled> block = step ? decoding_->review(*step) : std::nullopt;
   if (step && job_.drafts) send_draft(*step);
   seconds += watch.seconds();
   usage_.cached_tokens = sequence_.reused_tokens();
@@ -62,29 +62,20 @@ void Generation::record(const std::optional<Step>& step, double seconds) {
 void Generation::finish(FinishReason reason) {
   reason = parser_.finish(reason);
   emit_parsed();
-  channel().send(Finished{reason, usage_, parser_.stop_string()});
+  const bool looped = loop_.found() && reason != FinishReason::cancelled;
+  if (looped || (was_hurried_ && reason != FinishReason::cancelled)) reason = FinishReason::length;
+  channel().send(Finished{reason, usage_, parser_.stop_string(), looped});
 }
 
-void Generation::end_block(const Step& step, const Tokens& block) {
+void Generation::end_block(const Step& step, const Settled& settled) {
+  const Tokens& block = settled.tokens;
   const auto stop = std::ranges::find_first_of(block, job_.stop_tokens);
-  if (usage_.blocks == 0 && retries_left_ > 0 && stop != block.end() && says_nothing({block.begin(), stop}) &&
-      decoding_->retry()) {
+  const bool may_retry = usage_.blocks == 0 && retries_left_ > 0 && !settled.hurried_from;
+  if (may_retry && stop != block.end() && says_nothing({block.begin(), stop}) && decoding_->retry()) {
     retries_left_ -= 1;
     return;
   }
-  const auto odds = job_.logprobs ? decoding_->odds(step, block, *job_.logprobs) : std::vector<TokenOdds>();
-  const int room = std::min(static_cast<int>(block.size()), sequence_.tokens_left());
-  int kept = 0;
-  bool ended = false;
-  for (; kept < room && !ended; ++kept) {
-    const bool is_stop = kept == stop - block.begin();
-    if (!is_stop) {
-      usage_.reasoning_tokens += parser_.in_thought() ? 1 : 0;
-      parser_.push(block[kept], odds.empty() ? std::nullopt : std::optional(with_bytes(odds[kept])));
-    }
-    if (job_.seeding.at_gap_edge(kept)) parser_.end_character();
-    ended = is_stop || parser_.ended();
-  }
+  const auto [kept, ended] = parse_block(step, settled);
   channel().send(Block{usage_.blocks, block, usage_.steps - steps_before_block_, kept});
   if (LabelLogits labels = decoding_->label_logits(step); !labels.rows.empty()) channel().send(std::move(labels));
   steps_before_block_ = usage_.steps;
@@ -94,7 +85,31 @@ void Generation::end_block(const Step& step, const Tokens& block) {
   emit_parsed();
   decoding_->commit(block);
   speller_.reset();
+  if (job_.ends_loops && !ended) {
+    for (const Token token : std::span(block).first(kept)) loop_.push(token);
+    if (loop_.found()) sequence_.limit_tokens_left(decoding_->tokens_needed());
+  }
   if (ended || sequence_.tokens_left() <= 0) finish(ended ? FinishReason::stop : FinishReason::length);
+}
+
+std::pair<int, bool> Generation::parse_block(const Step& step, const Settled& settled) {
+  const Tokens& block = settled.tokens;
+  const auto odds = job_.logprobs ? decoding_->odds(step, block, *job_.logprobs) : std::vector<TokenOdds>();
+  const int room = std::min(static_cast<int>(block.size()), sequence_.tokens_left());
+  for (int row = 0; row < room; ++row) {
+    if (row >= settled.hurried_from.value_or(room)) {
+      was_hurried_ = true;
+      parser_.disown_call();
+    }
+    const bool is_stop = std::ranges::count(job_.stop_tokens, block[row]) > 0;
+    if (!is_stop) {
+      usage_.reasoning_tokens += parser_.in_thought() ? 1 : 0;
+      parser_.push(block[row], odds.empty() ? std::nullopt : std::optional(with_bytes(odds[row])));
+    }
+    if (job_.seeding.at_gap_edge(row)) parser_.end_character();
+    if (is_stop || parser_.ended()) return {row + 1, true};
+  }
+  return {room, false};
 }
 
 void Generation::send_draft(const Step& step) {

@@ -3,6 +3,7 @@
 #include "chat/reply_parser.h"
 #include "engine/decoding.h"
 #include "engine/draft_speller.h"
+#include "engine/loop_detector.h"
 #include "engine/request_queue.h"
 
 namespace fresco {
@@ -20,7 +21,9 @@ class Generation {
   void finish(FinishReason reason);
 
  private:
-  void end_block(const Step& step, const Tokens& block);
+  void end_block(const Step& step, const Settled& settled);
+  /// Gives the parser the block up to the reply's end. Returns how many tokens that is, and whether the reply ended.
+  std::pair<int, bool> parse_block(const Step& step, const Settled& settled);
   void send_draft(const Step& step);
   [[nodiscard]] bool says_nothing(std::span<const Token> reply) const;
   [[nodiscard]] TokenOdds with_bytes(TokenOdds odds) const;
@@ -34,6 +37,8 @@ class Generation {
   std::unique_ptr<Decoding> decoding_;
   ReplyParser parser_;
   std::shared_ptr<const DraftSpeller> speller_;  // of this block, from its first draft on
+  LoopDetector loop_;
+  bool was_hurried_ = false;  // whether the budget has changed a constrained reply
   Usage usage_;
   int retries_left_;
   int steps_before_block_ = 0;

@@ -14,6 +14,24 @@
 namespace fresco {
 namespace {
 
+constexpr std::string_view kUnreadableImage = "\n[An image was here. It could not be read, so you cannot see it.]\n";
+
+[[noreturn]] void refuse(const Image& image, std::string_view problem) {
+  throw Error(ErrorKind::image, fmt::format("the image {} {}", image.name, problem), image.name);
+}
+
+/// Its words are those that make an agent shorten its history.
+void require_room_for_pictures(const Prompt& prompt) {
+  std::size_t bytes = 0;
+  for (const PromptPicture& placed : prompt.pictures) bytes += placed.picture->pixels.size();
+  if (bytes <= kMaxPictureBytes) return;
+  fail(
+      ErrorKind::too_long,
+      "the maximum context length is exceeded by the images, which take over {} MiB once they are resized; send fewer, "
+      "or lower their detail",
+      kMaxPictureBytes >> 20U);
+}
+
 int checked_budget(int tokens) {
   if (!std::ranges::binary_search(kImageBudgets, tokens)) {
     fail(ErrorKind::invalid, "an image's budget is {} tokens; give one of {}", tokens, fmt::join(kImageBudgets, ", "));
@@ -48,38 +66,57 @@ Prompt PromptReader::read(const Request& request, int context_tokens) const {
          places, rendered.images.size());
   }
   Prompt prompt;
+  auto image = rendered.images.begin();
   for (const Token token : rendered.tokens) {
     if (token != markers_.image) {
       prompt.tokens.push_back(token);
       continue;
     }
     if (std::ssize(prompt.tokens) > context_tokens) refuse_long_prompt(context_tokens, "more");
-    PromptPicture placed = prepare(*rendered.images[prompt.pictures.size()]);
-    prompt.tokens.push_back(markers_.open_image);
-    placed.position = static_cast<int>(prompt.tokens.size());
-    prompt.tokens.insert(prompt.tokens.end(), placed.tokens, markers_.image);
-    prompt.tokens.push_back(markers_.close_image);
-    prompt.pictures.push_back(std::move(placed));
+    add_image(**image++, prompt);
+    require_room_for_pictures(prompt);
   }
   return prompt;
 }
 
+void PromptReader::add_image(const Image& image, Prompt& prompt) const {
+  PromptPicture placed;
+  try {
+    placed = prepare(image);
+  } catch (const Error& error) {
+    if (!image.optional || error.kind() != ErrorKind::image) throw;
+    std::ranges::copy(tokenizer_.encode(kUnreadableImage), std::back_inserter(prompt.tokens));
+    return;
+  }
+  prompt.tokens.push_back(markers_.open_image);
+  placed.position = static_cast<int>(prompt.tokens.size());
+  prompt.tokens.insert(prompt.tokens.end(), placed.tokens, markers_.image);
+  prompt.tokens.push_back(markers_.close_image);
+  prompt.pictures.push_back(std::move(placed));
+}
+
 PromptPicture PromptReader::prepare(const Image& image) const {
-  const auto refusal = [&](std::string_view problem) {
-    return Error(ErrorKind::image, fmt::format("the image {} {}", image.name, problem), image.name);
-  };
-  if (!vision_)
-    throw refusal("cannot be seen, as no vision tower is loaded; use a checkpoint that has one, without --no-vision");
+  if (!vision_) {
+    refuse(image, "cannot be seen, as no vision tower is loaded; use a checkpoint that has one, without --no-vision");
+  }
   const int budget = checked_budget(image.tokens.value_or(vision_->default_budget));
+  const Digest key = sha256({bytes_of(budget), std::as_bytes(std::span(image.bytes))});
+  if (std::optional<PromptPicture> known = cache_.find(key)) return std::move(*known);
+  PromptPicture picture = decode_and_resize(image, *vision_, budget);
+  cache_.add(key, picture);
+  return picture;
+}
+
+PromptPicture PromptReader::decode_and_resize(const Image& image, const VisionConfig& vision, int budget) const {
   const Turn turn(decoders_);
   const Picture picture = decode_image(image.bytes, image.name);
-  const Size size = fit_to_budget(picture.size, budget, vision_->pool_side * kPatchPixels);
-  if (const int patches = std::max(size.width, size.height) / kPatchPixels; patches > vision_->positions) {
-    throw refusal(fmt::format("is {} patches long, and this model takes {}; crop it, or lower its budget", patches,
-                              vision_->positions));
+  const Size size = fit_to_budget(picture.size, budget, vision.pool_side * kPatchPixels);
+  if (const int patches = std::max(size.width, size.height) / kPatchPixels; patches > vision.positions) {
+    refuse(image, fmt::format("is {} patches long, and this model takes {}; crop it, or lower its budget", patches,
+                              vision.positions));
   }
   const auto resized = std::make_shared<const Picture>(resize(picture, size));
-  return {.tokens = vision_->tokens_of(size.width, size.height),
+  return {.tokens = vision.tokens_of(size.width, size.height),
           .picture = resized,
           .digest = sha256({bytes_of(size), std::as_bytes(std::span(resized->pixels))}),
           .sliding = is_gemma4_};

@@ -5,11 +5,15 @@
 
 #include "chat/markers.h"
 #include "checkpoint/config.h"
+#include "engine/picture_cache.h"
 #include "fresco/request.h"
 #include "schedule/prompt.h"
 #include "tokenizer/tokenizer.h"
 
 namespace fresco {
+
+/// Of one request's pictures together, once they are resized. The cache of pictures holds as much.
+inline constexpr std::size_t kMaxPictureBytes = 512U << 20U;
 
 /// Makes a request's prompt into what the model reads: ids, with a place for each soft token, and resized pictures.
 /// Thread-safe.
@@ -21,7 +25,9 @@ class PromptReader {
   [[nodiscard]] Prompt read(const Request& request, int context_tokens) const;
 
  private:
+  void add_image(const Image& image, Prompt& prompt) const;
   [[nodiscard]] PromptPicture prepare(const Image& image) const;
+  [[nodiscard]] PromptPicture decode_and_resize(const Image& image, const VisionConfig& vision, int budget) const;
 
   const Tokenizer& tokenizer_;
   Markers markers_;
@@ -29,6 +35,7 @@ class PromptReader {
   std::optional<VisionConfig> vision_;
   /// A small file can hold a gigabyte of pixels, so only a few are decoded at once.
   mutable std::counting_semaphore<> decoders_{2};
+  mutable PictureCache cache_{kMaxPictureBytes};
 };
 
 }  // namespace fresco

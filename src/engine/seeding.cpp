@@ -17,7 +17,7 @@ constexpr std::size_t kAnchorTokens = 8;
 
 /// What a conversation's answer starts with when thinking is off.
 Tokens answer_opening(const Request& request, const Tokenizer& tokenizer, std::string_view field) {
-  if (!std::holds_alternative<std::vector<Message>>(request.prompt)) return {};
+  if (!std::holds_alternative<std::vector<Message>>(request.prompt) || request.continue_reply) return {};
   if (request.thinking) {
     throw Error(ErrorKind::invalid, fmt::format("{} leaves the canvas no room for a thought; turn thinking off", field),
                 std::string(field));

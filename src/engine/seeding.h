@@ -18,6 +18,7 @@ class Seeding {
   /// Of the first block.
   [[nodiscard]] const std::vector<SeedRow>& rows() const { return rows_; }
   [[nodiscard]] bool has_pins() const;
+  [[nodiscard]] bool has_prediction() const { return !prediction_.empty(); }
   [[nodiscard]] bool is_pinned(int row) const { return row < std::ssize(rows_) && rows_[row].pinned; }
   /// Whether the rows that are not pinned are a `Fill`'s gaps.
   [[nodiscard]] bool has_gaps() const { return tokenizer_ != nullptr; }

@@ -27,13 +27,13 @@ Steering::Steering(Sequence& sequence, Model& model, const grammar::Lexicon& lex
   prepare_step(demands_.binds_reply());
 }
 
-std::optional<Tokens> Steering::review(const Step& step) {
+std::optional<Settled> Steering::review(const Step& step) {
   if (step.status.failed) refuse_logits();
   if (has_pins()) return review_pinned(step);
   const bool is_last = sequence_.steps_left() == 0;
   Tokens argmax = step.argmax();
   if (!demands_.grammar && !demands_.thought_tokens) {
-    return step.status.settled || is_last ? std::optional(std::move(argmax)) : std::nullopt;
+    return step.status.settled || is_last ? std::optional(Settled{std::move(argmax)}) : std::nullopt;
   }
   std::optional<grammar::Path> path = guide_.follow(argmax, sequence_.tokens_left());
   prepare_step(!path);
@@ -42,7 +42,9 @@ std::optional<Tokens> Steering::review(const Step& step) {
   }
   const bool settled = settles(step, path ? path->tokens : argmax);
   if (!path) return {};
-  if (settled || is_last) return std::move(path->tokens);
+  if (settled || is_last) return Settled{std::move(path->tokens), path->hurried_from};
+  // If the model read a hurried ending, it could come to write that itself, and nobody could tell that it was cut.
+  if (path->hurried_from) path->tokens.resize(*path->hurried_from);
   for (std::size_t row = 0; row < path->tokens.size(); ++row) {
     if (!path->bound[row] || !step.rows[row].accepted) path->tokens[row] = kFromLastStep;
   }
@@ -50,10 +52,10 @@ std::optional<Tokens> Steering::review(const Step& step) {
   return {};
 }
 
-std::optional<Tokens> Steering::review_pinned(const Step& step) {
+std::optional<Settled> Steering::review_pinned(const Step& step) {
   Tokens canvas = step.argmax();
   seeding_.hold(canvas);
-  if (settles(step, canvas) || sequence_.steps_left() == 0) return canvas;
+  if (settles(step, canvas) || sequence_.steps_left() == 0) return Settled{std::move(canvas)};
   for (int row = 0; row < std::ssize(canvas); ++row) {
     if (!seeding_.is_pinned(row)) canvas[row] = kFromLastStep;
   }
@@ -123,7 +125,7 @@ void Steering::commit(std::span<const Token> tokens) {
 
 bool Steering::retry() {
   if (!seeding_.rows().empty()) return false;
-  sequence_.restart_block();
+  sequence_.restart_block(seeding_.has_prediction() ? BlockRestart::as_wide : BlockRestart::narrower);
   prepare_step(demands_.binds_reply());
   return true;
 }

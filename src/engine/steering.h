@@ -16,7 +16,7 @@ class Steering final : public Decoding {
   Steering(Sequence& sequence, Model& model, const grammar::Lexicon& lexicon, const grammar::Demands& demands,
            const Seeding& seeding);
 
-  std::optional<Tokens> review(const Step& step) override;
+  std::optional<Settled> review(const Step& step) override;
   [[nodiscard]] Draft draft(const Step& step) const override;
   [[nodiscard]] std::vector<Guess> guesses(const Step& step) const override;
   [[nodiscard]] LabelLogits label_logits(const Step& step) const override;
@@ -24,10 +24,11 @@ class Steering final : public Decoding {
                                             int alternatives) const override;
   void commit(std::span<const Token> tokens) override;
   bool retry() override;
+  [[nodiscard]] int tokens_needed() const override { return guide_.tokens_needed(); }
 
  private:
   [[nodiscard]] bool has_pins() const { return written_.empty() && seeding_.has_pins(); }
-  std::optional<Tokens> review_pinned(const Step& step);
+  std::optional<Settled> review_pinned(const Step& step);
   [[nodiscard]] bool settles(const Step& step, const Tokens& path);
   void prepare_step(bool expects_repair);
 

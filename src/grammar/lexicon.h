@@ -22,6 +22,10 @@ inline constexpr std::string_view kCloseThought = "\xFD";
 /// Any other token that is not text. No grammar holds it.
 inline constexpr std::string_view kForeign = "\xFE";
 
+inline bool is_white_space(std::string_view symbols) {
+  return symbols.find_first_not_of(" \t\r\n") == std::string_view::npos;
+}
+
 /// A tokenizer's tokens as strings of symbols. Every symbol has a token of its own.
 class Lexicon {
  public:

@@ -35,8 +35,7 @@ Stretch stretch_after(Stretch stretch, std::string_view symbols) {
   if (stretch == Stretch::tool_name)
     return symbols.find_first_of("{(") == std::string_view::npos ? stretch : Stretch::body;
   if (symbols == kOpenCall) return Stretch::tool_name;
-  return stretch == Stretch::margin && symbols.find_first_not_of(" \t\r\n") == std::string_view::npos ? stretch
-                                                                                                      : Stretch::body;
+  return stretch == Stretch::margin && is_white_space(symbols) ? stretch : Stretch::body;
 }
 
 class Search {
@@ -65,7 +64,11 @@ class Search {
         if (cost > most_cost_) return;
         const std::string_view symbols = lexicon_.symbols(token);
         const Automaton::State state = automaton_.next(node.state, symbols);
-        if (state == Automaton::kDead || automaton_.distance(state) > tokens_left) return;
+        if (state == Automaton::kDead) return;
+        if (automaton_.distance(state) > tokens_left) {
+          met_budget_ = true;
+          return;
+        }
         keep({state, stretch_after(node.stretch, symbols), cost, static_cast<int>(index), token});
       };
       for (const Option& option : row) extend(option.token, option.cost);
@@ -81,7 +84,7 @@ class Search {
   }
 
   [[nodiscard]] Route best() const {
-    Route route{.end = nodes_[beam_].state};
+    Route route{.end = nodes_[beam_].state, .met_budget = met_budget_};
     for (const Node* node = &nodes_[beam_]; node->parent >= 0; node = &nodes_[node->parent])
       route.tokens.push_back(node->token);
     std::ranges::reverse(route.tokens);
@@ -113,6 +116,7 @@ class Search {
   std::vector<int> places_;  // in `next_`, by state
   float most_cost_ = 0;      // in `next_`
   std::size_t size_limit_;
+  bool met_budget_ = false;
 };
 
 }  // namespace

@@ -22,7 +22,7 @@ using RowOptions = std::array<Option, kOptionsPerRow>;
 enum class Stretch : std::uint8_t {
   body,
   margin,     ///< There has been only white space, which means nothing here.
-  tool_name,  ///< Between a call's marker and its arguments.
+  tool_name,  ///< Between a forced call's marker and its arguments.
 };
 
 struct Start {
@@ -33,6 +33,7 @@ struct Start {
 struct Route {
   Tokens tokens;
   Automaton::State end;
+  bool met_budget = false;  ///< Whether the search passed over a token because it left too little room.
 };
 
 /// The cheapest tokens that a beam search finds for these rows, from `start` until the automaton accepts or the rows

@@ -3,11 +3,18 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "chat/call_parser.h"
 #include "grammar/regex.h"
 #include "grammar/schema_compiler.h"
 
 namespace fresco::grammar {
 namespace {
+
+constexpr const char* kAnyObject = "{}";
+constexpr const char* kEmptyObject = R"({"additionalProperties":false})";
+
+/// No tool has an empty name, so that stands for all that are not strict.
+std::string key_of(std::string_view tool) { return std::string(tool).append(kOpenCall); }
 
 RuleId compile_answer(const Constraint& constraint, Rules& rules) {
   Effort& effort = rules.effort();
@@ -25,79 +32,150 @@ RuleId compile_answer(const Constraint& constraint, Rules& rules) {
   return text;
 }
 
+/// Whether a forced call of a tool that is not strict is held to the tool's schema.
+enum class LooseSchemas : std::uint8_t { hold, ignore };
+
 class CallCompiler {
  public:
-  /// Unless a call is `whole`, the arguments of a tool that is not strict are left to the model.
-  CallCompiler(Rules& rules, bool whole) : rules_(rules), notation_(rules, Notation::Kind::call), whole_(whole) {}
+  CallCompiler(Rules& rules, const Request& request)
+      : rules_(rules), request_(request), notation_(rules, Notation::Kind::call) {}
 
-  /// What follows the opening marker.
-  RuleId one_call(const Request& request) {
-    std::vector<RuleId> calls;
-    for (std::size_t index = 0; index < request.tools.size(); ++index) {
-      const Tool& tool = request.tools[index];
-      if (!request.tool_choice.name.empty() && tool.name != request.tool_choice.name) continue;
-      const std::string place = fmt::format("tools[{}]", index);
-      require_utf8(tool.name, place);
-      rules_.effort().move_to(place);
-      calls.push_back(rules_.sequence({rules_.literal(tool.name), after_name(tool, place + ".parameters")}));
+  RuleId forced_calls(LooseSchemas loose_schemas) {
+    const std::string& wanted = request_.tool_choice.name;
+    std::vector<RuleId> choices;
+    for (const Tool& tool : request_.tools) {
+      if (!tool.allowed || (!wanted.empty() && tool.name != wanted)) continue;
+      const RuleId arguments = tool.strict ? strict_arguments(tool) : loose_arguments(tool, loose_schemas);
+      choices.push_back(rules_.sequence({rules_.literal(name_of(tool)), arguments}));
     }
-    return rules_.sequence({rules_.literal("call:"), rules_.choice(std::move(calls))});
-  }
-
-  RuleId all_calls(const Request& request) {
-    const bool several = request.parallel_calls && request.tool_choice.name.empty();
-    const RuleId call = rules_.sequence({rules_.literal(kOpenCall), one_call(request), notation_.space()});
+    const RuleId call = rules_.sequence(
+        {rules_.literal(kOpenCall), rules_.literal("call:"), rules_.choice(std::move(choices)), notation_.space()});
+    const bool several = request_.parallel_calls && wanted.empty();
     return rules_.repeat(call, {1, several ? kUnbounded : 1});
   }
 
+  /// Beside a format, no call may come back as text, so the arguments of every call have to be well formed.
+  RuleId keyed_arguments() {
+    std::vector<RuleId> choices;
+    for (const Tool& tool : request_.tools) {
+      if (!tool.allowed || !tool.strict) continue;
+      choices.push_back(rules_.sequence({rules_.literal(key_of(name_of(tool))), strict_arguments(tool)}));
+    }
+    if (request_.constraint) choices.push_back(rules_.sequence({rules_.literal(key_of("")), any_arguments()}));
+    return rules_.choice(std::move(choices));
+  }
+
  private:
-  RuleId after_name(const Tool& tool, const std::string& place) {
-    if (tool.strict)
-      return arguments(tool.parameters.empty() ? R"({"additionalProperties":false})" : tool.parameters, place);
-    if (free_ != kNever) return free_;
-    // The token that opens the arguments may hold more than that.
-    return free_ = whole_ ? arguments("{}", place)
-                          : rules_.sequence({rules_.choice({rules_.literal("{"), rules_.literal("(")}),
-                                             rules_.repeat(rules_.range(0, kLastByte), {})});
+  [[nodiscard]] std::string place_of(const Tool& tool) const {
+    return fmt::format("tools[{}]", &tool - request_.tools.data());
+  }
+
+  const std::string& name_of(const Tool& tool) {
+    require_utf8(tool.name, place_of(tool));
+    rules_.effort().move_to(place_of(tool));
+    return tool.name;
+  }
+
+  RuleId strict_arguments(const Tool& tool) {
+    return arguments(tool.parameters.empty() ? kEmptyObject : tool.parameters, place_of(tool) + ".parameters");
+  }
+
+  /// Frameworks ask for structured output with a forced call that is not strict. They have not promised a schema that
+  /// compiles, so one that does not is no error.
+  RuleId loose_arguments(const Tool& tool, LooseSchemas loose_schemas) {
+    if (loose_schemas == LooseSchemas::ignore || tool.parameters.empty()) return any_arguments();
+    try {
+      return strict_arguments(tool);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::invalid) throw;
+      return any_arguments();
+    }
+  }
+
+  RuleId any_arguments() {
+    if (any_arguments_ == kNever) any_arguments_ = arguments(kAnyObject, "tools");
+    return any_arguments_;
   }
 
   RuleId arguments(const std::string& schema, const std::string& place) {
-    return rules_.sequence(
-        {compile_schema(read_schema(schema, place, kObject, rules_.effort()), notation_), rules_.literal(kCloseCall)});
+    const RuleId object = compile_schema(read_schema(schema, place, kObject, rules_.effort()), notation_);
+    return rules_.sequence({object, rules_.literal(kCloseCall)});
   }
 
   Rules& rules_;
+  const Request& request_;
   Notation notation_;
-  bool whole_;
-  RuleId free_ = kNever;
+  RuleId any_arguments_ = kNever;
 };
+
+RuleId whole_reply(Rules& rules, RuleId body, bool has_margin) {
+  const RuleId margin = has_margin ? Notation(rules, Notation::Kind::json).space() : kEmpty;
+  return rules.sequence({margin, body, rules.literal(kEnd)});
+}
+
+void require_forced_tool(const Request& request) {
+  const std::string& name = request.tool_choice.name;
+  const auto is_wanted = [&](const Tool& tool) { return tool.allowed && (name.empty() || tool.name == name); };
+  if (std::ranges::any_of(request.tools, is_wanted)) return;
+  const std::string wanted = name.empty() ? "a tool" : name;
+  throw Error(ErrorKind::invalid,
+              fmt::format("tool_choice asks for a call of {:.100}, and tools has none; declare it", wanted),
+              "tool_choice");
+}
+
+std::shared_ptr<ReplyGrammar> compile_forced(const Request& request, const Lexicon& lexicon, LooseSchemas schemas) {
+  auto grammar = std::make_shared<ReplyGrammar>(Rules(lexicon));
+  Rules& rules = grammar->rules;
+  if (request.constraint) compile_answer(*request.constraint, rules);  // a wrong format is refused all the same
+  grammar->has_margin = true;
+  grammar->reply = whole_reply(rules, CallCompiler(rules, request).forced_calls(schemas), true);
+  return grammar;
+}
+
+std::shared_ptr<ReplyGrammar> compile_unforced(const Request& request, const Lexicon& lexicon) {
+  auto grammar = std::make_shared<ReplyGrammar>(Rules(lexicon));
+  Rules& rules = grammar->rules;
+  if (const std::optional<Constraint>& format = request.constraint) {
+    grammar->has_margin = format->kind == Constraint::Kind::json_schema;
+    grammar->reply = whole_reply(rules, compile_answer(*format, rules), grammar->has_margin);
+  }
+  grammar->tools = ToolNames(request.tools);
+  for (const Tool& tool : request.tools) {
+    if (tool.allowed && tool.strict) grammar->strict_tools.insert(tool.name);
+  }
+  if (!grammar->tools.allowed().empty()) grammar->arguments = CallCompiler(rules, request).keyed_arguments();
+  return grammar;
+}
 
 }  // namespace
 
-std::shared_ptr<const ReplyGrammar> compile_reply(const Request& request, const Lexicon& lexicon) {
-  const std::string& name = request.tool_choice.name;
-  const bool must_call = request.tool_choice.required || !name.empty();
-  if (must_call &&
-      std::ranges::none_of(request.tools, [&](const Tool& tool) { return name.empty() || tool.name == name; })) {
-    throw Error(ErrorKind::invalid,
-                fmt::format("tool_choice asks for a call of {:.100}, and tools has none; declare it",
-                            name.empty() ? "a tool" : name),
-                "tool_choice");
-  }
-  if (!request.constraint && request.tools.empty()) return nullptr;
+std::optional<Automaton::State> ReplyGrammar::start_arguments(Automaton& automaton, std::string_view tool) const {
+  const bool is_strict = strict_tools.contains(tool);
+  if (!is_strict && !binds_reply()) return {};
+  return automaton.next(Automaton::kStart, key_of(is_strict ? tool : ""));
+}
 
-  auto grammar = std::make_shared<ReplyGrammar>(Rules(lexicon), kNever, must_call || request.constraint.has_value());
-  Rules& rules = grammar->rules;
-  if (!grammar->binds_reply) {
-    grammar->root = CallCompiler(rules, false).one_call(request);
-    return grammar;
+bool ReplyGrammar::admits(std::string_view tool, std::string_view text) const {
+  if (!strict_tools.contains(tool)) return true;
+  Automaton automaton(rules, arguments);
+  const std::string symbols = key_of(tool) + replace_all(text, {&kDelimiter, 1}, kQuote).append(kCloseCall);
+  const Automaton::State end = automaton.next(Automaton::kStart, symbols);
+  return end != Automaton::kDead && automaton.accepts(end);
+}
+
+std::shared_ptr<const ReplyGrammar> compile_reply(const Request& request, const Lexicon& lexicon) {
+  if (request.tool_choice.required || !request.tool_choice.name.empty()) {
+    require_forced_tool(request);
+    try {
+      return compile_forced(request, lexicon, LooseSchemas::hold);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::invalid) throw;
+    }
+    // The loose schemas may have used up the effort that a request is allowed. Any other fault shows again.
+    return compile_forced(request, lexicon, LooseSchemas::ignore);
   }
-  const RuleId answer = request.constraint ? compile_answer(*request.constraint, rules) : kNever;
-  const RuleId calls = request.tools.empty() ? kNever : CallCompiler(rules, true).all_calls(request);
-  grammar->has_margin = must_call || !request.constraint || request.constraint->kind == Constraint::Kind::json_schema;
-  const RuleId margin = grammar->has_margin ? Notation(rules, Notation::Kind::json).space() : kEmpty;
-  grammar->root = rules.sequence({margin, rules.choice({must_call ? kNever : answer, calls}), rules.literal(kEnd)});
-  return grammar;
+  const bool has_strict_tool = std::ranges::any_of(request.tools, [](const Tool& t) { return t.allowed && t.strict; });
+  return request.constraint || has_strict_tool ? compile_unforced(request, lexicon) : nullptr;
 }
 
 }  // namespace fresco::grammar

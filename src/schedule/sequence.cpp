@@ -5,6 +5,11 @@
 #include "backend/rules.h"
 
 namespace fresco {
+namespace {
+
+constexpr int kLeastNarrowedRows = 64;
+
+}  // namespace
 
 Sequence::Sequence(Prompt prompt, const SequencePlan& plan, int slot, PerPool<PagePool>& pools)
     : plan_(plan), slot_(slot), table_(pools, plan.window), text_(std::move(prompt)), tokens_left_(plan.max_tokens) {}
@@ -64,7 +69,19 @@ void Sequence::commit(std::span<const Token> tokens) {
   text_.tokens.insert(text_.tokens.end(), tokens.begin(), tokens.end());
   tokens_left_ -= static_cast<int>(tokens.size());
   cursor_.step = 0;
+  narrowed_rows_.reset();
   has_committed_ = true;
+}
+
+void Sequence::restart_block(BlockRestart width) {
+  cursor_.step = 0;
+  if (width == BlockRestart::as_wide) return;
+  const int rows = canvas_rows();
+  narrowed_rows_ = std::min(rows, std::max({rows / 2, kLeastNarrowedRows, plan_.min_canvas_length}));
+}
+
+int Sequence::canvas_rows() const {
+  return narrowed_rows_.value_or(std::min(plan_.max_canvas_length, std::max(tokens_left_, plan_.min_canvas_length)));
 }
 
 // A block's start takes one draw of noise, and so does each step but the last allowed, whose noise nobody reads. The
@@ -73,7 +90,7 @@ void Sequence::add_step(Batch& batch) {
   auto& [position, step, draw] = cursor_;
   Denoising rule = plan_.denoising;
   Tokens canvas = pinned_;
-  canvas.resize(std::min(plan_.max_canvas_length, std::max(tokens_left_, plan_.min_canvas_length)), kFromLastStep);
+  canvas.resize(canvas_rows(), kFromLastStep);
   if (step == 0) {
     rule.draw = draw++;
     for (int row = 0; row < std::ssize(canvas); ++row) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <span>
 
@@ -20,6 +21,11 @@ struct SequencePlan {
   bool shares_prefix = false;   ///< Whether it uses and feeds the prefix cache.
   bool autoregressive = false;  ///< If so, a step reads the last token, and a block is the next one.
   Denoising denoising;          ///< Its `draw`, `step` and `schedule` are the sequence's to set.
+};
+
+enum class BlockRestart : std::uint8_t {
+  as_wide,
+  narrower,  ///< With half the rows, for this block alone, but with no fewer than 64 or the plan's least.
 };
 
 /// One request's way through the model: its prompt in chunks, then block after block of steps, each block but the last
@@ -44,7 +50,9 @@ class Sequence {
   /// Ends the block with these tokens; they enter the cache before the next block starts.
   void commit(std::span<const Token> tokens);
   /// Starts the block again, from new noise.
-  void restart_block() { cursor_.step = 0; }
+  void restart_block(BlockRestart width);
+  /// Lowers the budget, if more than this is left.
+  void limit_tokens_left(int tokens) { tokens_left_ = std::min(tokens_left_, tokens); }
 
   [[nodiscard]] int slot() const { return slot_; }
   [[nodiscard]] int max_rows() const { return plan_.max_canvas_length; }
@@ -67,6 +75,7 @@ class Sequence {
   void add_chunk(Batch& batch, int max_rows);
   void add_step(Batch& batch);
   void add_token(Batch& batch);
+  [[nodiscard]] int canvas_rows() const;
   /// Where the rows of prompt segments end.
   [[nodiscard]] int prompt_end() const {
     return static_cast<int>(text_.tokens.size()) - (plan_.autoregressive ? 1 : 0);
@@ -82,6 +91,7 @@ class Sequence {
   Cursor before_pass_;
   std::optional<int> reused_tokens_;  // once the cache has been asked
   int tokens_left_;
+  std::optional<int> narrowed_rows_;  // of this block
   bool has_committed_ = false;
   Tokens pinned_;
   int ranked_tokens_ = 0;

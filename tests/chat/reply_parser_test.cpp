@@ -37,6 +37,17 @@ Reply parse(std::string_view output, const ReplyOptions& options = {}, FinishRea
                [](std::size_t /*token*/) { return true; });
 }
 
+ToolNames tools_named(const std::vector<std::string>& names) {
+  std::vector<Tool> tools;
+  for (const std::string& name : names) tools.push_back({.name = name, .allowed = name != "forbidden"});
+  return ToolNames(tools);
+}
+
+/// `«`, `»` and `§` stand for the markers that open a call, close one, and delimit its strings.
+std::string with_markers(std::string_view text) {
+  return replace_all(replace_all(replace_all(text, "«", "<|tool_call>"), "»", "<tool_call|>"), "§", "<|\"|>");
+}
+
 Parts parts(const Reply& reply) { return {reply.reasoning, reply.text}; }
 
 TEST(ReplyParserTest, SplitsThoughtFromAnswer) {
@@ -74,15 +85,48 @@ TEST(ReplyParserTest, ACharacterThatIsCutIsReplaced) {
 
 TEST(ReplyParserTest, CallsNeedToolsAndLeakNoMarker) {
   const std::string output = R"(<|tool_call>call:f{a:<|"|>x<|"|>}<tool_call|>)";
-  EXPECT_THAT(parse(output, {.tools = {"f"}}).calls, testing::ElementsAre(ToolCall{"f", R"({"a":"x"})"}));
+  EXPECT_THAT(parse(output, {.tools = tools_named({"f"})}).calls, testing::ElementsAre(ToolCall{"f", R"({"a":"x"})"}));
   EXPECT_EQ(parse(output).text, "call:f{a:x}");
-  EXPECT_EQ(parse(R"(<|tool_call>call:f{a:<|"|>x}<tool_call|>)", {.tools = {"f"}}).text, "call:f{a:x}");
-  EXPECT_EQ(parse("<|tool_call>call:f{}<|tool_call>call:f{}", {.tools = {"f"}}).calls.size(), 2);
+  EXPECT_EQ(parse(with_markers("«call:f{a:§x,b:1}»"), {.tools = tools_named({"f"})}).text, "call:f{a:x,b:1}");
+  EXPECT_EQ(parse("<|tool_call>call:f{}<|tool_call>call:f{}", {.tools = tools_named({"f"})}).calls.size(), 2);
+}
+
+TEST(ReplyParserTest, ANameIsNeverChangedIntoAnother) {
+  const ReplyOptions options{.tools = tools_named({"read", "fs.list", "list", "forbidden"})};
+  const auto name_of = [&](const std::string& head) {
+    const Reply reply = parse(with_markers("«" + head + "{}»"), options);
+    return reply.calls.empty() ? "text" : reply.calls.front().name;
+  };
+  for (const char* head : {"call:read", ":read", "read", " call: read ", "call:api:v1:read", "call:tools.read"}) {
+    EXPECT_EQ(name_of(head), "read") << head;
+  }
+  for (const std::string name : {"reed", "Read", "un_read", "read_all", "fs.list", "api.fs.list"}) {
+    EXPECT_EQ(name_of("call:" + name), name);
+  }
+  for (const char* head : {"reed", "call:", "call:two words", "call:forbidden", "call:api:forbidden"}) {
+    EXPECT_EQ(name_of(head), "text") << head;
+  }
+}
+
+TEST(ReplyParserTest, AnUnreadableCallDoesNotSwallowTheNext) {
+  for (const std::string broken : {"«call:f{a:§x,b:1}»", "«call:f{a:[x,y§]}» So ", "«call:f{a:§x", "«junk§"}) {
+    const Reply reply = parse(with_markers(broken + "«call:f{a:§y§}»«call:f{}»"), {.tools = tools_named({"f"})});
+    EXPECT_THAT(reply.calls, testing::ElementsAre(ToolCall{"f", R"({"a":"y"})"}, ToolCall{"f", "{}"})) << broken;
+    EXPECT_NE(reply.text, "") << broken;
+  }
+}
+
+TEST(ReplyParserTest, CallsThatAStringQuotesAreNeverMade) {
+  const std::string start = with_markers("«call:f{a:§«call:g{}»«call:g{}»");
+  const ReplyOptions options{.tools = tools_named({"f", "g"})};
+  EXPECT_THAT(parse(start + with_markers("§}»"), options).calls,
+              testing::ElementsAre(testing::Field(&ToolCall::name, "f")));
+  EXPECT_THAT(parse(start, options, FinishReason::length).calls, testing::IsEmpty());
 }
 
 TEST(ReplyParserTest, OddsCoverTheAnswerAlone) {
   const Reply reply = parse("<|channel>thought\nHm.<channel|>th é 1 2<|tool_call>call:f{}<tool_call|> 3 4 5",
-                            {.tools = {"f"}, .stops = {"4 5"}});
+                            {.tools = tools_named({"f"}), .stops = {"4 5"}});
   std::string covered;
   for (const TokenOdds& odds : reply.odds) covered += odds.chosen.bytes;
   EXPECT_EQ(reply.text, "th é 1 2 3 ");
@@ -101,7 +145,7 @@ RC_GTEST_PROP(ReplyParserTest, NoMarkerGetsIntoThoughtOrAnswer, (bool starts_in_
                                                    "<|tool_call>", "<tool_call|>", "<|\"|>", "call:f{", "a:", "}");
   std::string output;
   for (const std::string& part : *rc::gen::container<std::vector<std::string>>(piece)) output += part;
-  const Reply reply = parse(output, {.starts_in_thought = starts_in_thought, .tools = {"f"}});
+  const Reply reply = parse(output, {.starts_in_thought = starts_in_thought, .tools = tools_named({"f"})});
   RC_ASSERT((reply.reasoning + reply.text).find('<') == std::string::npos);
 }
 
@@ -109,7 +153,9 @@ ReplyOptions options_of(const json& request) {
   ReplyOptions options{.starts_in_thought = request.value("starts_in_thought", false),
                        .parallel_calls = request.value("parallel_tool_calls", true),
                        .stops = request.value("stop", std::vector<std::string>())};
-  for (const json& tool : request.value("tools", json::array())) options.tools.push_back(tool["function"]["name"]);
+  std::vector<std::string> names;
+  for (const json& tool : request.value("tools", json::array())) names.push_back(tool["function"]["name"]);
+  options.tools = tools_named(names);
   return options;
 }
 
@@ -127,7 +173,7 @@ json expectation_of(const Reply& reply) {
 }
 
 TEST_F(WithTestData, RepliesMatchTheRecordedCasesHoweverTheyAreCut) {
-  const json samples = json::parse(read_file(data("cases/model_outputs.json")));
+  const json samples = json::parse(read_file("tests/cases/model_outputs.json"));
   ASSERT_EQ(samples.size(), 36);
   for (const json& sample : samples) {
     Tokens tokens = real_tokenizer().encode_with_markers(sample["output"].get<std::string>());

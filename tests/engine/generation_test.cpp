@@ -172,13 +172,45 @@ TEST_F(GenerationTest, AcceptedRowsReadThePathAndItIsCommitted) {
   EXPECT_EQ(reply.odds.at(1).top.size(), 1);
 }
 
-TEST_F(GenerationTest, ACallIsRepairedWhereTheModelBeginsOne) {
+TEST_F(GenerationTest, AStrictCallIsRepairedWhereTheModelBeginsOne) {
   for (const int steps : {1, 2, 48}) {
-    script_.blocks = {"<|tool_call>call:g{}<tool_call|><turn|>"};
+    script_.blocks = {"<|tool_call>call:f{n:8}<tool_call|><|tool_call>call:g{n:8}<tool_call|><turn|>"};
     Request request = asking("a", {.max_denoising_steps = steps});
-    request.tools = {{.name = "f"}};
-    EXPECT_THAT(finish(start(request)).calls, testing::ElementsAre(ToolCall{"f", "{}"})) << steps;
+    request.tools = {{.name = "f", .parameters = R"({"properties": {"n": {"const": 7}}})", .strict = true}};
+    EXPECT_THAT(finish(start(request)).calls,
+                testing::ElementsAre(ToolCall{"f", R"({"n":7})"}, ToolCall{"g", R"({"n":8})"}))
+        << steps;
   }
+}
+
+TEST_F(GenerationTest, AnEmptyReplyIsRetriedOnANarrowerCanvas) {
+  const auto widths = [&](Request request) {
+    script_ = {.blocks = {"<turn|>", "<turn|>", "<turn|>", "<pad>", "a<turn|>"}};
+    request.sampling.max_tokens = 400;
+    finish(start(request));
+    std::vector<std::size_t> rows;
+    for (const Tokens& canvas : script_.noise) rows.push_back(canvas.size());
+    return rows;
+  };
+  using testing::ElementsAre;
+  EXPECT_THAT(widths(asking("a", {})), ElementsAre(256, 128, 64, 64, 256));
+  EXPECT_THAT(widths(asking("a", {.min_canvas_length = 100})), ElementsAre(256, 128, 100, 100, 256));
+  EXPECT_THAT(widths(asking("a", {.full_canvas = true})), testing::Each(256));
+  EXPECT_THAT(widths({.prompt = "a", .start = Prediction{"b"}}), ElementsAre(256, 256, 256, 256, 144));
+  const std::vector<Message> begun{{Role::user, "a"}, {Role::assistant, "b"}};
+  EXPECT_THAT(widths({.prompt = begun, .continue_reply = true}), ElementsAre(256));
+}
+
+TEST(LoopDetectorTest, FindsOnlyLongExactRepeatsOfAShortPeriod) {
+  const auto tokens_until_found = [](int period, int flaw_every) {
+    LoopDetector loop;
+    int count = 0;
+    for (; count < 5000 && !loop.found(); ++count) loop.push(count % flaw_every == 0 ? -1 : count % period);
+    return count;
+  };
+  for (const int period : {1, 2, 63, kMaxLoopPeriod}) EXPECT_EQ(tokens_until_found(period, 9999), 1 + kLoopTokens);
+  EXPECT_EQ(tokens_until_found(kMaxLoopPeriod + 1, 9999), 5000);
+  EXPECT_EQ(tokens_until_found(2, kLoopTokens), 5000);
 }
 
 TEST_F(GenerationTest, CancellingTakesEffectBeforeTheNextStepAndSparesTheOthers) {

@@ -9,7 +9,7 @@ void fresco::fuzz::try_input(std::string_view input) {
   const grammar::Demands demands{
       compile_reply({.constraint = Constraint{kind, std::string(input)}}, admission.lexicon())};
   if (demands.least_tokens() > 1000) return;
-  grammar::Automaton automaton(demands.grammar->rules, demands.grammar->root);
+  grammar::Automaton automaton(demands.grammar->rules, demands.grammar->reply);
   auto state = grammar::Automaton::kStart;
   for (int tokens = 0; !automaton.accepts(state); ++tokens) {
     require(tokens < demands.least_tokens());

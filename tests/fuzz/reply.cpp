@@ -7,7 +7,7 @@
 // Bytes that are not UTF-8 become byte tokens, as a model may write them.
 void fresco::fuzz::try_input(std::string_view input) {
   const auto bit = [&](unsigned index) { return (input.size() >> index & 1U) != 0; };
-  ReplyParser parser(tokenizer(), {bit(0), bit(1), {"f"}, true, bit(2), {"STOP", "éé"}});
+  ReplyParser parser(tokenizer(), {bit(0), bit(1), ToolNames({{.name = "f"}}), true, bit(2), {"STOP", "éé"}});
   for (const Token token : tokenizer().encode_with_markers(input)) {
     parser.push(token, TokenOdds{{token, tokenizer().piece(token).bytes}});
   }

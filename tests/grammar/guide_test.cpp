@@ -93,7 +93,37 @@ TEST(GuideTest, OnlyCallsThatTheModelBeginsAreBound) {
     EXPECT_EQ(repaired(demands, text), text);
   }
   EXPECT_EQ(repaired(demands, "a<|tool_call>call:h{x}<tool_call|>b<|tool_call>call:g{n:8}<tool_call|>c"),
-            "a<|tool_call>call:f{x}<tool_call|>b<|tool_call>call:g{n:7}<tool_call|>c");
+            "a<|tool_call>call:h{x}<tool_call|>b<|tool_call>call:g{n:7}<tool_call|>c");
+  EXPECT_EQ(repaired(demands, "<|tool_call>call:x:g(n:8}<tool_call|>"), "<|tool_call>call:x:g{n:7}<tool_call|>");
+}
+
+TEST(GuideTest, BesideAFormatACallKeepsItsNameToo) {
+  Request request = schema_request(kPerson);
+  request.tools = {{.name = "g", .parameters = R"({"properties": {"n": {"const": 7}}})", .strict = true}};
+  const Demands demands = demands_of(request);
+  EXPECT_EQ(repaired(demands, "1<|tool_call>call:h{n:8}<tool_call|>2<|tool_call>call:g{n:8}<tool_call|>3"),
+            " <|tool_call>call:h{n:8}<tool_call|> <|tool_call>call:g{n:7}<tool_call|>");
+}
+
+TEST(GuideTest, AForcedCallIsHeldToAnySchemaThatCompiles) {
+  const auto forced = [](const char* schema) {
+    const Demands demands = demands_of({.tools = {{.name = "f", .parameters = schema}}, .tool_choice = {.name = "f"}});
+    return repaired(demands, "<|tool_call>call:f{n:8}<tool_call|><turn|>");
+  };
+  EXPECT_THAT(forced(R"({"properties": {"n": {"const": 7}}})"), testing::HasSubstr("{n:7}"));
+  EXPECT_THAT(forced(R"({"properties": {"n": {"$ref": "other.json"}}})"), testing::HasSubstr("{n:8}"));
+  EXPECT_THAT(forced(R"({"properties": {"n": {"pattern": ".*a.{40}"}}})"), testing::HasSubstr("{n:8}"));
+}
+
+TEST(GuideTest, APathSaysWhereTheBudgetChangedIt) {
+  const Demands demands = demands_of({.constraint = Constraint{Constraint::Kind::regex, "\\d+"}});
+  const auto hurried_from = [&](const std::string& text, int tokens_left) {
+    return Guide(demo_lexicon(), demands).repair(sure_of(canvas_of(text)), tokens_left).hurried_from;
+  };
+  EXPECT_EQ(hurried_from("1234<turn|>", 5), std::nullopt);
+  EXPECT_EQ(hurried_from("1234<turn|>", 4), 3);
+  EXPECT_EQ(hurried_from("<|channel>123456789", 6), 3) << "the thought is closed";
+  EXPECT_EQ(hurried_from("<|channel>123456789", 3), 0) << "there is no room to think";
 }
 
 /// What a model that writes noise ends up with, block by block.
@@ -145,14 +175,34 @@ TEST(GuideTest, NoiseBecomesACallThatTheParserReads) {
     }
     if (source.starts_with(kOpenThought)) continue;
     source.erase(source.find(kCloseCall));
-    const ToolCall call = parse_call(source.substr(source.find(kOpenCall) + 1)).value_or(ToolCall{.arguments = "{}"});
-    EXPECT_EQ(nlohmann::json::parse(call.arguments).value("when", "").size(), 10) << source;
+    const std::string arguments = parse_arguments(source.substr(source.find('{')), true).value_or("{}");
+    EXPECT_EQ(nlohmann::json::parse(arguments).value("when", "").size(), 10) << source;
+  }
+}
+
+TEST(GuideTest, NoiseBesideAFormatAndToolsAlwaysHasAPath) {
+  std::mt19937 random(3);  // NOLINT(bugprone-random-generator-seed)
+  Request request = schema_request(kPerson);
+  request.tools = {{.name = "f", .parameters = kPerson, .strict = true}};
+  const Demands demands = demands_of(request);
+  const Tokens likely = canvas_of("<|tool_call><tool_call|><|channel><channel|><|\"|>call:f{ }1<turn|>", 14);
+  for (int trial = 0; trial < 300; ++trial) {
+    Guide guide(demo_lexicon(), demands);
+    int left = demands.least_tokens() + trial % 30;
+    for (bool ended = false; left > 0 && !ended; guide.commit()) {
+      Tokens canvas(1 + random() % 8);
+      for (Token& token : canvas) token = likely[random() % likely.size()];
+      const Tokens path = guide.repair(sure_of(canvas), left).tokens;
+      ended = std::ranges::any_of(path, [](Token token) { return demo_lexicon().symbols(token) == kEnd; });
+      left -= static_cast<int>(path.size());
+    }
+    EXPECT_EQ(guide.tokens_needed(), 0);
   }
 }
 
 TEST(GuideTest, AnAutomatonCanForgetAndGoOn) {
   const Demands demands = demands_of(schema_request("{}"));
-  Automaton automaton(demands.grammar->rules, demands.grammar->root);
+  Automaton automaton(demands.grammar->rules, demands.grammar->reply);
   const Automaton::State before = automaton.next(Automaton::kStart, R"([1, 2.5, "text", {"a": [tr)");
   const std::size_t size = automaton.size();
   const Automaton::State after = automaton.forget_all_but(before);

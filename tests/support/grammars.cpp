@@ -17,7 +17,7 @@ Request schema_request(const std::string& schema) {
 }
 
 Language::Language(const Request& request)
-    : grammar_(grammar::compile_reply(request, demo_lexicon())), automaton_(grammar_->rules, grammar_->root) {}
+    : grammar_(grammar::compile_reply(request, demo_lexicon())), automaton_(grammar_->rules, grammar_->reply) {}
 
 bool Language::has(const std::string& reply) {
   using namespace grammar;

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "fresco/request.h"
+
+namespace fresco {
+
+/// The names of a request's tools. The reply's parser and the grammar's guide both ask here which tool a call means, so
+/// they cannot disagree.
+class ToolNames {
+ public:
+  /// One of these ends the head of a call, and starts its arguments.
+  static constexpr std::string_view kOpeners = "{(";
+
+  ToolNames() = default;
+  explicit ToolNames(const std::vector<Tool>& tools);
+
+  /// The tool that the head of a call, such as `call:get_tide`, names. Nothing if that is no head, or if the tool may
+  /// not be called.
+  ///
+  /// A name is never changed into another tool's. One that was not declared comes back as it is, so that the client
+  /// can correct the model. Only a prefix of the model's own, before exactly one declared name, is dropped.
+  [[nodiscard]] std::optional<std::string> read_head(std::string_view head) const;
+
+  /// Those that may be called.
+  [[nodiscard]] const std::set<std::string, std::less<>>& allowed() const { return allowed_; }
+
+ private:
+  [[nodiscard]] bool is_declared(std::string_view name) const;
+  [[nodiscard]] std::string_view without_invented_prefix(std::string_view name) const;
+
+  std::set<std::string, std::less<>> allowed_;
+  std::set<std::string, std::less<>> forbidden_;
+};
+
+}  // namespace fresco
