@@ -89,9 +89,9 @@ set_target_properties(fresco_shared PROPERTIES OUTPUT_NAME fresco EXPORT_NAME fr
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 fresco_library(fresco_protocol protocol
-  SOURCES canvas_fields.cpp chat.cpp common_fields.cpp completion_writer.cpp completions.cpp
-          conversation.cpp failure.cpp image_parts.cpp item_writer.cpp messages.cpp queries.cpp
-          response_writer.cpp responses.cpp systemone.cpp wire.cpp
+  SOURCES attachments.cpp canvas_fields.cpp chat.cpp common_fields.cpp completion_writer.cpp completions.cpp
+          conversation.cpp failure.cpp item_writer.cpp message_blocks.cpp message_writer.cpp messages.cpp queries.cpp
+          response_input.cpp response_writer.cpp responses.cpp systemone.cpp tools.cpp wire.cpp
   PUBLIC fresco)
 
 fresco_library(fresco_server server

@@ -41,6 +41,7 @@ add_executable(fresco_tests
   engine/seeding_test.cpp
   engine/sharing_test.cpp
   engine/workload_test.cpp
+  protocol/nothing_lost_test.cpp
   protocol/request_test.cpp
   protocol/template_test.cpp)
 target_include_directories(fresco_tests PRIVATE .)

@@ -170,9 +170,9 @@ std::vector<std::pair<std::string, Field>> Field::members_as_written() const {
   return written;
 }
 
-std::string Field::text() const {
+std::string_view Field::text_view() const {
   if (!value_->is_string()) refuse("a string");
-  return value_->get<std::string>();
+  return value_->get_ref<const std::string&>();
 }
 
 std::int64_t Field::integer64(std::int64_t least, std::int64_t most) const {

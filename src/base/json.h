@@ -48,7 +48,9 @@ class Field {
   [[nodiscard]] std::vector<std::pair<std::string, Field>> members() const;
   /// Not sorted by key, but in the order in which they were parsed.
   [[nodiscard]] std::vector<std::pair<std::string, Field>> members_as_written() const;
-  [[nodiscard]] std::string text() const;
+  [[nodiscard]] std::string text() const { return std::string(text_view()); }
+  /// It lasts as long as any `Field` of this document.
+  [[nodiscard]] std::string_view text_view() const;
   [[nodiscard]] std::string text_or_empty() const { return present() ? text() : std::string(); }
   [[nodiscard]] std::int64_t integer64(std::int64_t least, std::int64_t most) const;
   [[nodiscard]] int integer(int least, int most, std::optional<int> fallback = {}) const;

@@ -53,8 +53,9 @@ class DraftWriter {
 
 class ChatWriter final : public CompletionWriter {
  public:
-  ChatWriter(const Defaults& defaults, bool usage_frame, bool logprobs, bool drafts)
-      : CompletionWriter({"chatcmpl-", "chat.completion", "chat.completion.chunk"}, defaults.model, usage_frame),
+  ChatWriter(const Defaults& defaults, WireTools tools, bool usage_frame, bool logprobs, bool drafts)
+      : CompletionWriter({"chatcmpl-", "chat.completion", "chat.completion.chunk"}, defaults, usage_frame),
+        tools_(std::move(tools)),
         reasoning_alias_(defaults.reasoning_alias),
         logprobs_(logprobs) {
     if (drafts) drafts_.emplace();
@@ -107,9 +108,11 @@ class ChatWriter final : public CompletionWriter {
   }
 
   [[nodiscard]] json call_json(int choice, int index, const ToolCall& call) const {
-    return {{"id", fmt::format("call_{}_{}_{}", tag(), choice, index)},
-            {"type", "function"},
-            {"function", {{"name", call.name}, {"arguments", call.arguments}}}};
+    const std::string id = fmt::format("call_{}_{}_{}", tag(), choice, index);
+    if (wire_tool_of(call, tools_).kind == WireTool::Kind::custom) {
+      return {{"id", id}, {"type", "custom"}, {"custom", {{"name", call.name}, {"input", custom_input(call)}}}};
+    }
+    return {{"id", id}, {"type", "function"}, {"function", {{"name", call.name}, {"arguments", call.arguments}}}};
   }
 
   [[nodiscard]] json logprobs_json(const std::vector<TokenOdds>& tokens) const {
@@ -122,6 +125,7 @@ class ChatWriter final : public CompletionWriter {
     return {{"content", std::move(content)}, {"refusal", nullptr}};
   }
 
+  WireTools tools_;
   bool reasoning_alias_;
   bool logprobs_;
   std::optional<DraftWriter> drafts_;
@@ -137,7 +141,7 @@ Call parse_chat(std::string body, const Defaults& defaults) {
     fields["web_search_options"].reject("is not supported; offer a search tool");
   for (const Field& modality : fields["modalities"].items_or_none()) modality.expect("text");
   Call call = read_common_fields(fields, defaults);
-  read_conversation(fields, defaults, call.request);
+  WireTools tools = read_conversation(fields, defaults, call.request);
 
   const bool logprobs = fields["logprobs"].boolean(false);
   const int alternatives = fields["top_logprobs"].integer(0, kMaxAlternatives, 0);
@@ -147,7 +151,8 @@ Call parse_chat(std::string body, const Defaults& defaults) {
   call.request.drafts = drafts.boolean(false);
   if (call.request.drafts && (!call.stream || call.choices > 1))
     drafts.reject("needs a stream of one choice; set stream to true, and leave n out");
-  call.writer = std::make_unique<ChatWriter>(defaults, wants_usage_frame(fields), logprobs, call.request.drafts);
+  call.writer = std::make_unique<ChatWriter>(defaults, std::move(tools), wants_usage_frame(fields), logprobs,
+                                             call.request.drafts);
   return call;
 }
 

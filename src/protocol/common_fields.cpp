@@ -36,9 +36,9 @@ std::optional<Constraint> read_response_format(const Field& format) {
   const std::string type = format.present() ? format["type"].text() : "text";
   if (type == "text") return {};
   if (type != "json_object" && type != "json_schema") format["type"].refuse("text, json_object and json_schema");
+  if (type == "json_schema") return schema_constraint(format["json_schema"]);
   // llama.cpp also takes a schema beside json_object.
-  const Field schema = type == "json_schema" ? format["json_schema"]["schema"] : format["schema"];
-  return schema.present() || type == "json_schema" ? schema_constraint(schema) : any_object_constraint(format);
+  return format["schema"].present() ? schema_constraint(format) : any_object_constraint(format);
 }
 
 std::vector<std::string> read_stops(const Field& field) {
@@ -109,6 +109,8 @@ std::optional<std::uint64_t> read_seed(const Field& field, std::optional<std::ui
 }
 
 Sampling read_sampling(const Field& body, const Defaults& defaults, const Field& max_tokens, const Field& stops) {
+  refuse_if_set(body, {"logit_bias", "ignore_eos", "min_tokens", "stop_token_ids", "bad_words", "allowed_token_ids"},
+                "leave it out");
   Sampling sampling = defaults.sampling;
   sampling.max_tokens = read_budget(max_tokens, sampling.max_tokens);
   sampling.temperature = body["temperature"].number(0, 100, sampling.temperature);
@@ -121,8 +123,6 @@ Sampling read_sampling(const Field& body, const Defaults& defaults, const Field&
 }
 
 Call read_common_fields(const Field& body, const Defaults& defaults) {
-  refuse_if_set(body, {"logit_bias", "ignore_eos"}, "leave it out");
-
   Call call{.choices = body["n"].integer(1, kMaxChoices, 1), .stream = body["stream"].boolean(false)};
   const Field budget = body["max_completion_tokens"].present() ? body["max_completion_tokens"] : body["max_tokens"];
   call.request.sampling = read_sampling(body, defaults, budget, body["stop"]);
@@ -131,9 +131,12 @@ Call read_common_fields(const Field& body, const Defaults& defaults) {
   return call;
 }
 
-Constraint schema_constraint(const Field& schema) {
+Constraint schema_constraint(const Field& format) {
+  const Field schema = format["schema"];
   if (!schema.present()) schema.refuse("a JSON schema");
-  return {.text = to_json_text_as_written(schema.json()), .name = schema.path()};
+  return {.text = to_json_text_as_written(schema.json()),
+          .name = schema.path(),
+          .description = format["description"].text_or_empty()};
 }
 
 Constraint any_object_constraint(const Field& format) {
@@ -156,8 +159,7 @@ bool wants_usage_frame(const Field& body) { return body["stream_options"]["inclu
 
 void refuse_chat_extensions(const Field& body) {
   refuse_if_set(body,
-                {"x_diffusion_drafts", "prediction", "fill", "diffusion_seed_canvas", "diffusion_pinned", "vllm_xargs",
-                 "response_format", "regex"},
+                {"x_diffusion_drafts", "prediction", "fill", "response_format", "regex", "continue_final_message"},
                 "use /v1/chat/completions");
 }
 
@@ -172,7 +174,7 @@ void refuse_if_set(const Field& body, std::initializer_list<const char*> keys, s
     const Field field = body[key];
     const nlohmann::json& value = field.json();
     const bool empty = value.is_string() ? value.get_ref<const std::string&>().empty() : value.empty();
-    if (!empty && value != false) field.reject(fmt::format("is not supported; {}", remedy));
+    if (!empty && value != false && value != 0) field.reject(fmt::format("is not supported; {}", remedy));
   }
 }
 

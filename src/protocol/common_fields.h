@@ -18,13 +18,14 @@ std::optional<std::uint64_t> read_seed(const Field& field, std::optional<std::ui
 Sampling read_sampling(const Field& body, const Defaults& defaults, const Field& max_tokens, const Field& stops);
 
 /// For chat and text completions: sampling, the constraint, the starting canvas, the number of choices and whether to
-/// stream. It refuses fields whose effect a client would miss.
+/// stream.
 Call read_common_fields(const Field& body, const Defaults& defaults);
 
 /// From `response_format` or `regex`.
 std::optional<Constraint> read_constraint(const Field& body);
 
-Constraint schema_constraint(const Field& schema);
+/// From an object with `schema` and `description`.
+Constraint schema_constraint(const Field& format);
 Constraint any_object_constraint(const Field& format);
 
 bool wants_usage_frame(const Field& body);
@@ -34,7 +35,7 @@ void refuse_chat_extensions(const Field& body);
 
 Tokens read_token_ids(const Field& list);
 
-/// Refuses each of these fields unless it is absent, false or empty.
+/// Refuses each of these fields unless it is absent, false, zero or empty.
 void refuse_if_set(const Field& body, std::initializer_list<const char*> keys, std::string_view remedy);
 
 }  // namespace fresco::protocol

@@ -57,9 +57,10 @@ json timings_json(const Usage& usage) {
 
 }  // namespace
 
-CompletionWriter::CompletionWriter(const Names& names, std::string model, bool usage_frame)
+CompletionWriter::CompletionWriter(const Names& names, const Defaults& defaults, bool usage_frame)
     : names_(names),
-      model_(std::move(model)),
+      model_(defaults.model),
+      fingerprint_(defaults.fingerprint),
       usage_frame_(usage_frame),
       tag_(random_tag()),
       created_(std::time(nullptr)) {}
@@ -104,6 +105,7 @@ json CompletionWriter::envelope(const char* object, json choices) const {
           {"object", object},
           {"created", created_},
           {"model", model_},
+          {"system_fingerprint", fingerprint_},
           {"choices", std::move(choices)}};
 }
 

@@ -16,7 +16,7 @@ class CompletionWriter : public Writer {
     const char* chunk;
   };
 
-  CompletionWriter(const Names& names, std::string model, bool usage_frame);
+  CompletionWriter(const Names& names, const Defaults& defaults, bool usage_frame);
 
   std::string frames(int choice, const Event& event) final;
   std::string error_frame(const Failure& failure) final;
@@ -36,6 +36,7 @@ class CompletionWriter : public Writer {
 
   Names names_;
   std::string model_;
+  std::string fingerprint_;
   bool usage_frame_;
   std::string tag_;
   std::int64_t created_;

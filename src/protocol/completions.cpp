@@ -29,8 +29,7 @@ std::string token_key(const Candidate& candidate) {
 class TextWriter final : public CompletionWriter {
  public:
   TextWriter(const Defaults& defaults, bool usage_frame, bool logprobs)
-      : CompletionWriter({"cmpl-", "text_completion", "text_completion"}, defaults.model, usage_frame),
-        logprobs_(logprobs) {}
+      : CompletionWriter({"cmpl-", "text_completion", "text_completion"}, defaults, usage_frame), logprobs_(logprobs) {}
 
  protected:
   json partial_choice(int /*choice*/, const Event& event) override {

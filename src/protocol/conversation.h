@@ -2,26 +2,25 @@
 
 #include "base/json.h"
 #include "protocol/protocol.h"
+#include "protocol/tools.h"
 
 namespace fresco::protocol {
 
-/// Reads into `request` all that shapes a chat's prompt: messages, tools and the thinking switches.
-void read_conversation(const Field& body, const Defaults& defaults, Request& request);
+/// Reads into `request` all that shapes a chat completion's prompt: messages, tools and the thinking switches.
+WireTools read_conversation(const Field& body, const Defaults& defaults, Request& request);
 
 // The parts of that which other protocols have too.
 
 Role read_role(const Field& field);
 
-/// From an object with `name`, `description` and `strict`, whose parameters' schema has this key.
-Tool read_function(const Field& function, const char* schema_key = "parameters");
-
-/// Makes the reply one call of the tool that `name` names.
-void force_tool(const Field& name, Request& request);
-
-/// "auto", "none" or "required". Returns false for any other value.
-bool read_tool_mode(const Field& choice, Request& request);
+/// The index of the last user message in a list, unless the model has replied to it. Otherwise the list's size. The
+/// last `unfinished` entries are no reply yet.
+std::size_t newest_user_message(const Field& list, std::size_t unfinished = 0);
 
 /// Whether a reasoning effort asks for a thought.
 bool wants_thought(const Field& effort, bool fallback);
+
+/// Reads Anthropic's `thinking`, with its budget.
+void read_thinking_object(const Field& thinking, Request& request);
 
 }  // namespace fresco::protocol

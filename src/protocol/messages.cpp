@@ -1,214 +1,86 @@
 // POST /v1/messages, which is Anthropic's.
-#include <fmt/format.h>
-
 #include <limits>
 #include <nlohmann/json.hpp>
+#include <ranges>
 
-#include "base/overloaded.h"
+#include "protocol/canvas_fields.h"
 #include "protocol/common_fields.h"
 #include "protocol/conversation.h"
-#include "protocol/image_parts.h"
-#include "protocol/item_writer.h"
-#include "protocol/wire.h"
+#include "protocol/message_blocks.h"
+#include "protocol/message_writer.h"
 
 namespace fresco::protocol {
 namespace {
 
-using nlohmann::json;
-
-/// Claude Code opens its system text with this, and a value that would spoil the prefix cache at each request.
-constexpr std::string_view kBillingBlock = "x-anthropic-billing-header:";
-
-json usage_json(const Usage& usage) {
-  return {{"input_tokens", usage.prompt_tokens - usage.cached_tokens},
-          {"cache_read_input_tokens", usage.cached_tokens},
-          {"cache_creation_input_tokens", 0},
-          {"output_tokens", usage.completion_tokens}};
-}
-
-json stop_json(const Finished& finished) {
-  if (finished.reason == FinishReason::stop && !finished.stop_string.empty())
-    return {{"stop_reason", "stop_sequence"}, {"stop_sequence", finished.stop_string}};
-  const char* reason = finished.reason == FinishReason::stop ? "end_turn" : "max_tokens";
-  return {{"stop_reason", finished.reason == FinishReason::tool_calls ? "tool_use" : reason},
-          {"stop_sequence", nullptr}};
-}
-
-class MessageWriter final : public ItemWriter {
- public:
-  explicit MessageWriter(std::string model) : model_(std::move(model)) {}
-
-  std::string error_frame(const Failure& failure) override {
-    return "event: error\ndata: " + failure.body(Dialect::anthropic) + "\n\n";
-  }
-
- protected:
-  std::string start(const Started& started) override {
-    return named_frame(
-        {{"type", "message_start"}, {"message", message_json({}, {.prompt_tokens = started.prompt_tokens})}});
-  }
-
-  std::string open(int index, const Item& piece) override {
-    Item empty = piece;
-    std::visit(Overloaded{[](ToolCall& call) { call.arguments = "{}"; }, [](auto& words) { words.text.clear(); }},
-               empty);
-    return named_frame(
-        {{"type", "content_block_start"}, {"index", index}, {"content_block", block_json(index, empty)}});
-  }
-
-  std::string grow(int index, const Item& piece) override {
-    const Overloaded delta{
-        [](const Reasoning& more) { return json{{"type", "thinking_delta"}, {"thinking", more.text}}; },
-        [](const Text& more) { return json{{"type", "text_delta"}, {"text", more.text}}; },
-        [](const ToolCall& call) { return json{{"type", "input_json_delta"}, {"partial_json", call.arguments}}; }};
-    return named_frame({{"type", "content_block_delta"}, {"index", index}, {"delta", std::visit(delta, piece)}});
-  }
-
-  std::string close(int index, const Item& /*item*/) override {
-    return named_frame({{"type", "content_block_stop"}, {"index", index}});
-  }
-
-  std::string finish(std::span<const Item> /*items*/, const Finished& finished) override {
-    return named_frame(
-               {{"type", "message_delta"}, {"delta", stop_json(finished)}, {"usage", usage_json(finished.usage)}}) +
-           named_frame({{"type", "message_stop"}});
-  }
-
-  [[nodiscard]] std::string whole(std::span<const Item> items, const Finished& finished) const override {
-    json message = message_json(items, finished.usage);
-    message.update(stop_json(finished));
-    return to_json_text(message);
-  }
-
- private:
-  // Some clients drop a thought that has no signature. Nothing checks it.
-  [[nodiscard]] json block_json(int index, const Item& item) const {
-    const Overloaded block{
-        [&](const Reasoning& all) { return json{{"type", "thinking"}, {"thinking", all.text}, {"signature", tag_}}; },
-        [](const Text& all) { return json{{"type", "text"}, {"text", all.text}}; },
-        [&](const ToolCall& call) {
-          return json{{"type", "tool_use"},
-                      {"id", fmt::format("toolu_{}_{}", tag_, index)},
-                      {"name", call.name},
-                      {"input", parse_json(call.arguments, "a call's arguments")}};
-        }};
-    return std::visit(block, item);
-  }
-
-  [[nodiscard]] json message_json(std::span<const Item> items, const Usage& usage) const {
-    json content = json::array();
-    for (int index = 0; index < std::ssize(items); ++index) content.push_back(block_json(index, items[index]));
-    return {{"id", "msg_" + tag_},           {"type", "message"},
-            {"role", "assistant"},           {"model", model_},
-            {"content", std::move(content)}, {"stop_reason", nullptr},
-            {"stop_sequence", nullptr},      {"usage", usage_json(usage)}};
-  }
-
-  std::string model_;
-  std::string tag_ = random_tag();
-};
-
-std::string read_system(const Field& system) {
-  if (!system.is_list()) return system.text_or_empty();
-  std::string text;
-  for (const Field& block : system.items()) {
-    block["type"].expect("text");
-    const std::string more = block["text"].text();
-    if (!more.starts_with(kBillingBlock)) text += (text.empty() ? "" : "\n\n") + more;
-  }
-  return text;
-}
-
-Part read_part(const Field& block, ImageParts& images) {
-  const std::string type = block["type"].text();
-  if (type == "text") return block["text"].text();
-  if (type != "image") block["type"].refuse("text, image, thinking, tool_use and tool_result blocks, in their places");
-  const Field source = block["source"];
-  if (source["type"].text() == "base64") return images.read_base64(source["data"]);
-  if (source["type"].text() != "url") source["type"].refuse(R"("base64" and "url")");
-  return images.read(source["url"]);
-}
-
-Message read_result(const Field& block, ImageParts& images) {
-  std::vector<Part> parts;
-  if (block["is_error"].boolean(false)) parts.emplace_back("Error: ");
-  if (const Field content = block["content"]; content.is_list()) {
-    for (const Field& part : content.items()) parts.push_back(read_part(part, images));
-  } else {
-    parts.emplace_back(content.text_or_empty());
-  }
-  return {.role = Role::tool, .content = std::move(parts), .call_id = block["tool_use_id"].text()};
-}
-
-/// Each result in it becomes a message of its own, before the rest.
-void add_message(const Field& wire, ImageParts& images, std::vector<Message>& messages) {
-  Message message{.role = read_role(wire["role"])};
-  if (message.role == Role::tool) wire["role"].refuse("user, assistant and system");
-  const Field content = wire["content"];
-  if (!content.is_list()) {
-    message.content = content.text();
-    messages.push_back(std::move(message));
-    return;
-  }
-  const bool by_model = message.role == Role::assistant;
-  const std::size_t before = messages.size();
-  auto& parts = message.content.emplace<std::vector<Part>>();
-  for (const Field& block : content.items()) {
-    const std::string type = block["type"].text();
-    if (by_model && (type == "thinking" || type == "redacted_thinking")) {
-      message.reasoning += block["thinking"].text_or_empty();
-    } else if (by_model && type == "tool_use") {
-      if (!block["input"].json().is_object()) block["input"].refuse("an object");
-      message.calls.push_back({block["name"].text(), to_json_text(block["input"].json()), block["id"].text()});
-    } else if (!by_model && type == "tool_result") {
-      messages.push_back(read_result(block, images));
+// A tool with a type of its own has a schema that only Anthropic's models know.
+void read_tools(const Field& list, ToolReader& tools) {
+  for (const Field& tool : list.items_or_none()) {
+    if (!tool["type"].present() || tool["type"].text() == "custom") {
+      tools.add_function(tool, "input_schema");
     } else {
-      parts.push_back(read_part(block, images));
+      tools.add_hosted(tool);
     }
   }
-  if (!parts.empty() || messages.size() == before) messages.push_back(std::move(message));
 }
 
-// A tool with a type of its own has a schema that only Anthropic's models know.
-void read_tools(const Field& body, Request& request) {
-  for (const Field& tool : body["tools"].items_or_none()) {
-    if (!tool["type"].present() || tool["type"].text() == "custom")
-      request.tools.push_back(read_function(tool, "input_schema"));
-  }
-  const Field choice = body["tool_choice"];
+void read_tool_choice(const Field& choice, ToolReader& tools, Request& request) {
   const std::string type = choice.present() ? choice["type"].text() : "auto";
   if (type == "tool") {
-    force_tool(choice["name"], request);
+    tools.force(choice["name"]);
   } else if (type == "any") {
     request.tool_choice.required = true;
   } else if (type == "none") {
-    request.tools.clear();
+    tools.forbid_all();
   } else if (type != "auto") {
     choice["type"].refuse("auto, any, tool and none");
   }
   request.parallel_calls = !choice["disable_parallel_tool_use"].boolean(false);
 }
 
-bool read_thinking(const Field& thinking) {
-  const std::string type = thinking.present() ? thinking["type"].text() : "disabled";
-  if (type != "enabled" && type != "adaptive" && type != "disabled")
-    thinking["type"].refuse("enabled, adaptive and disabled");
-  return type != "disabled";
+/// A turn is all that the model wrote between two user messages.
+void keep_last_thoughts(int turns, std::vector<Message>& messages) {
+  bool turn_has_thought = false;
+  for (Message& message : std::views::reverse(messages)) {
+    if (message.role == Role::user && std::exchange(turn_has_thought, false)) turns -= 1;
+    turn_has_thought |= !message.reasoning.empty();
+    if (turns <= 0) message.reasoning.clear();
+  }
 }
 
-Request read_prompt(const Field& body, const Defaults& defaults) {
+/// Of the edits that a client can ask for, fresco makes the one that says which earlier thoughts to keep.
+void read_context_management(const Field& management, Request& request) {
+  for (const Field& edit : management["edits"].items_or_none()) {
+    if (!edit["type"].text().starts_with("clear_thinking_")) {
+      edit["type"].refuse("only clear_thinking edits; shorten the messages in the client");
+    }
+    request.preserve_all_thinking = true;
+    const Field keep = edit["keep"];
+    if (keep.json() == "all" || keep["type"].json() == "all") continue;
+    keep["type"].expect("thinking_turns");
+    const int turns = keep["value"].integer(1, std::numeric_limits<int>::max(), 1);
+    keep_last_thoughts(turns, std::get<std::vector<Message>>(request.prompt));
+  }
+}
+
+Request read_request(const Field& body, const Defaults& defaults, Sampling sampling) {
   refuse_if_set(body, {"mcp_servers", "container"}, "fresco runs no tools; offer them in tools");
-  Request request{.thinking = read_thinking(body["thinking"]), .preserve_thinking = defaults.preserve_thinking};
-  auto& messages = request.prompt.emplace<std::vector<Message>>();
-  if (std::string system = read_system(body["system"]); !system.empty())
-    messages.push_back({.role = Role::system, .content = std::move(system)});
-  ImageParts images(defaults);
-  for (const Field& wire : body["messages"].items()) add_message(wire, images, messages);
-  if (body["messages"].json().empty()) body["messages"].refuse("a list of at least one message");
-  read_tools(body, request);
+  Request request{.start = read_start(body),
+                  .thinking = false,
+                  .preserve_thinking = defaults.preserve_thinking,
+                  .sampling = std::move(sampling)};
+  if (body["thinking"].present()) read_thinking_object(body["thinking"], request);
+
+  ToolReader tools(request);
+  read_tools(body["tools"], tools);
+  const auto& messages = request.prompt.emplace<std::vector<Message>>(read_message_blocks(body, defaults, tools));
+  request.continue_reply = !messages.empty() && messages.back().role == Role::assistant;
+  read_tool_choice(body["tool_choice"], tools, request);
+  tools.finish();
+  read_context_management(body["context_management"], request);
+
   for (const Field& format : {body["output_format"], body["output_config"]["format"]}) {
     format["type"].expect("json_schema");
-    if (format.present()) request.constraint = schema_constraint(format["schema"]);
+    if (format.present()) request.constraint = schema_constraint(format);
   }
   return request;
 }
@@ -216,23 +88,16 @@ Request read_prompt(const Field& body, const Defaults& defaults) {
 }  // namespace
 
 Request parse_message_prompt(std::string body, const Defaults& defaults) {
-  return read_prompt(parse_body(std::move(body)), defaults);
+  return read_request(parse_body(std::move(body)), defaults, {});
 }
 
 Call parse_message(std::string body, const Defaults& defaults) {
   const Field fields = parse_body(std::move(body));
   refuse_chat_extensions(fields);
-  Call call{.request = read_prompt(fields, defaults),
-            .stream = fields["stream"].boolean(false),
-            .writer = std::make_unique<MessageWriter>(defaults.model)};
-  if (const Field last = fields["messages"].items().back(); last["role"].text() == "assistant")
-    last.reject(
-        "starts the reply, which is not supported; end with a user message, and use output_config.format for JSON");
-  Sampling& sampling = call.request.sampling =
-      read_sampling(fields, defaults, fields["max_tokens"], fields["stop_sequences"]);
-  if (const Field budget = fields["thinking"]["budget_tokens"]; budget.present())
-    sampling.reasoning_budget = budget.integer(0, std::numeric_limits<int>::max());
-  return call;
+  Sampling sampling = read_sampling(fields, defaults, fields["max_tokens"], fields["stop_sequences"]);
+  return {.request = read_request(fields, defaults, std::move(sampling)),
+          .stream = fields["stream"].boolean(false),
+          .writer = make_message_writer(defaults.model)};
 }
 
 }  // namespace fresco::protocol

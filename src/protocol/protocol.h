@@ -25,13 +25,14 @@ std::string image_too_large(std::size_t max_bytes);
 
 /// What the server's flags say, for whatever a request leaves out.
 struct Defaults {
-  std::string model;  ///< The name in replies.
-  Sampling sampling;  ///< Its `max_tokens` also caps a request's.
+  std::string model;        ///< The name in replies.
+  std::string fingerprint;  ///< Changes with whatever on the server can change a seed's reply.
+  Sampling sampling;        ///< Its `max_tokens` also caps a request's.
   bool thinking = true;
   bool preserve_thinking = false;
   bool inline_thought = false;
   bool reasoning_alias = true;  ///< Whether `reasoning` repeats `reasoning_content`.
-  int max_images = 16;          ///< In one request.
+  int max_images = 256;         ///< In one request.
   std::size_t max_image_bytes = 64U << 20U;
   /// Gives the bytes at an http or https URL, or throws `FetchError`. Without it, such URLs are refused.
   std::function<std::string(const std::string& url)> fetch_image;

@@ -20,15 +20,26 @@ json piece_json(const std::string& bytes) {
   return is_utf8(bytes) ? json(bytes) : json(std::vector<unsigned char>(bytes.begin(), bytes.end()));
 }
 
+json model_json(const Engine& engine, const Defaults& defaults, std::int64_t created) {
+  return {{"id", defaults.model},
+          {"object", "model"},
+          {"created", created},
+          {"owned_by", "fresco"},
+          {"max_model_len", engine.context_tokens()}};
+}
+
 }  // namespace
 
 std::string list_models(const Engine& engine, const Defaults& defaults, std::int64_t created) {
-  const json model{{"id", defaults.model},
-                   {"object", "model"},
-                   {"created", created},
-                   {"owned_by", "fresco"},
-                   {"max_model_len", engine.context_tokens()}};
-  return to_json_text({{"object", "list"}, {"data", json::array({model})}});
+  return to_json_text({{"object", "list"}, {"data", json::array({model_json(engine, defaults, created)})}});
+}
+
+std::string describe_model(const Engine& engine, const Defaults& defaults, std::int64_t created, std::string_view id) {
+  if (id != defaults.model) {
+    throw Failure(404, "model_not_found",
+                  fmt::format("there is no model {:.100}; this server has {}", id, defaults.model));
+  }
+  return to_json_text(model_json(engine, defaults, created));
 }
 
 std::string tokenize(const Engine& engine, const Defaults& /*defaults*/, std::string body) {

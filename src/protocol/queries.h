@@ -11,6 +11,7 @@
 namespace fresco::protocol {
 
 std::string list_models(const Engine& engine, const Defaults& defaults, std::int64_t created);
+std::string describe_model(const Engine& engine, const Defaults& defaults, std::int64_t created, std::string_view id);
 std::string tokenize(const Engine& engine, const Defaults& defaults, std::string body);
 std::string detokenize(const Engine& engine, const Defaults& defaults, std::string body);
 std::string count_message_tokens(const Engine& engine, const Defaults& defaults, std::string body);

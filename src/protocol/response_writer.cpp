@@ -22,18 +22,67 @@ json usage_json(const Usage& usage) {
           {"total_tokens", usage.prompt_tokens + usage.completion_tokens}};
 }
 
+/// Gives an object each of these members that it lacks.
+void complete(json& object, const json& defaults) {
+  for (const auto& [key, value] : defaults.items()) {
+    if (object[key].is_null()) object[key] = value;
+  }
+}
+
+/// The request's settings, as a response repeats them. Clients that were generated from the Open Responses schema need
+/// every member, whether the request set it or not.
+json settings_json(const Field& body, const Sampling& defaults) {
+  json settings{{"instructions", nullptr},
+                {"max_output_tokens", nullptr},
+                {"max_tool_calls", nullptr},
+                {"metadata", json::object()},
+                {"parallel_tool_calls", true},
+                {"prompt_cache_key", nullptr},
+                {"reasoning", json::object()},
+                {"safety_identifier", nullptr},
+                {"text", json::object()},
+                {"tool_choice", "auto"},
+                {"tools", json::array()},
+                {"user", nullptr},
+                {"temperature", defaults.temperature},
+                {"top_p", defaults.top_p.value_or(1)},
+                {"presence_penalty", defaults.presence_penalty},
+                {"frequency_penalty", defaults.frequency_penalty}};
+  for (const auto& [key, value] : settings.items()) {
+    if (body[key].present()) value = body[key].json();
+  }
+  complete(settings["reasoning"], {{"effort", nullptr}, {"summary", nullptr}});
+  complete(settings["text"], {{"format", {{"type", "text"}}}});
+  if (json& format = settings["text"]["format"]; format["type"] == "json_schema") {
+    complete(format, {{"name", "reply"}, {"description", nullptr}, {"strict", false}});
+  }
+  for (json& tool : settings["tools"]) {
+    if (tool["type"] == "function")
+      complete(tool, {{"description", nullptr}, {"parameters", nullptr}, {"strict", false}});
+  }
+  return settings;
+}
+
 class ResponseWriter final : public ItemWriter {
  public:
-  ResponseWriter(const Field& body, std::string model, std::set<std::string> custom_tools)
-      : custom_tools_(std::move(custom_tools)),
-        envelope_{{"id", "resp_" + tag_},      {"object", "response"},          {"created_at", std::time(nullptr)},
-                  {"model", std::move(model)}, {"status", "in_progress"},       {"output", json::array()},
-                  {"error", nullptr},          {"incomplete_details", nullptr}, {"store", false},
-                  {"tools", json::array()},    {"tool_choice", "auto"},         {"parallel_tool_calls", true}} {
-    for (const char* key : {"instructions", "max_output_tokens", "metadata", "parallel_tool_calls", "reasoning",
-                            "temperature", "text", "tool_choice", "tools", "top_p"}) {
-      if (body[key].present()) envelope_[key] = body[key].json();
-    }
+  ResponseWriter(const Field& body, const Defaults& defaults, WireTools tools)
+      : tools_(std::move(tools)), envelope_(settings_json(body, defaults.sampling)) {
+    envelope_.update({{"id", "resp_" + tag_},
+                      {"object", "response"},
+                      {"model", defaults.model},
+                      {"created_at", std::time(nullptr)},
+                      {"completed_at", nullptr},
+                      {"status", "in_progress"},
+                      {"output", json::array()},
+                      {"usage", nullptr},
+                      {"error", nullptr},
+                      {"incomplete_details", nullptr},
+                      {"previous_response_id", nullptr},
+                      {"store", false},
+                      {"background", false},
+                      {"truncation", "disabled"},
+                      {"service_tier", "default"},
+                      {"top_logprobs", 0}});
   }
 
   std::string error_frame(const Failure& failure) override {
@@ -61,14 +110,15 @@ class ResponseWriter final : public ItemWriter {
 
   std::string grow(int index, const Item& piece) override {
     const Shape shape = shape_of(index, piece);
+    if (shape.stem.empty()) return {};
     return event(shape.stem + ".delta", shape.place_json("delta", shape.text));
   }
 
   std::string close(int index, const Item& item) override {
     const Shape shape = shape_of(index, item);
     json done = shape.place_json(shape.key, shape.text);
-    if (!shape.is_part) done["name"] = shape.members["name"];
-    std::string frames = event(shape.stem + ".done", std::move(done));
+    if (!shape.is_part) done["name"] = shape.members.value("name", json());
+    std::string frames = shape.stem.empty() ? "" : event(shape.stem + ".done", std::move(done));
     if (shape.is_part) frames += event("content_part.done", shape.place_json("part", shape.part_json()));
     return frames + event("output_item.done", {{"output_index", index}, {"item", shape.item_json("completed")}});
   }
@@ -87,21 +137,21 @@ class ResponseWriter final : public ItemWriter {
   struct Shape {
     int index;
     json members;      // of the item, but for its text and status
-    std::string stem;  // of its events' names
+    std::string stem;  // of its events' names; empty if it comes whole
     const char* key;
     std::string text;
     bool is_part;  // whether the text lies in a content part, whose type is the stem
 
     [[nodiscard]] json part_json() const {
       json part{{"type", stem}, {key, text}};
-      if (stem == "output_text") part["annotations"] = json::array();
+      if (stem == "output_text") part["annotations"] = part["logprobs"] = json::array();
       return part;
     }
 
     [[nodiscard]] json item_json(const char* status) const {
       json item = members;
       item["status"] = status;
-      item[is_part ? "content" : key] = is_part ? json::array({part_json()}) : json(text);
+      if (!stem.empty()) item[is_part ? "content" : key] = is_part ? json::array({part_json()}) : json(text);
       return item;
     }
 
@@ -129,17 +179,22 @@ class ResponseWriter final : public ItemWriter {
               answer.text,   true};
     };
     const auto of_call = [&](const ToolCall& call) -> Shape {
-      json members{{"type", "function_call"}, {"id", id("fc")}, {"call_id", id("call")}, {"name", call.name}};
-      if (!custom_tools_.contains(call.name))
-        return {index, members, "function_call_arguments", "arguments", call.arguments, false};
-      members["type"] = "custom_tool_call";
-      const json input = parse_json(call.arguments, "a call's arguments").value(kCustomInput, json());
-      return {index,
-              members,
-              "custom_tool_call_input",
-              "input",
-              input.is_string() ? input.get<std::string>() : call.arguments,
-              false};
+      const WireTool tool = wire_tool_of(call, tools_);
+      json members{{"id", id("fc")}, {"call_id", id("call")}};
+      if (tool.kind == WireTool::Kind::search) {
+        members.update({{"type", "tool_search_call"},
+                        {"execution", "client"},
+                        {"arguments", parse_json(call.arguments, "a call's arguments")}});
+        return {index, members, "", "arguments", "", false};
+      }
+      members["name"] = tool.name;
+      if (!tool.space.empty()) members["namespace"] = tool.space;
+      if (tool.kind == WireTool::Kind::custom) {
+        members["type"] = "custom_tool_call";
+        return {index, members, "custom_tool_call_input", "input", custom_input(call), false};
+      }
+      members["type"] = "function_call";
+      return {index, members, "function_call_arguments", "arguments", call.arguments, false};
     };
     return std::visit(Overloaded{of_thought, of_text, of_call}, item);
   }
@@ -150,7 +205,11 @@ class ResponseWriter final : public ItemWriter {
     for (int index = 0; index < std::ssize(items); ++index)
       response["output"].push_back(shape_of(index, items[index]).item_json("completed"));
     response["status"] = cut ? "incomplete" : "completed";
-    if (cut) response["incomplete_details"] = {{"reason", "max_output_tokens"}};
+    if (cut) {
+      response["incomplete_details"] = {{"reason", "max_output_tokens"}};
+    } else {
+      response["completed_at"] = std::time(nullptr);
+    }
     response["usage"] = usage_json(finished.usage);
     return response;
   }
@@ -162,15 +221,15 @@ class ResponseWriter final : public ItemWriter {
   }
 
   std::string tag_ = random_tag();
-  std::set<std::string> custom_tools_;
+  WireTools tools_;
   json envelope_;
   int events_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Writer> make_response_writer(const Field& body, std::string model, std::set<std::string> custom_tools) {
-  return std::make_unique<ResponseWriter>(body, std::move(model), std::move(custom_tools));
+std::unique_ptr<Writer> make_response_writer(const Field& body, const Defaults& defaults, WireTools tools) {
+  return std::make_unique<ResponseWriter>(body, defaults, std::move(tools));
 }
 
 }  // namespace fresco::protocol

@@ -7,8 +7,8 @@
 #include <set>
 
 #include "base/text.h"
+#include "protocol/attachments.h"
 #include "protocol/common_fields.h"
-#include "protocol/image_parts.h"
 
 namespace fresco::protocol {
 namespace {
@@ -186,14 +186,13 @@ class AnswerWriter final : public Writer {
 Call parse_questions(std::string body, const Defaults& defaults) {
   const Field fields = parse_body(std::move(body));
   refuse_if_set(fields, {"stream"}, "the answers come all at once");
-  if (fields["think"].present() && fields["think"].json() != 0)
-    refuse_if_set(fields, {"think"}, "use /v1/chat/completions for a thought");
+  refuse_if_set(fields, {"think"}, "use /v1/chat/completions for a thought");
   if (!fields["state"].present()) fields["state"].refuse("text or JSON");
   std::vector<Question> questions = read_questions(fields["questions"]);
 
   std::vector<Part> state;
-  ImageParts images(defaults);
-  for (const Field& image : fields["images"].items_or_none()) state.emplace_back(images.read(image));
+  Attachments attachments(defaults);
+  for (const Field& image : fields["images"].items_or_none()) state.push_back(attachments.image(image));
   state.emplace_back(as_prose(fields["state"]));
 
   const Form form(defaults, questions);

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "protocol/failure.h"
@@ -34,7 +35,9 @@ Relay::~Relay() {
   services_.metrics.count_request(outcome_);
   const std::string counts =
       fmt::format(": {} tokens after a prompt of {}", written, replies_[0].finished.usage.prompt_tokens);
-  services_.log(fmt::format("{} {} in {:.2f}s{}", path_, outcome_, queued_.seconds(), written > 0 ? counts : error_));
+  const bool looped = std::ranges::any_of(replies_, [](const Reply& reply) { return reply.finished.looped; });
+  services_.log(fmt::format("{} {} in {:.2f}s{}{}", path_, outcome_, queued_.seconds(), written > 0 ? counts : error_,
+                            looped ? "; ended in a loop" : ""));
 }
 
 std::string Relay::collect() {

@@ -1,10 +1,11 @@
 #include "server/server.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
 
+#include "base/digest.h"
 #include "protocol/failure.h"
 #include "protocol/queries.h"
 #include "server/image_fetcher.h"
@@ -15,10 +16,17 @@ namespace {
 using protocol::Failure;
 
 constexpr const char* kJson = "application/json";
+/// The model's id follows, and may hold slashes.
+constexpr std::string_view kModelRoute = "/models/";
 
 ServerOptions with_own_host_allowed(ServerOptions options) {
   options.access.hosts.push_back(options.http.host);
   return options;
+}
+
+std::string fingerprint(std::string_view settings) {
+  const Digest digest = sha256({std::as_bytes(std::span(settings))});
+  return fmt::format("fresco-{}-{:02x}", version(), fmt::join(std::span(digest).first(4), ""));
 }
 
 std::string read_body(Exchange& exchange, BodyBudget::Share& share) {
@@ -47,6 +55,7 @@ void Server::handle(Exchange& exchange) {
       {"GET", "/page.js", &Server::page<kPageScript>, false},
       {"GET", "/health", &Server::health, false},
       {"GET", "/models", &Server::models},
+      {"GET", kModelRoute, &Server::model},
       {"GET", "/metrics", &Server::metrics},
       {"POST", "/chat/completions", &Server::generate<protocol::parse_chat>},
       {"POST", "/completions", &Server::generate<protocol::parse_completion>},
@@ -64,6 +73,7 @@ void Server::handle(Exchange& exchange) {
   // Clients differ on whether a base URL ends in /v1, so each route answers both ways.
   std::string_view path = exchange.path();
   if (path.starts_with("/v1/")) path.remove_prefix(3);
+  if (path.starts_with(kModelRoute)) path = kModelRoute;
   const auto* route = std::ranges::find(kRoutes, path, &Route::path);
   if (route == kRoutes.end()) {
     if (path.starts_with("/responses/resp_"))
@@ -100,12 +110,19 @@ void Server::models(Exchange& exchange) {
   exchange.respond(200, kJson, protocol::list_models(*services_.lifecycle.begin_work(), options_.defaults, started_));
 }
 
+void Server::model(Exchange& exchange) {
+  const std::string id = exchange.path().substr(exchange.path().find(kModelRoute) + kModelRoute.size());
+  const std::shared_ptr<Engine> engine = services_.lifecycle.begin_work();
+  exchange.respond(200, kJson, protocol::describe_model(*engine, options_.defaults, started_, id));
+}
+
 void Server::metrics(Exchange& exchange) {
   exchange.respond(200, "text/plain; version=0.0.4", services_.metrics.text(services_.lifecycle.load()));
 }
 
 protocol::Defaults Server::defaults_for(const Engine& engine, BodyBudget::Share& share) const {
   protocol::Defaults defaults = options_.defaults;
+  defaults.fingerprint = fingerprint(options_.settings + engine.device_name());
   defaults.tokenize = [&engine](std::string_view text, bool markers) { return engine.tokenize(text, markers); };
   defaults.fetch_image = [this, &share](const std::string& url) {
     return fetch_image(url, {options_.access.image_hosts, options_.defaults.max_image_bytes, options_.http.timeout},

@@ -18,6 +18,7 @@ struct ServerOptions {
   HttpOptions http;
   Access access;
   protocol::Defaults defaults;
+  std::string settings;  ///< Any text that changes with the weights and with how they are run.
   std::chrono::seconds drain_timeout{25};
 };
 
@@ -43,6 +44,7 @@ class Server {
   void page(Exchange& exchange);
   void health(Exchange& exchange);
   void models(Exchange& exchange);
+  void model(Exchange& exchange);
   void metrics(Exchange& exchange);
   template <Parser Parse>
   void generate(Exchange& exchange);

@@ -56,6 +56,12 @@ TEST(RequestFields, TheMoreSpecificThinkingSwitchWins) {
   EXPECT_FALSE(chat(R"({"reasoning_effort": "none"})").thinking);
   EXPECT_TRUE(chat(R"({"reasoning_effort": "low"})", {.thinking = false}).thinking);
   EXPECT_FALSE(chat(R"({"reasoning_effort": "high", "chat_template_kwargs": {"enable_thinking": false}})").thinking);
+  for (const char* off : {R"({"think": false})", R"({"reasoning": {"effort": "none"}})",
+                          R"({"reasoning": {"enabled": false}})", R"({"thinking": {"type": "disabled"}})"}) {
+    EXPECT_FALSE(chat(off).thinking) << off;
+  }
+  EXPECT_TRUE(chat(R"({"think": "high", "reasoning_effort": "none"})").thinking);
+  EXPECT_EQ(chat(R"({"thinking": {"type": "enabled", "budget_tokens": 9}})").sampling.reasoning_budget, 9);
   EXPECT_FALSE(chat(R"({"extra_body": {"chat_template_kwargs": {"enable_thinking": false}}})").thinking);
 }
 
@@ -73,6 +79,9 @@ TEST(RequestFields, WhatCannotBeHonouredIsRefusedByName) {
       {R"({"guided_json": {"type": "object"}})", "guided_json"},
       {R"({"thinking_token_budget": -2})", "thinking_token_budget"},
       {R"({"logit_bias": {"5": 1}})", "logit_bias"},
+      {R"({"min_tokens": 5})", "min_tokens"},
+      {R"({"documents": [{"text": "a"}]})", "documents"},
+      {R"({"continue_final_message": true, "add_generation_prompt": true})", "add_generation_prompt"},
       {R"({"functions": [{}]})", "functions"},
       {R"({"modalities": ["text", "audio"]})", "modalities[1]"},
       {R"({"top_logprobs": 2})", "top_logprobs"},

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "protocol/protocol.h"
+
+namespace fresco::protocol {
+
+/// For /v1/messages.
+std::unique_ptr<Writer> make_message_writer(std::string model);
+
+}  // namespace fresco::protocol
