@@ -78,8 +78,7 @@ class Chat {
                                     .sampling = command_.sampling});
     const Reply reply = print_reply(stream, {.live = true});
     if (reply.finished.reason == FinishReason::cancelled) write_note("[Stopped]\n");
-    if (reply.finished.reason == FinishReason::length)
-      write_note("[Out of tokens; raise --max-tokens, or /clear a full context]\n");
+    report_cut(reply.finished, command_.sampling, engine_.context_tokens());
     report_speed(reply.finished.usage);
     if (reply.text.empty()) return;
     messages.push_back({.role = Role::assistant, .content = reply.text});

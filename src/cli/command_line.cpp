@@ -167,6 +167,8 @@ void add_generation_options(CLI::App& app, Sampling& sampling, EngineOptions& en
                                      "The same seed gives the same output on one device (default: -1, random)");
   add_optional_number(app, "--reasoning-budget", sampling.reasoning_budget, "-1", 0,
                       "Close the thought after this many tokens (default: -1, never)");
+  app.add_flag_callback(
+      "--allow-loops", [&sampling] { sampling.end_loops = false; }, "Let a reply go on that only repeats itself");
   add_image_budget(app, engine.image_tokens, "Most soft tokens for an image (default: the checkpoint's)");
   app.add_flag_callback(
       "--no-vision", [&engine] { engine.vision = false; }, "Leave the vision tower out, and refuse images");
@@ -220,8 +222,8 @@ CLI::App* add_chat(CLI::App& root, ChatCommand& command) {
 CLI::App* add_generate(CLI::App& root, GenerateCommand& command) {
   CLI::App& app = *root.add_subcommand("generate", "Answer a prompt")->alias("gen");
   const auto [system, reasoning] = add_conversation_options(app, command);
-  auto* prompt = add_text(app, "-p,--prompt", command.prompt, "TEXT", "The prompt (default: standard input)");
-  add_text(app, "-f,--file", command.prompt_file, "FILE", "Read the prompt from a UTF-8 file")->excludes(prompt);
+  add_text(app, "-p,--prompt", command.prompt, "TEXT", "The prompt (default: standard input)");
+  add_text(app, "-f,--file", command.prompt_file, "FILE", "A UTF-8 file with the prompt, or with what follows -p");
   app.add_option("--image", command.images, "PNG, JPEG, WebP or GIF files, which come before the text")
       ->type_name("FILE");
   app.add_flag("--no-chat-template", command.raw_prompt, "Use the prompt as it is; its markers are special tokens")
@@ -262,7 +264,7 @@ void add_network_options(CLI::App& app, ServeCommand& command) {
       ->delimiter(',');
   app.add_option("--allow-image-host", options.access.image_hosts, "Hosts from which image URLs may be fetched")
       ->delimiter(',');
-  add_number(app, "--max-images", options.defaults.max_images, 0, 10000, "Images in a request (default: 16)");
+  add_number(app, "--max-images", options.defaults.max_images, 0, 10000, "Images in a request (default: 256)");
   add_number<std::size_t>(app, "--max-image-payload-size", options.defaults.max_image_bytes, 1, server::kMaxBodyBytes,
                           "Bytes of one image's file (default: 67108864)");
   add_number(app, "--max-queue-depth", command.engine.max_waiting, 0, 1'000'000,

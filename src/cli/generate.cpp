@@ -98,6 +98,7 @@ ExitCode run(const GenerateCommand& command) {
   const Finished finished =
       print_reply(stream, {.live = command.live, .debug_canvas = request.sampling.debug_canvas, .on_event = on_event})
           .finished;
+  report_cut(finished, request.sampling, engine.context_tokens());
   report_speed(finished.usage);
   if (command.profile) report_profile(finished, step_seconds);
   return finished.reason == FinishReason::cancelled ? kInterrupted : kSuccess;

@@ -45,14 +45,15 @@ std::string read_file(const std::filesystem::path& path, const FileKind& kind) {
   return read_bytes(Handle<std::FILE*, std::fclose>(std::fopen(path.c_str(), "rb")).get(), path, kind);
 }
 
+std::string read_standard_input() { return as_text(read_bytes(stdin, "standard input", kText), "standard input"); }
+
 std::string read_source(const GenerateCommand& command) {
-  if (command.prompt) {
-    require_utf8(*command.prompt, "--prompt");
-    return *command.prompt;
-  }
-  if (command.prompt_file && *command.prompt_file != "-") return read_text_file(*command.prompt_file);
-  if (!command.prompt_file && isatty(STDIN_FILENO) == 1) return {};
-  return as_text(read_bytes(stdin, "standard input", kText), "standard input");
+  if (!command.prompt && !command.prompt_file) return isatty(STDIN_FILENO) == 1 ? "" : read_standard_input();
+  const std::string instruction = command.prompt.value_or("");
+  require_utf8(instruction, "--prompt");
+  if (!command.prompt_file) return instruction;
+  const std::string file = *command.prompt_file == "-" ? read_standard_input() : read_text_file(*command.prompt_file);
+  return instruction.empty() || file.empty() ? instruction + file : instruction + "\n\n" + file;
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ std::string read_text_file(const std::filesystem::path& path);
 
 Image read_image_file(const std::filesystem::path& path);
 
-/// The prompt from the flag, the file or standard input, as valid UTF-8.
+/// The prompt as valid UTF-8: the flag's text and then the file's, or with neither, standard input.
 std::string read_prompt(const GenerateCommand& command);
 
 }  // namespace fresco::cli

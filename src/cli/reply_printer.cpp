@@ -135,6 +135,19 @@ Reply print_reply(Stream& stream, const PrintOptions& options) {
   return follow(stream, LivePrinter(), options);
 }
 
+void report_cut(const Finished& finished, const Sampling& sampling, int context_tokens) {
+  if (finished.reason != FinishReason::length) return;
+  const int room = context_tokens - finished.usage.prompt_tokens;
+  if (finished.looped) {
+    write_note("[The reply was cut, as it kept repeating itself; --allow-loops lets it go on]\n");
+  } else if (const int budget = sampling.max_tokens.value_or(room); budget < room) {
+    write_note(fmt::format("[The reply was cut to fit {} tokens; raise --max-tokens]\n", budget));
+  } else {
+    write_note(fmt::format("[The reply was cut to fit the context of {} tokens; raise --ctx-size, or say less]\n",
+                           context_tokens));
+  }
+}
+
 void report_speed(const Usage& usage) {
   const double seconds = usage.generation_seconds;
   write_note(fmt::format("[Generated {} tokens in {:.2f}s = {:.2f} tok/s]\n", usage.completion_tokens, seconds,

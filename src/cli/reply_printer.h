@@ -15,6 +15,9 @@ struct PrintOptions {
 /// Shows a reply as it comes, and cancels it if a stop is requested.
 Reply print_reply(Stream& stream, const PrintOptions& options);
 
+/// Says why a reply is not whole, if it is not, and what would help. `sampling` is the request's.
+void report_cut(const Finished& finished, const Sampling& sampling, int context_tokens);
+
 void report_speed(const Usage& usage);
 /// A step's time is the median, as in `fresco bench`: the first of each shape also records its graph.
 void report_profile(const Finished& finished, const std::vector<double>& step_seconds);

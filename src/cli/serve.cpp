@@ -30,6 +30,9 @@ void add_keys(std::string_view text, char separator, const std::string& source, 
 server::ServerOptions server_options(const ServeCommand& command) {
   server::ServerOptions options = command.server;
   options.defaults.model = command.alias.value_or(model_name(command.model));
+  const EngineOptions& engine = command.engine;
+  options.settings = fmt::format("{} {} {} {} {}", command.model.name.value_or(""), static_cast<int>(engine.quantize),
+                                 engine.cuda_kernels, engine.tensor_parallel, engine.sparse_conditioning);
 
   if (command.template_kwargs) protocol::apply_template_kwargs(*command.template_kwargs, options.defaults);
   options.defaults.thinking = command.thinking.value_or(options.defaults.thinking);
