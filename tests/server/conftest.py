@@ -11,6 +11,8 @@ from pathlib import Path
 import openai
 import pytest
 
+from tools.echo_model import write_echo_model
+
 CHAT = "/v1/chat/completions"
 
 
@@ -70,6 +72,11 @@ class Server:
     def ask(self, text="Hello!", **fields):
         return self.post(CHAT, self.question(text, **fields))
 
+    def writes(self, output):
+        """The fields that make the echo model write this, with its markers as special tokens."""
+        tokens = self.post("/tokenize", {"content": output}).json["tokens"]
+        return {"diffusion_seed_canvas": tokens, "temperature": 0, "seed": 1}
+
     def occupy(self, **fields):
         """On the probe model, which never settles, a request that runs until its connection is closed."""
         connection = self.send(CHAT, self.question(max_tokens=4096, max_denoising_steps=1024, n=128) | fields)
@@ -115,6 +122,15 @@ def serve(fresco, tmp_path):
 @pytest.fixture
 def demo(serve):
     return serve()
+
+
+@pytest.fixture(scope="module")
+def echo(fresco, tmp_path_factory):
+    """A server whose model writes whatever canvas a request starts it from."""
+    folder = tmp_path_factory.mktemp("echo")
+    server = Server([fresco.binary, "serve", "--port", "0", "-m", write_echo_model(folder / "model")], folder / "log")
+    yield server
+    server.stop()
 
 
 @pytest.fixture

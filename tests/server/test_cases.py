@@ -1,3 +1,5 @@
+"""The recorded requests of tests/cases, and the checkers among the shared test data."""
+
 import os
 import subprocess
 import sys
@@ -6,10 +8,27 @@ from pathlib import Path
 import pytest
 
 
-@pytest.mark.skipif("FRESCO_TEST_DATA" not in os.environ, reason="FRESCO_TEST_DATA is not set")
-@pytest.mark.parametrize("parallel", ["1", "4"])
-def test_the_recorded_http_cases(serve, parallel):
-    checker = Path(os.environ["FRESCO_TEST_DATA"], "cases/check.py")
+@pytest.mark.parametrize(
+    ("cases", "parallel"), [("requests.json", "1"), ("requests.json", "4"), ("field_requests.json", "1")]
+)
+def test_the_recorded_http_cases(serve, cases, parallel):
     url = serve("--parallel", parallel, "--device", "cpu").url  # on a card, a cache hit may change a reply
-    done = subprocess.run([sys.executable, checker, "--url", url], capture_output=True, text=True)
+    command = [sys.executable, "tests/cases/check.py", "--url", url, f"tests/cases/{cases}"]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.skipif("FRESCO_TEST_DATA" not in os.environ, reason="FRESCO_TEST_DATA is not set")
+@pytest.mark.parametrize(
+    "command",
+    ["forced.py field_outputs.json", "forced.py model_outputs.json", "loop.py", "faults.py replies"],
+)
+def test_the_shared_checkers(fresco, command):
+    done = subprocess.run(
+        [sys.executable, "-B", *command.split()],
+        cwd=Path(os.environ["FRESCO_TEST_DATA"], "cases"),
+        env=os.environ | {"FRESCO": os.path.abspath(fresco.binary)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr

@@ -81,11 +81,11 @@ def test_a_picture_and_a_schema(demo):
 
 def test_errors_have_their_own_shape(serve, doctored):
     server = serve("-m", doctored(0x7FC0), "--api-key", "secret", "--ctx-size", "512")
-    started = [{"role": "user", "content": "Hello!"}, {"role": "assistant", "content": "{"}]
+    unanswered = [{"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "f", "input": {}}]}]
     for key, messages, kind, words in [
         ("wrong", "Hello!", "authentication_error", "API key"),
         ("secret", "1" * 600, "invalid_request_error", "prompt is too long"),
-        ("secret", started, "invalid_request_error", "messages[1] starts the reply"),
+        ("secret", unanswered, "invalid_request_error", "cannot be continued"),
         ("secret", "Hello!", "api_error", "NaN"),
     ]:
         with client_of(server, key) as client, pytest.raises(anthropic.APIStatusError) as refusal:

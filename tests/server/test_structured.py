@@ -38,11 +38,13 @@ def least_budget(server, **fields):
 
 
 def streamed_value(server, fields):
-    """The answer, or the call's arguments."""
+    """The answer, or the call's arguments. None for a call that was dropped because the budget shaped it."""
     chunks = list(server.client.chat.completions.create(model="any", messages=[], stream=True, extra_body=fields))
     deltas = [chunk.choices[0].delta for chunk in chunks]
-    assert chunks[-1].choices[0].finish_reason in ("stop", "tool_calls")
     calls = [call.function.arguments for delta in deltas for call in delta.tool_calls or []]
+    if "tools" in fields and not calls:
+        assert chunks[-1].choices[0].finish_reason == "length"
+        return None
     return json.loads("".join(calls or [delta.content or "" for delta in deltas]))
 
 
@@ -67,6 +69,8 @@ def test_500_replies_fit_their_schemas(serve, model):
                 diffusion_sampler=rng.choice(["entropy-bound", "confidence-threshold"]),
             )
             value = streamed_value(server, fields)
+            if value is None and "tools" in fields:
+                continue
             jsonschema.validate(value, schema, format_checker=jsonschema.Draft202012Validator.FORMAT_CHECKER)
         return 5
 
