@@ -32,7 +32,6 @@ requirements:
     - cpp-httplib 0.43.*
     - fmt 12.*
     - giflib 6.*
-    - indicators 2.3.*
     - libcurl 8.*
     - libedit 3.1.*
     - libexif 0.6.*

@@ -109,7 +109,7 @@ fresco_library(fresco_cli cli
   SOURCES bench.cpp chat.cpp command_line.cpp completions.cpp generate.cpp inputs.cpp line_editor.cpp live_canvas.cpp
           models.cpp program.cpp reply_printer.cpp serve.cpp signals.cpp terminal.cpp
   PUBLIC fresco_hub fresco_server
-  PRIVATE CLI11::CLI11 indicators::indicators PkgConfig::line_editing)
+  PRIVATE CLI11::CLI11 PkgConfig::line_editing)
 target_compile_definitions(fresco_cli PRIVATE FRESCO_DEMO_MODEL="${FRESCO_DEMO_MODEL}")
 
 function(fresco_program target name source)

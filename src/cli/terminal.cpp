@@ -7,10 +7,8 @@
 #include <cerrno>
 #include <cstdio>
 #include <cwchar>
-#include <indicators/progress_bar.hpp>
-#include <iostream>
-#include <memory>
 #include <system_error>
+#include <utility>
 
 #include "base/host.h"
 #include "base/numbers.h"
@@ -84,9 +82,7 @@ void show_status(std::string_view text) {
 }
 
 ByteProgress progress_bar(const std::string& label, bool logged) {
-  namespace option = indicators::option;
-  const auto bar = std::make_shared<indicators::ProgressBar>(option::BarWidth{30}, option::PrefixText{label + " "},
-                                                             option::Stream{std::cerr});
+  constexpr std::size_t kBarColumns = 30;
   return [=, shown = std::size_t{0}](std::size_t done, std::size_t total) mutable {
     const std::size_t percent = done == total ? 100 : 100 * done / total;
     const std::size_t before = std::exchange(shown, percent);
@@ -96,8 +92,8 @@ ByteProgress progress_bar(const std::string& label, bool logged) {
     } else if (done == total) {
       show_status("");
     } else if (percent != before) {
-      bar->set_option(option::PostfixText{amount()});
-      bar->set_progress(percent);
+      const std::string filled(kBarColumns * percent / 100, '=');
+      show_status(fmt::format("{} [{:<{}}] {}", label, filled, kBarColumns, amount()));
     }
   };
 }

@@ -83,6 +83,13 @@ def test_a_chat_remembers_edits_and_clears(terminal):
     assert chat.wait() == 0
 
 
+@pytest.mark.parametrize("locale", ["C", "xx_XX.UTF-8"], ids=["plain", "not installed"])
+def test_a_chat_takes_any_character_in_any_locale(terminal, locale):
+    chat = terminal("chat", LC_ALL=locale)
+    assert chat.type("Héllo!\r").startswith(" Héllo!\n")
+    assert re.search(r"Loading \[=+ +\] 0\.0 of", chat.raw)
+
+
 def test_a_chat_takes_pictures_and_outlives_mistakes(terminal, tmp_path):
     shutil.copy("tests/parity/red-blue.png", tmp_path / "my picture.png")
     chat = terminal("chat")
