@@ -16,7 +16,7 @@ target_compile_definitions(fresco_base PUBLIC JSON_DIAGNOSTIC_POSITIONS=1)  # gi
 fresco_library(fresco_quant quant SOURCES matrix.cpp row.cpp PUBLIC fresco_base PRIVATE hwy::hwy)
 
 fresco_library(fresco_checkpoint checkpoint
-  SOURCES checkpoint.cpp config.cpp gguf.cpp gguf_blocks.cpp gguf_checkpoint.cpp quantised.cpp raw_tensors.cpp
+  SOURCES checkpoint.cpp config.cpp gguf.cpp gguf_blocks.cpp gguf_checkpoint.cpp output_folder.cpp quantised.cpp raw_tensors.cpp
           safetensors.cpp schemes.cpp synthetic.cpp writer.cpp
   PUBLIC fresco_quant)
 
