@@ -1,5 +1,5 @@
 foreach(name constraint picture prompt serving)
   add_executable(bench_${name} ${name}.cpp)
-  target_link_libraries(bench_${name} PRIVATE fresco_server)
+  target_link_libraries(bench_${name} PRIVATE fresco_server fresco_shared)
 endforeach()
 target_link_libraries(bench_serving PRIVATE httplib::httplib)

@@ -6,24 +6,23 @@ function(fresco_library name folder)
   target_link_libraries(${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()
 
+# What it takes to compile against the engine's own headers.
+add_library(fresco_headers INTERFACE)
+target_include_directories(fresco_headers INTERFACE ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(fresco_headers INTERFACE JSON_DIAGNOSTIC_POSITIONS=1)  # gives the order of a schema's keys
+target_link_libraries(fresco_headers INTERFACE fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
+
 fresco_library(fresco_base base
   SOURCES descriptor.cpp digest.cpp host.cpp json.cpp mapped_file.cpp text.cpp thread_pool.cpp
-  PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
+  PUBLIC fresco_headers
   PRIVATE hwy::hwy hwy::hwy_contrib OpenSSL::Crypto simdutf::simdutf)
-target_include_directories(fresco_base PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
-target_compile_definitions(fresco_base PUBLIC JSON_DIAGNOSTIC_POSITIONS=1)  # gives the order of a schema's keys
 
 fresco_library(fresco_quant quant SOURCES matrix.cpp row.cpp PUBLIC fresco_base PRIVATE hwy::hwy)
 
 fresco_library(fresco_checkpoint checkpoint
-  SOURCES checkpoint.cpp config.cpp gguf.cpp gguf_blocks.cpp gguf_checkpoint.cpp output_folder.cpp quantised.cpp raw_tensors.cpp
-          safetensors.cpp schemes.cpp synthetic.cpp writer.cpp
+  SOURCES checkpoint.cpp config.cpp damage.cpp gguf.cpp gguf_blocks.cpp gguf_checkpoint.cpp output_folder.cpp
+          quantised.cpp raw_tensors.cpp safetensors.cpp schemes.cpp synthetic.cpp writer.cpp
   PUBLIC fresco_quant)
-
-fresco_library(fresco_hub hub
-  SOURCES client.cpp download.cpp name.cpp settings.cpp snapshot.cpp store.cpp
-  PUBLIC fresco_base
-  PRIVATE CURL::libcurl OpenSSL::Crypto)
 
 fresco_library(fresco_tokenizer tokenizer SOURCES decoder.cpp tokenizer.cpp PUBLIC fresco_base)
 
@@ -50,6 +49,8 @@ fresco_library(fresco_cpu backend/cpu
   PUBLIC fresco_backend
   PRIVATE hwy::hwy)
 
+fresco_library(fresco_driver backend/cuda SOURCES driver.cpp PUBLIC fresco_base PRIVATE ${CMAKE_DL_LIBS})
+
 if(FRESCO_CUDA)
   fresco_library(fresco_cuda backend/cuda
     SOURCES blas.cpp cuda_backend.cpp nccl.cpp products.cpp queue.cpp runtime.cpp shared_card.cpp tiles.cpp uploader.cpp
@@ -75,29 +76,49 @@ fresco_library(fresco engine
   SOURCES admission.cpp autoregression.cpp batcher.cpp bench.cpp conversion.cpp devices.cpp draft_speller.cpp engine.cpp
           generation.cpp inspection.cpp memory_plan.cpp picture_cache.cpp prompt_reader.cpp ranks.cpp request_queue.cpp
           runner.cpp seeding.cpp steering.cpp stream.cpp workload.cpp
-  PUBLIC fresco_chat fresco_cpu fresco_grammar fresco_model fresco_schedule $<TARGET_NAME_IF_EXISTS:fresco_cuda>)
+  PUBLIC fresco_chat fresco_cpu fresco_driver fresco_grammar fresco_model fresco_schedule
+         $<TARGET_NAME_IF_EXISTS:fresco_cuda>)
 target_compile_definitions(fresco PRIVATE FRESCO_CUDA=$<BOOL:${FRESCO_CUDA}> FRESCO_VERSION="${PROJECT_VERSION}")
+# A build without CUDA judges the driver by the CUDA of pixi.toml.
+set_property(SOURCE engine/devices.cpp PROPERTY COMPILE_DEFINITIONS
+  FRESCO_CUDA_MAJOR=$<IF:$<BOOL:${FRESCO_CUDA}>,${CUDAToolkit_VERSION_MAJOR},13>)
 
-# What other programs link: the public API alone, with the libraries above inside it.
-add_library(fresco_shared SHARED $<TARGET_OBJECTS:fresco>)
+# The one copy of the engine that is installed, with the libraries above inside it. The command line also uses parts
+# of base and checkpoint that the engine does not, so those are taken whole.
+add_library(fresco_shared SHARED
+  $<TARGET_OBJECTS:fresco> $<TARGET_OBJECTS:fresco_base> $<TARGET_OBJECTS:fresco_checkpoint>)
 add_library(fresco::fresco ALIAS fresco_shared)
 target_link_libraries(fresco_shared PRIVATE fresco)
-target_link_options(fresco_shared PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,defs)
+target_link_options(fresco_shared PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-Bsymbolic-functions)
+if(NOT FRESCO_SANITIZE)  # Clang leaves a sanitizer's symbols to the program
+  target_link_options(fresco_shared PRIVATE LINKER:-z,defs)
+endif()
 target_include_directories(fresco_shared INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(fresco_shared INTERFACE cxx_std_20)
 set_target_properties(fresco_shared PROPERTIES OUTPUT_NAME fresco EXPORT_NAME fresco LINKER_LANGUAGE CXX
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+# The libraries below leave it to the program which engine it links: fresco_shared, or for tests the static fresco.
+fresco_library(fresco_net net SOURCES certificates.cpp PUBLIC fresco_headers CURL::libcurl)
+
+fresco_library(fresco_hub hub
+  SOURCES client.cpp contents.cpp download.cpp file_names.cpp folder.cpp hash.cpp name.cpp record.cpp session.cpp
+          settings.cpp snapshot.cpp store.cpp transfer.cpp
+  PUBLIC fresco_headers
+  PRIVATE fresco_net OpenSSL::Crypto)
 
 fresco_library(fresco_protocol protocol
   SOURCES attachments.cpp canvas_fields.cpp chat.cpp common_fields.cpp completion_writer.cpp completions.cpp
           conversation.cpp failure.cpp item_writer.cpp message_blocks.cpp message_writer.cpp messages.cpp queries.cpp
           response_input.cpp response_writer.cpp responses.cpp systemone.cpp tools.cpp wire.cpp
-  PUBLIC fresco)
+  PUBLIC fresco_headers)
 
 fresco_library(fresco_server server
   SOURCES access.cpp connection.cpp http.cpp image_fetcher.cpp lifecycle.cpp metrics.cpp relay.cpp server.cpp
   PUBLIC fresco_protocol
-  PRIVATE CURL::libcurl httplib::httplib prometheus-cpp::core)
+  PRIVATE fresco_net httplib::httplib prometheus-cpp::core)
 foreach(kind html css js)
   file(READ server/page/page.${kind} page_${kind})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS server/page/page.${kind})
@@ -107,15 +128,18 @@ target_sources(fresco_server PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/page.cpp)
 
 fresco_library(fresco_cli cli
   SOURCES bench.cpp chat.cpp command_line.cpp completions.cpp generate.cpp inputs.cpp line_editor.cpp live_canvas.cpp
-          models.cpp program.cpp reply_printer.cpp serve.cpp signals.cpp terminal.cpp
+          models.cpp outputs.cpp program.cpp reply_printer.cpp serve.cpp signals.cpp terminal.cpp
   PUBLIC fresco_hub fresco_server
   PRIVATE CLI11::CLI11 PkgConfig::line_editing)
 target_compile_definitions(fresco_cli PRIVATE FRESCO_DEMO_MODEL="${FRESCO_DEMO_MODEL}")
 
 function(fresco_program target name source)
   add_executable(${target} ${source})
-  target_link_libraries(${target} PRIVATE fresco_cli)
-  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name})
+  target_link_libraries(${target} PRIVATE fresco_cli fresco_shared)
+  # One search path serves the build and the installation. CMake would pad the build's own with the current folder.
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME ${name} BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
+  set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH $ORIGIN/../lib)
 endfunction()
 
 fresco_program(fresco_main fresco cli/main.cpp)

@@ -45,7 +45,7 @@ add_executable(fresco_tests
   protocol/request_test.cpp
   protocol/template_test.cpp)
 target_include_directories(fresco_tests PRIVATE .)
-target_link_libraries(fresco_tests PRIVATE fresco_protocol GTest::gmock_main hwy::hwy ${RAPIDCHECK_LIBRARY})
+target_link_libraries(fresco_tests PRIVATE fresco_protocol fresco GTest::gmock_main hwy::hwy ${RAPIDCHECK_LIBRARY})
 target_compile_options(fresco_tests PRIVATE -O1)  # they compile in half the time
 
 # Tests name their files from the project's root. Property tests have a fixed seed.
@@ -94,6 +94,10 @@ set_tests_properties(parity.probe.nccl PROPERTIES
 add_executable(print_pixels image/print_pixels.cpp)
 target_link_libraries(print_pixels PRIVATE fresco_image)
 
+# Lets them try old drivers and old cards.
+add_library(stand_in_driver MODULE support/stand_in_driver.cpp)
+set_target_properties(stand_in_driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY stand-in-driver)
+
 # Without libFuzzer the targets are only compiled, so that they keep up with the code.
 foreach(name checkpoint constraint image reply request tokenizer)
   if(FRESCO_SANITIZE MATCHES fuzzer)
@@ -102,5 +106,5 @@ foreach(name checkpoint constraint image reply request tokenizer)
   else()
     add_library(fuzz_${name} OBJECT fuzz/${name}.cpp)
   endif()
-  target_link_libraries(fuzz_${name} PRIVATE fresco_protocol)
+  target_link_libraries(fuzz_${name} PRIVATE fresco_protocol fresco)
 endforeach()

@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import shutil
 import struct
 import subprocess
@@ -7,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from support.stand_in_hub import certificate, home, hub, make_hub, store  # noqa: F401
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # no test reaches the real hub
 
@@ -14,11 +16,12 @@ os.environ["HF_HUB_OFFLINE"] = "1"  # no test reaches the real hub
 class Fresco:
     """Runs the built binary as a user would."""
 
-    binary = os.environ.get("FRESCO_BINARY", "build/default/bin/fresco")
+    binary = os.path.abspath(os.environ.get("FRESCO_BINARY", "build/default/bin/fresco"))
 
-    def __call__(self, *args, stdin=b"", env=None, **options):
+    def __call__(self, *args, stdin=b"", env=None, before=(), **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
-        done = subprocess.run([self.binary, *args], input=stdin, env=os.environ | (env or {}), timeout=120, **options)
+        command = [*before, self.binary, *args]
+        done = subprocess.run(command, input=stdin, env=os.environ | (env or {}), timeout=120, **options)
         done.stdout, done.stderr = ((stream or b"").decode() for stream in (done.stdout, done.stderr))
         return done
 
@@ -36,7 +39,8 @@ class Fresco:
     def refusal(self, *args, code, **options):
         """The one line of an error."""
         done = self(*args, **options)
-        lines = [line for line in done.stderr.splitlines() if not line.startswith(("Using the demo", "[Loaded"))]
+        notes = ("Using the demo", "Using the CPU", "[Loaded")
+        lines = [line for line in done.stderr.splitlines() if not line.startswith(notes)]
         assert (done.returncode, done.stdout, len(lines)) == (code, "", 1), done.stderr
         return lines[0]
 
@@ -79,3 +83,17 @@ def device(request, fresco):
     if fresco("inspect", "models/demo", "--device", request.param).returncode != 0:
         pytest.skip("no CUDA card")
     return ["--device", request.param]
+
+
+@pytest.fixture(scope="session")
+def mounted():
+    """Gives the start of a command that sees other folders at some places: `mounted({place: folder})`."""
+    unshare = [shutil.which("unshare") or "false", "--map-root-user", "--mount"]
+    if subprocess.run([*unshare, "mount", "--bind", "tests", "docs"], capture_output=True).returncode != 0:
+        pytest.skip("this user cannot make a mount namespace")
+
+    def command(folders):
+        mounts = [shlex.join(["mount", "--bind", str(folder), str(place)]) for place, folder in folders.items()]
+        return [*unshare, "sh", "-c", " && ".join([*mounts, 'exec "$@"']), "sh"]
+
+    return command

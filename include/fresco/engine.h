@@ -58,6 +58,10 @@ struct EngineOptions {
   std::function<void(std::size_t loaded_bytes, std::size_t total_bytes)> on_load;
 };
 
+/// If the device is `auto` and takes the CPU although the machine has an NVIDIA card: the cause and the remedy, in one
+/// line. The library prints nothing, so a program should show this to its user.
+[[nodiscard]] std::optional<std::string> why_no_card(const EngineOptions& options);
+
 struct Load {
   int running = 0;
   int waiting = 0;

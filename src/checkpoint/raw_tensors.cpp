@@ -10,7 +10,7 @@
 namespace fresco {
 
 void damaged(const std::filesystem::path& file, std::string_view problem) {
-  fail(ErrorKind::checkpoint, "{} is damaged: {}; download it again", file.string(), problem);
+  throw DamagedFile(ErrorKind::checkpoint, fmt::format("{} is damaged: {}; download it again", file.string(), problem));
 }
 
 std::int64_t checked_size(const RawTensor& tensor, std::int64_t unit) {

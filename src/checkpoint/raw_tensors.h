@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "checkpoint/tensor_source.h"
+#include "fresco/error.h"
 
 namespace fresco {
 
@@ -59,7 +60,13 @@ class RawTensors {
   std::map<std::string, Entry> entries_;
 };
 
-/// Throws an `Error` that says to download the file again.
+/// A file breaks the rules of its own format.
+class DamagedFile : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Throws a `DamagedFile` that says to download the file again.
 [[noreturn]] void damaged(const std::filesystem::path& file, std::string_view problem);
 
 /// `unit` times the sizes of `shape`. Refuses a product that overflows.

@@ -104,7 +104,11 @@ std::string as_table(const BenchReport& report) {
 
 ExitCode run(const BenchCommand& command) {
   BenchOptions options = command.options;
-  if (!command.synthetic) options.model = choose_model(command.model, options.engine);
+  if (command.synthetic) {
+    note_unused_card(options.engine);
+  } else {
+    options.model = choose_model(command.model, options.engine);
+  }
   options.engine.on_load = progress_bar("Loading");
   const BenchReport report = run_bench(options);
   write_output(command.json ? as_json(report) : as_table(report));

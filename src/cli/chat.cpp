@@ -110,7 +110,7 @@ ExitCode run(const ChatCommand& command) {
   if (command.system) require_utf8(*command.system, "--system");
   // A script's later lines may rest on one that failed or was stopped, so there either ends the program.
   const bool interactive = isatty(STDIN_FILENO) == 1;
-  Engine engine = load_engine(command.model, command.engine, interactive);
+  Engine engine = load_engine(choose_model(command.model, command.engine), command.engine, interactive);
   Chat chat(engine, command);
   LineEditor editor;
   if (interactive) write_note(kHelp);

@@ -11,6 +11,7 @@
 #include "cli/commands.h"
 #include "cli/inputs.h"
 #include "cli/models.h"
+#include "cli/outputs.h"
 #include "cli/reply_printer.h"
 #include "cli/terminal.h"
 
@@ -53,6 +54,14 @@ Request make_request(const GenerateCommand& command) {
   return request;
 }
 
+std::vector<std::filesystem::path> input_files(const GenerateCommand& command) {
+  std::vector<std::filesystem::path> files(command.images.begin(), command.images.end());
+  for (const auto& file : {command.prompt_file, command.schema_file, command.prediction_file}) {
+    if (file) files.push_back(*file);
+  }
+  return files;
+}
+
 class TraceFile {
  public:
   explicit TraceFile(const std::filesystem::path& path) : path_(path), file_(path) { check(); }
@@ -80,13 +89,17 @@ class TraceFile {
 
 ExitCode run(const GenerateCommand& command) {
   const Request request = make_request(command);
-  std::optional<TraceFile> trace;
-  if (command.trace) trace.emplace(*command.trace);
-
   EngineOptions options = command.engine;
   options.vision = options.vision && !command.images.empty();
   options.prefix_cache = false;  // there is no second request
-  Engine engine = load_engine(command.model, options, true);
+  const std::filesystem::path model = choose_model(command.model, options);
+
+  std::optional<TraceFile> trace;
+  if (command.trace) {
+    refuse_overwriting("--trace", *command.trace, model, input_files(command));
+    trace.emplace(*command.trace);
+  }
+  Engine engine = load_engine(model, options, true);
   Stream stream = engine.submit(request);
 
   std::vector<double> step_seconds;

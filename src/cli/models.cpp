@@ -32,7 +32,6 @@ hub::ModelName parse_name(const std::string& text) {
   const auto name = hub::ModelName::parse(text);
   if (!name)
     throw UsageError(fmt::format("'{}' is no model's name; give owner/name, or owner/name:QUANT for GGUF", text));
-  if (text.find('/') == std::string::npos) write_note(fmt::format("Using {}\n", name->text()));
   return *name;
 }
 
@@ -47,16 +46,34 @@ Config remote_config(hub::Client& client, const hub::Snapshot& snapshot, bool vi
   return config;
 }
 
+void note_line(std::string_view line) {
+  show_status("");
+  write_note(printable(line) + "\n");
+}
+
+/// Says whose model a bare name means, or that a folder of the same name is passed over.
+void note_meaning(const hub::ModelName& name) {
+  const std::optional<fs::path> local = hub::find_in_current_folder(name);
+  if (name.is_bare) {
+    note_line("Using " + (local ? "./" + local->string() : name.text()));
+  } else if (local) {
+    note_line(fmt::format("Not using ./{0} for {1}, as its owner is unknown; to use it, give -m ./{0}", local->string(),
+                          name.text()));
+  }
+}
+
+bool is_offline(const ModelChoice& choice) { return choice.offline || hub::hub_is_offline(); }
+
 /// Unless it `must_run`, a model that fresco cannot run is fetched all the same.
 fs::path fetch(const hub::ModelName& name, const ModelChoice& choice, const EngineOptions& engine, bool must_run) {
-  const hub::Store store(choice.store);
-  if (auto found = store.find(name)) return *found;
-  if (choice.offline || hub::hub_is_offline()) {
+  if (is_offline(choice)) {
     fail(ErrorKind::checkpoint,
          "{} is no path, and no whole snapshot of it is here; go online to download it, or see `fresco list`",
          name.text());
   }
-  hub::Client client;
+  hub::Session session(
+      {.on_note = note_line, .on_progress = progress_bar("Downloading", true), .check_stop = throw_if_stopped});
+  hub::Client client(session);
   const hub::Snapshot snapshot = hub::look_up(client, name);
   std::string fit;
   try {
@@ -65,11 +82,40 @@ fs::path fetch(const hub::ModelName& name, const ModelChoice& choice, const Engi
     if (must_run || error.kind() != ErrorKind::checkpoint) throw;
     fit = fmt::format("will not run: {}", error.what());
   }
-  write_note(
-      printable(fmt::format("Downloading {} at {:.7}: {:.2f} GB into {}\nIt {}\n", name.text(), snapshot.revision,
-                            gigabytes(snapshot.bytes()), store.folder_of(name).string(), fit)));
-  const auto wait = [] { write_note("Waiting for another process that is downloading it\n"); };
-  return hub::download(snapshot, store.folder_of(name), {wait, until_stopped(progress_bar("Downloading", true))});
+  const fs::path folder = hub::Store(choice.store).folder_of(name);
+  note_line(fmt::format("Downloading {} at {:.7}: {:.2f} GB into {}", name.text(), snapshot.revision,
+                        gigabytes(snapshot.bytes()), folder.string()));
+  note_line("It " + fit);
+  return hub::download(session, snapshot, folder);
+}
+
+fs::path find_or_fetch(const ModelChoice& choice, const EngineOptions& engine) {
+  if (!choice.name) {
+    write_note(
+        "Using the demo model, a toy that knows a few answers. For the real one, pass -m "
+        "diffusiongemma-26B-A4B-it-4bit.\n");
+    return fs::read_symlink("/proc/self/exe").parent_path().parent_path() / FRESCO_DEMO_MODEL;
+  }
+  if (is_path(*choice.name)) return *choice.name;
+  const hub::ModelName name = parse_name(*choice.name);
+  note_meaning(name);
+  if (auto found = hub::Store(choice.store).find(name)) return *found;
+  return fetch(name, choice, engine, true);
+}
+
+/// The path of a copy that needs no download, if there is one.
+std::optional<fs::path> find_sound_copy(const hub::ModelName& name, const ModelChoice& choice) {
+  const hub::Store store(choice.store);
+  const std::optional<hub::CheckedModel> copy = store.check(name);
+  if (!copy) return {};
+  for (const fs::path& file : copy->damaged) {
+    if (is_offline(choice)) fail(ErrorKind::checkpoint, "{} is damaged; go online to download it again", file.string());
+    note_line(fmt::format("{} is damaged", file.string()));
+  }
+  if (!copy->damaged.empty()) return {};
+  for (const fs::path& file : copy->changed) note_line(hub::changed_file_note(file));
+  store.clear_pieces(name);
+  return copy->path;
 }
 
 }  // namespace
@@ -80,19 +126,17 @@ std::string model_name(const ModelChoice& choice) {
   return (fs::current_path() / text / "").lexically_normal().parent_path().filename();
 }
 
-fs::path choose_model(const ModelChoice& choice, const EngineOptions& engine) {
-  if (!choice.name) {
-    write_note(
-        "Using the demo model, a toy that knows a few answers. For the real one, pass -m "
-        "diffusiongemma-26B-A4B-it-4bit.\n");
-    return fs::read_symlink("/proc/self/exe").parent_path().parent_path() / FRESCO_DEMO_MODEL;
-  }
-  return is_path(*choice.name) ? fs::path(*choice.name) : fetch(parse_name(*choice.name), choice, engine, true);
+void note_unused_card(const EngineOptions& engine) {
+  if (const auto reason = why_no_card(engine)) note_line("Using the CPU: " + *reason);
 }
 
-Engine load_engine(const ModelChoice& choice, EngineOptions options, bool catches_signals) {
+fs::path choose_model(const ModelChoice& choice, const EngineOptions& engine) {
+  note_unused_card(engine);
+  return find_or_fetch(choice, engine);
+}
+
+Engine load_engine(const fs::path& model, EngineOptions options, bool catches_signals) {
   options.on_load = progress_bar("Loading");
-  const fs::path model = choose_model(choice, options);
   const Stopwatch watch;
   Engine engine(model, options);
   if (catches_signals) catch_stop_signals();
@@ -102,8 +146,12 @@ Engine load_engine(const ModelChoice& choice, EngineOptions options, bool catche
 }
 
 ExitCode run(const DownloadCommand& command) {
-  write_output(fetch(parse_name(command.model.name.value_or("")), command.model, command.engine, false).string() +
-               "\n");
+  const hub::ModelName name = parse_name(command.model.name.value_or(""));
+  note_unused_card(command.engine);
+  note_meaning(name);
+  const std::optional<fs::path> found = find_sound_copy(name, command.model);
+  const fs::path path = found ? *found : fetch(name, command.model, command.engine, false);
+  write_output(path.string() + "\n");
   return kSuccess;
 }
 
@@ -117,7 +165,14 @@ ExitCode run(const ListCommand& command) {
 
 ExitCode run(const RemoveCommand& command) {
   const hub::ModelName name = parse_name(command.name);
-  write_output(fmt::format("Removed {}: {:.2f} GB\n", name.text(), gigabytes(hub::Store(command.store).remove(name))));
+  const hub::Store store(command.store);
+  const hub::Removal removal = store.remove(name);
+  write_output(fmt::format("Removed {}: {:.2f} GB\n", name.text(), gigabytes(removal.bytes)));
+  if (!removal.left.empty()) {
+    const std::string left =
+        fmt::format("Left in {}: {}", store.folder_of(name).string(), fmt::join(removal.left, ", "));
+    write_output(printable(replace_all(left, "\n", " ")) + "\n");
+  }
   return kSuccess;
 }
 
@@ -147,7 +202,7 @@ ExitCode run(const InspectCommand& command) {
 }
 
 ExitCode run(const QuantizeCommand& command) {
-  const fs::path model = choose_model(command.model, command.engine);
+  const fs::path model = find_or_fetch(command.model, command.engine);
   EngineOptions options = command.engine;
   options.on_load = until_stopped(progress_bar("Quantising", true));
   catch_stop_signals();

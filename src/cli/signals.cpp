@@ -26,11 +26,16 @@ bool stop_requested() { return requested != 0; }
 
 int take_stop_signal() { return requested.exchange(0); }
 
+void throw_if_stopped() {
+  if (!stop_requested()) return;
+  show_status("");
+  throw Stopped();
+}
+
 ByteProgress until_stopped(ByteProgress progress) {
   return [progress = std::move(progress)](std::size_t done, std::size_t total) {
-    if (!stop_requested()) return progress(done, total);
-    show_status("");
-    throw Stopped();
+    throw_if_stopped();
+    progress(done, total);
   };
 }
 

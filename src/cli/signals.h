@@ -14,7 +14,10 @@ int take_stop_signal();
 
 class Stopped : public std::exception {};
 
-/// The same, but it throws `Stopped` once a stop has been requested.
+/// Throws `Stopped` once a stop has been requested. Any thread may call it.
+void throw_if_stopped();
+
+/// The same progress, but each call starts with `throw_if_stopped`.
 ByteProgress until_stopped(ByteProgress progress);
 
 }  // namespace fresco::cli

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "backend/cpu/cpu_backend.h"
+#include "backend/cuda/driver.h"
 #include "base/error.h"
 #include "base/host.h"
 
@@ -18,6 +19,7 @@
 namespace fresco {
 namespace {
 
+constexpr bool kHasCuda = FRESCO_CUDA != 0;
 constexpr int kMaxThreads = 1024;
 constexpr int kMaxRanks = 64;
 
@@ -39,10 +41,8 @@ void check_options(const EngineOptions& options) {
 }
 
 bool wants_cards(std::string_view device) {
-#if FRESCO_CUDA
-  if (device == "auto") return has_usable_card();
-#endif
-  return device != "auto" && device != "cpu";
+  if (device != "auto") return device != "cpu";
+  return kHasCuda && cuda::examine_first_card(FRESCO_CUDA_MAJOR).name.has_value();
 }
 
 /// One for each rank.
@@ -93,6 +93,13 @@ Backends open_cpu(const EngineOptions& options) {
 }
 
 }  // namespace
+
+std::optional<std::string> why_no_card(const EngineOptions& options) {
+  if (options.device != "auto") return {};
+  const cuda::FirstCard card = cuda::examine_first_card(FRESCO_CUDA_MAJOR);
+  if (kHasCuda || !card.name) return card.problem;
+  return fmt::format("this build has no CUDA; install fresco with CUDA to use the {}", *card.name);
+}
 
 Backends open_backends(const EngineOptions& options) {
   check_options(options);

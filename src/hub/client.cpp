@@ -3,13 +3,12 @@
 #include <curl/curl.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <regex>
-#include <thread>
 
 #include "base/error.h"
-#include "base/host.h"
-#include "hub/settings.h"
+#include "net/certificates.h"
 
 namespace fresco::hub {
 namespace {
@@ -21,14 +20,14 @@ constexpr long kStallSeconds = 30;
 constexpr std::size_t kMaxPageBytes = 16U << 20U;
 constexpr std::size_t kMaxHeaderBytes = 4096;
 
-bool is_passing(long status) {
-  return status == 408 || status == 429 || (status >= 500 && status <= 504 && status != 501);
-}
+constexpr std::array kPassingStatuses{408L, 429L, 500L, 502L, 503L, 504L};
+constexpr std::array kFailedConnections{CURLE_COULDNT_RESOLVE_PROXY, CURLE_COULDNT_RESOLVE_HOST, CURLE_COULDNT_CONNECT,
+                                        CURLE_SSL_CONNECT_ERROR, CURLE_OPERATION_TIMEDOUT};
+/// A body that is too short for its range ends with `CURLE_OK`.
+constexpr std::array kBrokenTransfers{CURLE_OK,    CURLE_PARTIAL_FILE, CURLE_RECV_ERROR, CURLE_SEND_ERROR,
+                                      CURLE_HTTP2, CURLE_HTTP2_STREAM, CURLE_GOT_NOTHING};
 
-bool broke_off(CURLcode result) {
-  return result == CURLE_PARTIAL_FILE || result == CURLE_RECV_ERROR || result == CURLE_SEND_ERROR ||
-         result == CURLE_GOT_NOTHING || result == CURLE_HTTP2_STREAM || result == CURLE_OPERATION_TIMEDOUT;
-}
+bool is_among(const auto& values, auto value) { return std::ranges::count(values, value) > 0; }
 
 std::optional<std::string> first_match(const std::string& text, const char* pattern) {
   std::smatch match;
@@ -37,14 +36,21 @@ std::optional<std::string> first_match(const std::string& text, const char* patt
 
 }  // namespace
 
+struct Client::Failure {
+  std::string cause;
+  std::string remedy;
+  bool may_pass = false;
+};
+
 /// The bytes from `next` up to `end`, or with no end all that there are.
 struct Client::Transfer {
+  const Session& session;
   const Sink& sink;
   std::size_t next = 0;
   std::optional<std::size_t> end;
   CURL* curl = nullptr;
   std::optional<std::size_t> position;  // of the next byte that the server sends
-  std::exception_ptr failure;           // which must not unwind through the library
+  std::exception_ptr thrown;            // which must not unwind through the library
 
   [[nodiscard]] long status() const {
     long code = 0;
@@ -62,34 +68,47 @@ struct Client::Transfer {
     try {
       if (last > transfer.next) transfer.sink(transfer.next, {data + (transfer.next - first), last - transfer.next});
     } catch (...) {
-      transfer.failure = std::current_exception();
+      transfer.thrown = std::current_exception();
       return 0;
     }
     transfer.next = std::max(transfer.next, last);
     return last == first + count ? count : 0;
+  }
+
+  // libcurl calls this even while the server is silent.
+  static int poll(void* self, curl_off_t /*to_receive*/, curl_off_t /*received*/, curl_off_t /*to_send*/,
+                  curl_off_t /*sent*/) {
+    auto& transfer = *static_cast<Transfer*>(self);
+    try {
+      transfer.session.check_stop();
+      return 0;
+    } catch (...) {
+      transfer.thrown = std::current_exception();
+      return 1;
+    }
   }
 };
 
 void Client::close(void* curl) { curl_easy_cleanup(curl); }
 
 // libcurl leaves the token out when a redirect changes the host, the port or the scheme.
-Client::Client() : endpoint_(hub_endpoint()), curl_(curl_easy_init()) {
+Client::Client(Session& session, std::stop_token no_retries)
+    : session_(session), no_retries_(std::move(no_retries)), curl_(curl_easy_init()) {
   CURL* curl = curl_.get();
-  curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, endpoint_.starts_with("https:") ? "https" : "http,https");
+  curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, session.endpoint().starts_with("https:") ? "https" : "http,https");
   curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
   curl_easy_setopt(curl, CURLOPT_MAXREDIRS, 10L);
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "fresco");
+  curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
   curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, kStallSeconds);
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, kStallSeconds);
   curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 1L << 20U);
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, &Transfer::receive);
-  if (const auto file = environment_variable("SSL_CERT_FILE")) curl_easy_setopt(curl, CURLOPT_CAINFO, file->c_str());
-  if (const auto token = hub_token()) {
-    curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
-    curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, token->c_str());
-  }
+  curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, &Transfer::poll);
+  curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+  net::trust_system_certificates(curl);
 }
 
 Client::Page Client::get(const std::string& path, const std::string& what) {
@@ -99,7 +118,7 @@ Client::Page Client::get(const std::string& path, const std::string& what) {
       fail(ErrorKind::checkpoint, "the hub's answer for {} is too long; check HF_ENDPOINT", what);
     page.body += bytes;
   };
-  Transfer transfer{append};
+  Transfer transfer{session_, append};
   perform(path, what, transfer);
   // Mirrors pass on links to the hub itself. Only the path is taken, so that the token goes nowhere else.
   page.next = first_match(header("Link"), R"re(<[^>]*?(/api/models/[^>]*)>;\s*rel="next")re");
@@ -108,59 +127,96 @@ Client::Page Client::get(const std::string& path, const std::string& what) {
 
 void Client::get_range(const std::string& path, const std::string& what, std::size_t begin, std::size_t end,
                        const Sink& sink) {
-  Transfer transfer{sink, begin, end};
+  Transfer transfer{session_, sink, begin, end};
   perform(path, what, transfer);
 }
 
 void Client::perform(const std::string& path, const std::string& what, Transfer& transfer) {
   CURL* curl = transfer.curl = curl_.get();
-  curl_easy_setopt(curl, CURLOPT_URL, (endpoint_ + path).c_str());
+  curl_easy_setopt(curl, CURLOPT_URL, (session_.endpoint() + path).c_str());
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
-  for (int failures = 0;; ++failures) {
+  curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &transfer);
+
+  const bool token_is_saved = session_.token().value_or(Token{}).is_saved;
+  int retries = 0;
+  while (true) {
     const std::size_t start = transfer.next;
-    transfer.position.reset();
-    curl_easy_setopt(curl, CURLOPT_RANGE,
-                     transfer.end ? fmt::format("{}-{}", start, *transfer.end - 1).c_str() : nullptr);
-    const CURLcode result = curl_easy_perform(curl);
-    if (transfer.failure) std::rethrow_exception(transfer.failure);
-    const long status = transfer.status();
-    const bool refused = status >= 400;
-    if (!refused && (transfer.end ? transfer.next == *transfer.end : result == CURLE_OK)) return;
-    if (!refused && result != CURLE_OK && (!broke_off(result) || (status == 0 && result == CURLE_OPERATION_TIMEDOUT))) {
-      fail(ErrorKind::checkpoint, "cannot reach {} for {} ({}); check the network and HF_ENDPOINT", endpoint_, what,
-           curl_easy_strerror(result));
+    const bool with_token = session_.sends_token();
+    const std::optional<Failure> failure = attempt(what, transfer, with_token);
+    if (!failure) return;
+    if (transfer.status() == 401 && with_token && token_is_saved) {
+      session_.drop_token();
+      continue;
     }
-    if (transfer.next > start) failures = 0;
-    if (refused && (!is_passing(status) || failures == kRetries)) refuse(status, what);
-    if (failures == kRetries) {
-      fail(ErrorKind::checkpoint, "the hub broke off {} after {} bytes; run the command again to resume", what,
-           transfer.next);
+
+    if (transfer.next > start) retries = 0;
+    const std::optional<std::chrono::seconds> asked = wait_asked_for();
+    const std::chrono::milliseconds wait = asked ? *asked : kFirstWait * (1 << retries);
+    const bool worth_waiting = failure->may_pass && retries < kRetries && wait <= kLongestWait;
+    if (!worth_waiting || !session_.wait_to_retry(wait, failure->cause, no_retries_)) {
+      fail(ErrorKind::checkpoint, "{}; {}", failure->cause, failure->remedy);
     }
-    auto seconds = first_match(header("RateLimit"), R"(r=0;\s*t=(\d{1,6}))");
-    if (!seconds) seconds = first_match(header("Retry-After"), R"(^(\d{1,6})$)");
-    if (seconds && std::stoi(*seconds) > kLongestWait.count()) refuse(status, what);
-    std::this_thread::sleep_for(seconds ? std::chrono::seconds(std::stoi(*seconds)) : kFirstWait * (1 << failures));
+    ++retries;
   }
+}
+
+std::optional<Client::Failure> Client::attempt(const std::string& what, Transfer& transfer, bool with_token) {
+  CURL* curl = curl_.get();
+  const std::optional<Token>& token = session_.token();
+  const std::string range = transfer.end ? fmt::format("{}-{}", transfer.next, *transfer.end - 1) : "";
+  curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, with_token && token ? token->text.c_str() : nullptr);
+  curl_easy_setopt(curl, CURLOPT_RANGE, transfer.end ? range.c_str() : nullptr);
+  transfer.position.reset();
+
+  const CURLcode result = curl_easy_perform(curl);
+  if (transfer.thrown) std::rethrow_exception(transfer.thrown);
+  if (transfer.status() >= 400) return refusal(transfer.status(), what);
+  if (transfer.end ? transfer.next == *transfer.end : result == CURLE_OK) return {};
+
+  const bool stalled = result == CURLE_OPERATION_TIMEDOUT && transfer.position;
+  if (stalled || is_among(kBrokenTransfers, result)) {
+    return Failure{.cause = fmt::format("the hub broke off {} after {} bytes", what, transfer.next),
+                   .remedy = "run the command again to resume",
+                   .may_pass = true};
+  }
+  const bool untrusted = result == CURLE_PEER_FAILED_VERIFICATION || result == CURLE_SSL_CACERT_BADFILE;
+  return Failure{
+      .cause = fmt::format("cannot reach {} for {} ({})", session_.endpoint(), what, curl_easy_strerror(result)),
+      .remedy = untrusted ? "install the system's ca-certificates, or name the right ones in SSL_CERT_FILE"
+                          : "check the network and HF_ENDPOINT",
+      .may_pass = is_among(kFailedConnections, result)};
+}
+
+Client::Failure Client::refusal(long status, const std::string& what) const {
+  const auto say = [&](std::string_view problem, std::string remedy) {
+    return Failure{.cause = fmt::format("{} {} (status {} from {})", what, problem, status, session_.endpoint()),
+                   .remedy = std::move(remedy),
+                   .may_pass = is_among(kPassingStatuses, status)};
+  };
+  const std::optional<Token>& token = session_.token();
+  const std::string token_remedy =
+      token && status == 401 ? fmt::format("renew the token in {}", token->source) : "set HF_TOKEN";
+  if (header("X-Error-Code") == "GatedRepo") return say("is gated", "accept its terms on the hub, and " + token_remedy);
+  // To a stranger, the hub answers 401 for what does not exist too.
+  if (status == 401 || status == 403) {
+    return say("is private or does not exist", "check the name or the path, or " + token_remedy);
+  }
+  if (status == 404) return say("was not found", "check the name or the path");
+  if (status == 429) return say("was asked for too often", "wait some minutes, or set HF_TOKEN for a higher limit");
+  return say("could not be fetched", "try again later");
+}
+
+std::optional<std::chrono::seconds> Client::wait_asked_for() const {
+  std::optional<std::string> seconds = first_match(header("RateLimit"), R"(r=0;\s*t=(\d{1,6}))");
+  if (!seconds) seconds = first_match(header("Retry-After"), R"(^(\d{1,6})$)");
+  if (!seconds) return {};
+  return std::chrono::seconds(std::stoi(*seconds));
 }
 
 std::string Client::header(const char* name) const {
   curl_header* found = nullptr;
   if (curl_easy_header(curl_.get(), name, 0, CURLH_HEADER, -1, &found) != CURLHE_OK) return {};
   return std::string(std::string_view(found->value).substr(0, kMaxHeaderBytes));
-}
-
-// To a stranger, the hub answers 401 for what does not exist too.
-void Client::refuse(long status, const std::string& what) const {
-  const auto say = [&](std::string_view problem, std::string_view remedy) {
-    return Error(ErrorKind::checkpoint,
-                 fmt::format("{} {} (status {} from {}); {}", what, problem, status, endpoint_, remedy));
-  };
-  if (header("X-Error-Code") == "GatedRepo") throw say("is gated", "accept its terms on the hub, and set HF_TOKEN");
-  if (status == 401 || status == 403)
-    throw say("is private or does not exist", "check the name or the path, and HF_TOKEN");
-  if (status == 404) throw say("was not found", "check the name or the path");
-  if (status == 429) throw say("was asked for too often", "wait some minutes, or set HF_TOKEN for a higher limit");
-  throw say("could not be fetched", "try again later");
 }
 
 }  // namespace fresco::hub

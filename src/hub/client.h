@@ -2,15 +2,17 @@
 
 #include <functional>
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <string_view>
 
 #include "base/handle.h"
+#include "hub/session.h"
 
 namespace fresco::hub {
 
 /// Requests to the hub, for one thread. It follows redirects, sends the token to the hub alone, and tries again after a
-/// broken transfer or a passing refusal. A failure throws an `Error` that names `what`.
+/// failed connection, a broken transfer or a passing refusal. A failure throws an `Error` that names `what`.
 class Client {
  public:
   struct Page {
@@ -20,7 +22,8 @@ class Client {
   /// Takes bytes in order. It may throw.
   using Sink = std::function<void(std::size_t offset, std::string_view bytes)>;
 
-  Client();
+  /// Once `no_retries` is set, a request that fails is not tried again.
+  explicit Client(Session& session, std::stop_token no_retries = {});
 
   /// `path` starts with a slash.
   Page get(const std::string& path, const std::string& what);
@@ -29,13 +32,18 @@ class Client {
 
  private:
   struct Transfer;
+  struct Failure;
   static void close(void* curl);
 
   void perform(const std::string& path, const std::string& what, Transfer& transfer);
+  /// One request for what `transfer` still lacks.
+  std::optional<Failure> attempt(const std::string& what, Transfer& transfer, bool with_token);
+  [[nodiscard]] Failure refusal(long status, const std::string& what) const;
+  [[nodiscard]] std::optional<std::chrono::seconds> wait_asked_for() const;
   [[nodiscard]] std::string header(const char* name) const;
-  [[noreturn]] void refuse(long status, const std::string& what) const;
 
-  std::string endpoint_;
+  Session& session_;
+  std::stop_token no_retries_;
   Handle<void*, close> curl_;
 };
 

@@ -1,201 +1,196 @@
 #include "hub/download.h"
 
-#include <fmt/ranges.h>
-#include <openssl/evp.h>
-
 #include <algorithm>
-#include <array>
-#include <atomic>
-#include <deque>
-#include <fstream>
-#include <future>
+#include <thread>
 
 #include "base/error.h"
-#include "base/numbers.h"
-#include "hub/store.h"
+#include "base/mapped_file.h"
+#include "checkpoint/damage.h"
+#include "hub/folder.h"
+#include "hub/hash.h"
+#include "hub/record.h"
+#include "hub/transfer.h"
 
 namespace fresco::hub {
 namespace {
 
 namespace fs = std::filesystem;
 
-/// Large enough for the hub's limit on requests, and little to lose.
-constexpr std::size_t kPieceBytes = 64U << 20U;
-constexpr int kConnections = 8;
-constexpr std::chrono::milliseconds kProgressPoll{100};
-constexpr char kDone = '1';
+/// The record has times in whole seconds, which archives keep. A new file is dated back by this much, so that even a
+/// change made at once gives it another time, on any file system.
+constexpr std::chrono::seconds kBackdating{4};
 
-bool has_hash(const fs::path& path, const RemoteFile& file) {
-  const bool is_blob = file.hash.size() == 40;
-  const Handle<EVP_MD_CTX*, EVP_MD_CTX_free> context(EVP_MD_CTX_new());
-  EVP_DigestInit(context.get(), is_blob ? EVP_sha1() : EVP_sha256());
-  std::string bytes = is_blob ? fmt::format("blob {}", file.bytes) + '\0' : "";
-  EVP_DigestUpdate(context.get(), bytes.data(), bytes.size());
-  bytes.resize(1U << 20U);
-  for (std::ifstream in(path, std::ios::binary); in.read(bytes.data(), std::ssize(bytes)).gcount() > 0;) {
-    EVP_DigestUpdate(context.get(), bytes.data(), in.gcount());
+Descriptor wait_for_lock(const Session& session, const fs::path& folder) {
+  for (bool announced = false;; announced = true) {
+    if (std::optional<Descriptor> lock = try_lock(folder)) return std::move(*lock);
+    if (!announced) session.note("Waiting for another process that is downloading it");
+    session.check_stop();
+    std::this_thread::sleep_for(kPollTime);
   }
-  std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
-  unsigned size = 0;
-  EVP_DigestFinal(context.get(), digest.data(), &size);
-  return fmt::format("{:02x}", fmt::join(digest.begin(), digest.begin() + size, "")) == file.hash;
 }
 
-/// A file on its way, and beside it one byte for each piece. Their names hold the hash, so that the pieces of two
-/// revisions never mix.
-class PartialFile {
- public:
-  PartialFile(const RemoteFile& remote, const fs::path& folder)
-      : remote_(remote), data_(place(remote, folder)), marks_(data_.path().string() + ".pieces") {}
+/// Whether `whole` starts with all of `part`, so that nothing is lost with `part`.
+bool is_start_of(const fs::path& part, const fs::path& whole) try {
+  if (!is_plain_file(part) || size_of(part) > size_of(whole)) return false;
+  return size_of(part) == 0 || MappedFile(whole).bytes().starts_with(MappedFile(part).bytes());
+} catch (const Error&) {
+  return false;
+}
 
-  static fs::path place(const RemoteFile& remote, const fs::path& folder) {
-    return folder / kPartialFolder / (remote.name + "." + remote.hash);
-  }
+fs::path free_name_beside(const fs::path& file) {
+  fs::path name = file.string() + ".old";
+  for (int number = 2; is_taken(name); ++number) name = fmt::format("{}.old{}", file.string(), number);
+  return name;
+}
 
-  /// The offsets of the pieces that are still to come.
-  std::vector<std::size_t> prepare() {
-    std::string marks;
-    if (fs::file_size(data_.path()) == remote_.bytes) std::getline(std::ifstream(marks_.path()), marks);
-    data_.allocate(remote_.bytes);
-    marks.resize(ceil_div(remote_.bytes, kPieceBytes));
-    marks_.write_at(0, marks);
-    std::vector<std::size_t> missing;
-    for (std::size_t piece = 0; piece < marks.size(); ++piece) {
-      if (marks[piece] != kDone) missing.push_back(piece * kPieceBytes);
-    }
-    return missing;
-  }
-
-  [[nodiscard]] const RemoteFile& remote() const { return remote_; }
-  [[nodiscard]] const Descriptor& data() const { return data_; }
-  [[nodiscard]] std::size_t piece_end(std::size_t offset) const {
-    return std::min(offset + kPieceBytes, remote_.bytes);
-  }
-  void mark(std::size_t offset) const { marks_.write_at(offset / kPieceBytes, {&kDone, 1}); }
-
-  void verify() const {
-    data_.flush();
-    if (has_hash(data_.path(), remote_)) return;
-    fs::remove(marks_.path());
-    fs::remove(data_.path());
-    fail(ErrorKind::checkpoint, "{} came with other bytes than its hash says, and was discarded; run the command again",
-         remote_.name);
-  }
-
-  void publish(const fs::path& folder) const {
-    fs::rename(data_.path(), folder / remote_.name);
-    fs::remove(marks_.path());
-  }
-
- private:
-  const RemoteFile& remote_;
-  Descriptor data_;
-  Descriptor marks_;
-};
-
-struct Piece {
-  const PartialFile* file;
-  std::size_t offset;
-};
+[[noreturn]] void refuse_weights(const fs::path& file) {
+  fail(ErrorKind::checkpoint,
+       "{} is not of the hub's present revision, and may be your own work; move it away, and run the command again",
+       file.string());
+}
 
 class Download {
  public:
-  Download(const Snapshot& snapshot, const fs::path& folder, const DownloadListener& listener)
-      : snapshot_(snapshot), folder_(folder), listener_(listener), done_bytes_(snapshot.bytes()) {}
+  Download(Session& session, const Snapshot& snapshot, const fs::path& folder)
+      : session_(session), snapshot_(snapshot), folder_(folder), record_(read_record(folder, snapshot.model)) {}
 
   void run() {
-    prepare();
-    in_parallel(pieces_.size(), [&](Client& client, std::size_t index) { fetch(client, pieces_[index]); });
-    in_parallel(files_.size(), [&](Client& /*client*/, std::size_t index) { files_[index].verify(); });
-    // Without config.json a folder is no snapshot, so it goes first and comes last.
-    if (!snapshot_.is_gguf() && !files_.empty()) fs::remove(folder_ / "config.json");
-    for (const PartialFile& file : files_) file.publish(folder_);
-    std::error_code still_in_use;
-    fs::remove(folder_ / kPartialFolder, still_in_use);
-    listener_.on_progress(snapshot_.bytes(), snapshot_.bytes());
+    std::vector<RemoteFile> wanted;
+    try {
+      refuse_hiding_weights();
+      for (const RemoteFile& file : snapshot_.files) {
+        if (must_fetch(file)) wanted.push_back(file);
+      }
+      clear_useless_pieces(wanted);
+      transfer(session_, snapshot_, wanted, folder_);
+    } catch (...) {
+      if (record_.empty() && partial_files(folder_).empty()) write_record(folder_, record_);  // leaves no trace
+      throw;
+    }
+    publish(wanted);
   }
 
  private:
-  void prepare() {
-    std::vector<const RemoteFile*> wanted;
-    std::size_t new_bytes = 0;
-    for (const RemoteFile& file : snapshot_.files) {
-      const bool must_follow = !wanted.empty() && file.name == "config.json";
-      if (!must_follow && fs::exists(folder_ / file.name) && has_hash(folder_ / file.name, file)) continue;
-      wanted.push_back(&file);
-      std::error_code absent;
-      new_bytes += fs::file_size(PartialFile::place(file, folder_), absent) == file.bytes ? 0 : file.bytes;
+  [[nodiscard]] std::function<void()> stop_check() const {
+    return [this] { session_.check_stop(); };
+  }
+
+  /// Whether fresco downloaded the file, and nobody has changed it since. Without a hash, that is not known.
+  [[nodiscard]] bool is_own(const std::string& name) const {
+    const auto entry = record_.find(name);
+    return entry != record_.end() && !entry->second.hash.empty() && entry->second.matches(folder_ / name, stop_check());
+  }
+
+  [[nodiscard]] bool is_in_snapshot(const std::string& name) const {
+    return std::ranges::count(snapshot_.files, name, &RemoteFile::name) > 0;
+  }
+
+  /// A single file of weights would be loaded in place of the snapshot's shards.
+  void refuse_hiding_weights() const {
+    const std::string name = "model.safetensors";
+    const fs::path path = folder_ / name;
+    if (snapshot_.is_gguf() || is_in_snapshot(name) || !is_taken(path)) return;
+    if (!is_own(name) && !(record_.contains(name) && record_.at(name).was_cut(path))) refuse_weights(path);
+  }
+
+  bool must_fetch(const RemoteFile& file) {
+    const fs::path path = folder_ / file.name;
+    if (!is_taken(path)) return true;
+    const auto entry = record_.find(file.name);
+    const bool is_recorded = entry != record_.end();
+    if (has_content(path, file.bytes, file.hash, stop_check())) {
+      if (is_recorded) entry->second = record_of(file, path);
+      return false;
     }
-    require_space(folder_, new_bytes);
-    for (const RemoteFile* remote : wanted) {
-      PartialFile& file = files_.emplace_back(*remote, folder_);
-      for (const std::size_t offset : file.prepare()) {
-        pieces_.push_back({&file, offset});
-        done_bytes_ -= file.piece_end(offset) - offset;
-      }
+    if (is_own(file.name) || is_damaged(path)) return true;
+
+    // Weights may stay only if they were made from the very file that the others belong with.
+    const bool is_of_this_revision = is_recorded && entry->second.hash == file.hash;
+    if (holds_weights(file.name) && !is_of_this_revision) refuse_weights(path);
+    if (is_recorded && entry->second.hash.empty()) record_.erase(entry);  // it was wrongly taken for a download
+    session_.note(changed_file_note(path));
+    return false;
+  }
+
+  static RecordedFile record_of(const RemoteFile& file, const fs::path& path) {
+    RecordedFile entry = RecordedFile::of(path);
+    entry.hash = file.hash;
+    entry.quant = file.quant;
+    return entry;
+  }
+
+  /// Pieces stay if this download wants them, or if they are of another model that the revision still has.
+  void clear_useless_pieces(const std::vector<RemoteFile>& wanted) const {
+    for (const PartialFile& partial : partial_files(folder_)) {
+      const auto is_among = [&](const std::vector<RemoteFile>& files) {
+        return std::ranges::any_of(
+            files, [&](const RemoteFile& file) { return file.name == partial.name && file.hash == partial.hash; });
+      };
+      const bool is_of_another_model = is_among(snapshot_.all_files) && !is_among(snapshot_.files);
+      if (!is_among(wanted) && !is_of_another_model) fs::remove(partial.path);
     }
   }
 
-  void fetch(Client& client, const Piece& piece) {
-    const PartialFile& file = *piece.file;
-    client.get_range(snapshot_.path_of(file.remote()), file.remote().name, piece.offset, file.piece_end(piece.offset),
-                     [&](std::size_t offset, std::string_view bytes) {
-                       file.data().write_at(offset, bytes);
-                       done_bytes_ += bytes.size();
-                     });
-    file.mark(piece.offset);
-  }
-
-  /// After a failure, the tasks that have begun are finished and no other is.
-  void in_parallel(std::size_t count, const std::function<void(Client&, std::size_t)>& task) {
-    std::atomic<std::size_t> next = 0;
-    const auto work = [&] {
-      try {
-        Client client;
-        for (std::size_t index = next++; index < count; index = next++) task(client, index);
-      } catch (...) {
-        next = count;
-        throw;
-      }
-    };
-    std::array<std::future<void>, kConnections> workers;
-    for (std::future<void>& worker : workers) worker = std::async(std::launch::async, work);
-    try {
-      for (std::future<void>& worker : workers) {
-        while (worker.wait_for(kProgressPoll) == std::future_status::timeout) {
-          listener_.on_progress(std::min(done_bytes_.load(), snapshot_.bytes() - 1), snapshot_.bytes());
-        }
-        worker.get();
-      }
-    } catch (...) {
-      next = count;
-      throw;
+  /// A crash at any point leaves a recorded file missing, so that a mix of revisions never passes for a whole snapshot.
+  void publish(const std::vector<RemoteFile>& fetched) {
+    if (!snapshot_.is_gguf()) remove_outdated_files();
+    for (const RemoteFile& file : fetched) {
+      const fs::path incoming = partial_path(folder_, file.name, file.hash);
+      make_room(file.name, incoming);
+      std::error_code not_its_owner;
+      fs::last_write_time(incoming, fs::file_time_type::clock::now() - kBackdating, not_its_owner);
+      record_[file.name] = record_of(file, incoming);
     }
+    write_record(folder_, record_);
+
+    for (const RemoteFile& file : fetched) {
+      const fs::path incoming = partial_path(folder_, file.name, file.hash);
+      fs::rename(incoming, folder_ / file.name);
+      fs::remove(incoming.string() + kMarksSuffix);
+    }
+    remove_if_empty(folder_ / kPartialFolder);
   }
 
+  /// Those of an earlier safetensors snapshot that this one does not have, as when it has fewer shards.
+  void remove_outdated_files() {
+    std::erase_if(record_, [&](const auto& entry) {
+      const auto& [name, file] = entry;
+      if (is_gguf(name) || is_in_snapshot(name)) return false;
+      if (is_own(name) || file.was_cut(folder_ / name)) fs::remove(folder_ / name);
+      return !is_taken(folder_ / name);
+    });
+  }
+
+  /// The user may have written to the file while the download ran, so it is judged again.
+  void make_room(const std::string& name, const fs::path& incoming) const {
+    const fs::path path = folder_ / name;
+    if (!is_taken(path)) return;
+    if (is_own(name) || is_start_of(path, incoming)) {
+      fs::remove(path);
+      return;
+    }
+    const fs::path kept = free_name_beside(path);
+    fs::rename(path, kept);
+    session_.note(fmt::format("Replaced {}; what it held is now in {}", name, kept.string()));
+  }
+
+  Session& session_;
   const Snapshot& snapshot_;
   const fs::path& folder_;
-  const DownloadListener& listener_;
-  std::deque<PartialFile> files_;
-  std::vector<Piece> pieces_;
-  std::atomic<std::size_t> done_bytes_;
+  Record record_;
 };
 
 }  // namespace
 
-fs::path download(const Snapshot& snapshot, const fs::path& folder, const DownloadListener& listener) {
-  const auto make_folder = [](const fs::path& path) {
-    if (std::error_code error; !fs::create_directories(path, error) && error) {
-      fail(ErrorKind::checkpoint, "cannot make {}: {}; give --models-dir another folder", path.string(),
-           error.message());
-    }
-  };
-  make_folder(folder);
-  if (!lock_folder(folder, false)) listener.on_wait();
-  const std::optional<Descriptor> lock = lock_folder(folder, true);
-  make_folder(folder / kPartialFolder);
-  Download(snapshot, folder, listener).run();
+fs::path download(Session& session, const Snapshot& snapshot, const fs::path& folder) {
+  const Descriptor lock = wait_for_lock(session, folder);
+  Download(session, snapshot, folder).run();
   return snapshot.is_gguf() ? folder / snapshot.files.front().name : folder;
+}
+
+std::string changed_file_note(const fs::path& file) {
+  return fmt::format("Keeping {}, which is not the hub's file; delete it and download again to get that",
+                     file.string());
 }
 
 }  // namespace fresco::hub

@@ -1,21 +1,18 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
 
+#include "hub/session.h"
 #include "hub/snapshot.h"
 
 namespace fresco::hub {
 
-struct DownloadListener {
-  std::function<void()> on_wait;  ///< Another process is downloading the same model.
-  std::function<void(std::size_t done_bytes, std::size_t total_bytes)>
-      on_progress;  ///< On the calling thread. It may throw.
-};
+/// Makes `folder` hold the snapshot, and returns what to load. It fetches the files that are missing, damaged or of
+/// another revision, and they get their names only once all their hashes have matched. A file that the user changed or
+/// put there is never lost. Whatever stops it, the next call goes on from there.
+std::filesystem::path download(Session& session, const Snapshot& snapshot, const std::filesystem::path& folder);
 
-/// Fetches the snapshot into `folder`, in pieces over several connections, and returns what to load. A file gets its
-/// name only once all files' hashes have matched. Whatever stops it, the next call goes on from there.
-std::filesystem::path download(const Snapshot& snapshot, const std::filesystem::path& folder,
-                               const DownloadListener& listener);
+/// Tells the user that their version of a file stays, and how to get the hub's.
+std::string changed_file_note(const std::filesystem::path& file);
 
 }  // namespace fresco::hub

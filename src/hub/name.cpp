@@ -25,16 +25,11 @@ std::optional<ModelName> ModelName::parse(std::string_view text) {
   if (const std::size_t slash = text.find('/'); slash != std::string_view::npos) {
     model.owner = text.substr(0, slash);
     text.remove_prefix(slash + 1);
+  } else {
+    model.is_bare = true;
   }
   model.name = text;
   return is_plain_name(model.owner) && is_plain_name(model.name) ? std::optional(model) : std::nullopt;
-}
-
-std::optional<std::string> quant_of(std::string_view file) {
-  constexpr std::string_view kSuffix = ".gguf";
-  if (!file.ends_with(kSuffix) || file.find("mmproj") != std::string_view::npos) return {};
-  file.remove_suffix(kSuffix.size());
-  return upper_case(file.substr(file.find_last_of("-.") + 1));
 }
 
 }  // namespace fresco::hub

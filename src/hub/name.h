@@ -10,7 +10,8 @@ namespace fresco::hub {
 struct ModelName {
   std::string owner;
   std::string name;
-  std::string quant;  ///< Such as `Q4_K_M`, or empty.
+  std::string quant;     ///< Such as `Q4_K_M`, or empty.
+  bool is_bare = false;  ///< No owner was given, and `owner` is the default one.
 
   /// From `[owner/]name[:quant]`. A bare name is mlx-community's, or `MLXCEL_DEFAULT_ORG`'s.
   static std::optional<ModelName> parse(std::string_view text);
@@ -21,8 +22,5 @@ struct ModelName {
 
 /// Letters, digits and `-_.`, with no dot at the start.
 bool is_plain_name(std::string_view name);
-
-/// What follows the last `-` or `.` of a GGUF file's stem, in capitals. Nothing for other files, and for vision towers.
-std::optional<std::string> quant_of(std::string_view file);
 
 }  // namespace fresco::hub

@@ -9,12 +9,19 @@ namespace fresco::hub {
 
 std::filesystem::path home_folder();
 std::filesystem::path cache_home();
-std::filesystem::path hugging_face_home();
+std::filesystem::path hugging_face_cache();
 
 /// Without a slash at the end.
 std::string hub_endpoint();
-/// `HF_TOKEN`, or what `hf auth login` saved.
-std::optional<std::string> hub_token();
 bool hub_is_offline();
+
+struct Token {
+  std::string text;
+  std::string source;     ///< The variable or the file that holds it.
+  bool is_saved = false;  ///< By `hf auth login`, perhaps long ago, and not given for this run.
+};
+
+/// Throws an `Error` if a variable holds what cannot be a token. A file that does counts as none.
+std::optional<Token> hub_token();
 
 }  // namespace fresco::hub

@@ -3,21 +3,17 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 
 #include "base/error.h"
 #include "base/json.h"
-#include "hub/store.h"
+#include "base/text.h"
+#include "hub/file_names.h"
 
 namespace fresco::hub {
 namespace {
 
 constexpr int kMaxPages = 100;
 constexpr std::int64_t kMaxFileBytes = std::int64_t{1} << 50U;
-
-constexpr auto kSideFiles = std::to_array<std::string_view>(
-    {"config.json", "generation_config.json", "hf_quant_config.json", "processor_config.json", "tokenizer.json",
-     "tokenizer_config.json", "chat_template.jinja", "model.safetensors.index.json"});
 
 std::string hex_digits(const Field& field, std::size_t count) {
   std::string text = field.text();
@@ -48,24 +44,46 @@ std::vector<RemoteFile> list_files(Client& client, const ModelName& model, const
   return files;
 }
 
-bool is_shard(const RemoteFile& file) { return file.name.starts_with("model") && file.name.ends_with(".safetensors"); }
-
-void keep_gguf(const ModelName& model, std::vector<RemoteFile>& files) {
-  std::vector<std::string> names;
-  std::vector<std::string> quants;
-  for (const RemoteFile& file : files) {
-    names.push_back(file.name);
-    if (const auto quant = quant_of(file.name)) quants.push_back(*quant);
+[[noreturn]] void refuse_quant(const ModelName& model, const FileNames& names) {
+  const FileNames ggufs = gguf_models(model, names);
+  const FileNames matches = match_quant(ggufs, model.quant);
+  const bool is_split = std::ranges::any_of(names, [&](const std::string& name) {
+    return is_gguf_part(name) && upper_case(name).find(model.quant + "-0") != std::string::npos;
+  });
+  if (matches.empty() && is_split && (ggufs.empty() || !model.quant.empty())) {
+    fail(ErrorKind::checkpoint,
+         "{} is split into several files, which fresco does not read; join them with llama-gguf-split --merge",
+         model.text());
   }
-  if (quants.empty()) {
-    fail(ErrorKind::checkpoint, "{} holds no {}GGUF file; check the name", model.repository(),
+  if (ggufs.empty()) {
+    fail(ErrorKind::checkpoint, "{} holds no {}GGUF model; check the name", model.repository(),
          model.quant.empty() ? "safetensors and no " : "");
   }
-  const std::optional<std::string> chosen = choose_gguf(names, model.quant);
-  if (!chosen)
-    fail(ErrorKind::checkpoint, "{} names no file; after a colon, give one of {}", model.text(),
-         fmt::join(quants, ", "));
-  std::erase_if(files, [&](const RemoteFile& file) { return file.name != chosen; });
+  std::vector<std::string> quants;
+  for (const std::string& file : matches.empty() ? ggufs : matches) quants.push_back(usual_quant(ggufs, file));
+  fail(ErrorKind::checkpoint, "{} names {}; after a colon, give one of {}", model.text(),
+       matches.empty() ? "no file" : "several files", fmt::join(quants, ", "));
+}
+
+RemoteFile pick_gguf(const ModelName& model, const std::vector<RemoteFile>& files) {
+  FileNames names(files.size());
+  std::ranges::transform(files, names.begin(), &RemoteFile::name);
+  const FileNames ggufs = gguf_models(model, names);
+  const std::optional<std::string> chosen = choose_gguf(ggufs, model.quant);
+  if (!chosen) refuse_quant(model, names);
+
+  RemoteFile file = *std::ranges::find(files, *chosen, &RemoteFile::name);
+  file.quant = shortest_quant(ggufs, *chosen);
+  return file;
+}
+
+std::vector<RemoteFile> pick_safetensors(const ModelName& model, std::vector<RemoteFile> files) {
+  std::erase_if(files, [](const RemoteFile& file) { return !is_shard(file.name) && !is_side_file(file.name); });
+  std::ranges::stable_partition(files, [](const RemoteFile& file) { return file.name != "config.json"; });
+  if (files.back().name != "config.json") {
+    fail(ErrorKind::checkpoint, "{} has no config.json; check the name", model.text());
+  }
+  return files;
 }
 
 }  // namespace
@@ -76,6 +94,8 @@ std::size_t Snapshot::bytes() const {
   return total;
 }
 
+bool Snapshot::is_gguf() const { return hub::is_gguf(files.front().name); }
+
 std::string Snapshot::path_of(const RemoteFile& file) const {
   return fmt::format("/{}/resolve/{}/{}", model.repository(), revision, file.name);
 }
@@ -84,16 +104,12 @@ Snapshot look_up(Client& client, const ModelName& model) {
   const Client::Page info =
       client.get(fmt::format("/api/models/{}/revision/main", model.repository()), model.repository());
   Snapshot snapshot{model, hex_digits(read_answer(info, model)["sha"], 40)};
-  std::vector<RemoteFile>& files = snapshot.files = list_files(client, model, snapshot.revision);
-  if (!model.quant.empty() || std::ranges::none_of(files, is_shard)) {
-    keep_gguf(model, files);
-    return snapshot;
+  snapshot.all_files = list_files(client, model, snapshot.revision);
+  if (model.quant.empty() && std::ranges::any_of(snapshot.all_files, is_shard, &RemoteFile::name)) {
+    snapshot.files = pick_safetensors(model, snapshot.all_files);
+  } else {
+    snapshot.files = {pick_gguf(model, snapshot.all_files)};
   }
-  std::erase_if(
-      files, [](const RemoteFile& file) { return !is_shard(file) && std::ranges::count(kSideFiles, file.name) == 0; });
-  std::ranges::stable_partition(files, [](const RemoteFile& file) { return file.name != "config.json"; });
-  if (files.back().name != "config.json")
-    fail(ErrorKind::checkpoint, "{} has no config.json; check the name", model.text());
   return snapshot;
 }
 

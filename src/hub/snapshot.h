@@ -10,17 +10,19 @@ namespace fresco::hub {
 struct RemoteFile {
   std::string name;
   std::size_t bytes = 0;
-  std::string hash;  ///< SHA-256; for a small file that git itself holds, its blob's SHA-1.
+  std::string hash;   ///< SHA-256; for a small file that git itself holds, its blob's SHA-1.
+  std::string quant;  ///< Of a GGUF model: the shortest that chooses it in its repository.
 };
 
-/// The files of one revision that running the model needs.
+/// One model of one revision.
 struct Snapshot {
   ModelName model;
   std::string revision;
-  std::vector<RemoteFile> files;  ///< `config.json`, if it is among them, is the last.
+  std::vector<RemoteFile> files;      ///< That running the model needs. `config.json`, if it is one, is the last.
+  std::vector<RemoteFile> all_files;  ///< Of the revision.
 
   [[nodiscard]] std::size_t bytes() const;
-  [[nodiscard]] bool is_gguf() const { return quant_of(files.front().name).has_value(); }
+  [[nodiscard]] bool is_gguf() const;
   [[nodiscard]] std::string path_of(const RemoteFile& file) const;
 };
 

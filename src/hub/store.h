@@ -3,22 +3,30 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <vector>
 
-#include "base/descriptor.h"
+#include "hub/file_names.h"
 #include "hub/name.h"
 
 namespace fresco::hub {
 
-/// Within a model's folder, what has not been checked yet.
-inline constexpr const char* kPartialFolder = ".partial";
-
 struct StoredModel {
   std::string name;
   std::string place;  ///< Whose store it is in.
-  std::filesystem::path path;
   std::uintmax_t bytes = 0;
   bool whole = false;
+};
+
+struct CheckedModel {
+  std::filesystem::path path;
+  std::vector<std::filesystem::path> damaged;
+  std::vector<std::filesystem::path> changed;  ///< Sound files, of another size than was downloaded.
+};
+
+struct Removal {
+  std::uintmax_t bytes = 0;
+  FileNames left;  ///< What the model's folder still holds. A folder's name ends in a slash.
 };
 
 class Store {
@@ -30,23 +38,31 @@ class Store {
     return root_ / model.owner / model.name;
   }
 
-  /// A whole snapshot's folder or GGUF file: in ./models, the Hugging Face cache, this store, or mlxcel's.
+  /// A whole snapshot's folder or GGUF file: in ./models if the name is bare, the Hugging Face cache, this store, or
+  /// mlxcel's. A damaged copy gives way to a sound one in a later place.
   [[nodiscard]] std::optional<std::filesystem::path> find(const ModelName& model) const;
+
+  /// The same copy, with what is wrong with it.
+  [[nodiscard]] std::optional<CheckedModel> check(const ModelName& model) const;
+
+  /// Deletes the pieces of unfinished downloads of a model that is whole, unless the store is in use or read-only.
+  void clear_pieces(const ModelName& model) const;
 
   /// All that this store has, and the DiffusionGemma models of the others.
   [[nodiscard]] std::vector<StoredModel> list() const;
 
-  /// Returns the bytes freed. Throws an `Error` unless this store has the model.
-  [[nodiscard]] std::uintmax_t remove(const ModelName& model) const;
+  /// Deletes what fresco downloaded of the model that `list` calls so, but no file that was changed since. Where the
+  /// repository has only GGUF files, no quant means them all. Throws an `Error` if there is nothing to delete.
+  [[nodiscard]] Removal remove(const ModelName& model) const;
 
  private:
+  [[nodiscard]] std::vector<std::filesystem::path> places_of(const ModelName& model) const;
+  [[noreturn]] void refuse_removal(const ModelName& model, bool is_here) const;
+
   std::filesystem::path root_;
 };
 
-/// Keeps other processes from changing a model's folder. Without `wait`, nothing if one is doing so.
-std::optional<Descriptor> lock_folder(const std::filesystem::path& folder, bool wait);
-
-/// Which of these GGUF files is meant: that of `quant`; without one the only file, or else Q4_K_M.
-std::optional<std::string> choose_gguf(const std::vector<std::string>& files, const std::string& quant);
+/// The model in `./models/name`, a folder that does not say whose it is.
+std::optional<std::filesystem::path> find_in_current_folder(const ModelName& model);
 
 }  // namespace fresco::hub

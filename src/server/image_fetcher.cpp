@@ -7,6 +7,7 @@
 
 #include "base/handle.h"
 #include "base/text.h"
+#include "net/certificates.h"
 #include "protocol/protocol.h"
 
 namespace fresco::server {
@@ -78,6 +79,7 @@ std::optional<std::string> get(const Url& url, std::chrono::milliseconds time_le
   curl_easy_setopt(curl.get(), CURLOPT_TIMEOUT_MS, std::max<long>(time_left.count(), 1));
   curl_easy_setopt(curl.get(), CURLOPT_WRITEFUNCTION, &Download::receive);
   curl_easy_setopt(curl.get(), CURLOPT_WRITEDATA, &download);
+  net::trust_system_certificates(curl.get());
   const CURLcode result = curl_easy_perform(curl.get());
   if (download.failure) std::rethrow_exception(download.failure);
   if (result != CURLE_OK)

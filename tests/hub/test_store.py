@@ -16,9 +16,9 @@ def test_a_model_is_read_where_it_lies(fresco, home, place):
     before = sorted(home.rglob("*"))
     assert fresco("inspect", NAME).stdout.startswith(f"model     {folder}\n")
     assert fresco("ls").stdout.split(None, 3) == [NAME, "0.01", "GB", place + "\n"]
+    refusal = fresco.refusal("rm", NAME, code=1)
+    assert ("did not download" if place == "fresco" else "which fresco only reads") in refusal
     assert sorted(home.rglob("*")) == before
-    assert fresco("rm", NAME).returncode == (0 if place == "fresco" else 1)
-    assert folder.exists() == (place != "fresco")
 
 
 def test_a_snapshot_with_an_empty_shard_is_a_miss(fresco, home):
@@ -36,24 +36,28 @@ def test_the_flag_and_the_variables_choose_the_store(fresco, home):
     assert fresco("list", "--models-dir", home / "none", env=variable).stdout == ""
 
 
-def test_rm_takes_one_gguf_file(fresco, store):
-    (store / "acme/x").mkdir(parents=True)
-    for quant in ("Q8_0", "Q4_K_M"):
-        (store / f"acme/x/x-{quant}.gguf").write_bytes(b"GGUF")
-    assert fresco("rm", "acme/x:q8_0").returncode == 0
-    assert fresco("list").stdout.split()[0::4] == ["acme/x:Q4_K_M"]
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [
+        ("HF_HUB_CACHE", "{home}/huggingface/hub"),
+        ("HUGGINGFACE_HUB_CACHE", "{home}/huggingface/hub"),
+        ("XDG_CACHE_HOME", "{home}"),
+        ("HF_HOME", "~/huggingface"),
+        ("HF_HUB_CACHE", "$HOME/${{PART}}/hub"),
+    ],
+)
+def test_the_hugging_face_cache_is_where_huggingface_hub_has_it(fresco, home, variable, value):
+    folder = shutil.copytree("models/demo", home / PLACES["Hugging Face"].removeprefix(".cache/"))
+    assert fresco("download", NAME).returncode == 1
+    assert (
+        fresco("download", NAME, env={variable: value.format(home=home), "PART": "huggingface"}).stdout == f"{folder}\n"
+    )
 
 
-def test_rm_touches_nothing_else(fresco, home, store):
-    outside = shutil.copytree("models/demo", home / "outside/toy")
-    (store / "acme/notes").mkdir(parents=True)
-    (store / "acme/notes/config.json").write_text("{}")
-    (store / "acme/link").symlink_to(outside)
-    (store / "linked").symlink_to(outside.parent)
-    before = sorted(home.rglob("*"))
-    for name in ("../../../outside", "acme/..", str(outside), "acme/", ""):
-        assert "no model's name" in fresco.refusal("rm", name, code=2)
-    for name in ("acme/link", "linked/toy"):
-        assert "leads out of the store" in fresco.refusal("rm", name, code=1)
-    assert "is not in the store" in fresco.refusal("rm", "acme/notes", code=1)
-    assert sorted(home.rglob("*")) == before
+def test_only_a_bare_name_means_the_current_folders_model(fresco, hub, home, store):
+    shutil.copytree("models/demo", home / "models/toy")
+    bare = fresco("download", "toy", cwd=home)
+    assert bare.stdout == "models/toy\n" and "Using ./models/toy\n" in bare.stderr
+    for owner in ("one", "other", "mlx-community", "one"):
+        done = fresco("download", f"{owner}/toy", cwd=home)
+        assert done.stdout == f"{store}/{owner}/toy\n" and f"Not using ./models/toy for {owner}/toy" in done.stderr

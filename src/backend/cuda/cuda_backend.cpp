@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/cuda/driver.h"
 #include "backend/cuda/products.h"
 #include "backend/cuda/sm80/kernels.h"
 #include "backend/cuda/sm90/kernels.h"
@@ -13,10 +14,9 @@ namespace fresco {
 namespace {
 
 using cuda::check;
+using cuda::kOldestArchitecture;
 namespace sm80 = cuda::sm80;
 namespace sm90 = cuda::sm90;
-
-constexpr int kOldestArchitecture = 8;
 
 cudaDeviceProp select_card(int card) {
   int count = 0;
@@ -251,12 +251,6 @@ class CudaBackend final : public Backend {
 };
 
 }  // namespace
-
-bool has_usable_card() {
-  int major = 0;
-  return cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, 0) == cudaSuccess &&
-         major >= kOldestArchitecture;
-}
 
 Backends open_cuda_backends(std::span<const int> cards, const CudaOptions& options) {
   const cudaDeviceProp first = select_card(cards.front());

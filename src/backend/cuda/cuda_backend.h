@@ -7,9 +7,6 @@
 
 namespace fresco {
 
-/// Whether there is a driver, and card 0 is one that the kernels run on.
-bool has_usable_card();
-
 struct CudaOptions {
   std::optional<int> threads;  ///< That load the weights.
   std::string_view kernels;    ///< As `EngineOptions::cuda_kernels`.

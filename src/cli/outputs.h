@@ -1,0 +1,14 @@
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+#include <vector>
+
+namespace fresco::cli {
+
+/// Throws a `UsageError` if the file that `flag` names for writing is one of `inputs`, standard input, or a file of the
+/// model, by any path or link.
+void refuse_overwriting(std::string_view flag, const std::filesystem::path& output, const std::filesystem::path& model,
+                        std::vector<std::filesystem::path> inputs);
+
+}  // namespace fresco::cli
