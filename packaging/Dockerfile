@@ -9,7 +9,7 @@ COPY . /source
 RUN /source/run install /opt/fresco
 
 FROM debian:12-slim
-RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates libcurl4 libncurses6 \
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates \
     && rm -rf /var/lib/apt/lists/* && useradd fresco && install -d -o fresco /models
 COPY --from=build /opt/fresco /usr/local
 USER fresco

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <cstdio>
 #include <iostream>
 
 #include "base/text.h"
@@ -24,7 +25,10 @@ const char* prompt_of(EditLine* editor) {
 LineEditor::LineEditor() {
   if (isatty(STDIN_FILENO) != 1) return;
   history_.reset(history_init());
-  editor_.reset(el_init("fresco", stdin, stderr, stderr));
+  // Without a description of the terminal, libedit edits with backspaces alone. That works, and needs no warning.
+  const Handle<std::FILE*, std::fclose> silence(std::fopen("/dev/null", "w"));
+  editor_.reset(el_init("fresco", stdin, stderr, silence ? silence.get() : stderr));
+  el_set(editor_.get(), EL_SETFP, STDERR_FILENO, stderr);
   HistEvent event;
   history(history_.get(), &event, H_SETSIZE, kHistoryLines);
   el_set(editor_.get(), EL_HIST, history, history_.get());

@@ -5,6 +5,7 @@
 #include "base/overloaded.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
+#include "cli/terminfo.h"
 
 namespace fresco::cli {
 
@@ -12,6 +13,7 @@ ExitCode run_program(const std::vector<std::string>& arguments) {
   std::signal(SIGPIPE, SIG_IGN);        // a closed pipe then shows as a failed write
   std::signal(SIGXFSZ, SIG_IGN);        // and so does a limit on file sizes
   std::setlocale(LC_CTYPE, "C.UTF-8");  // for line editing and the widths of characters
+  use_system_terminfo();
   try {
     const auto print = [](const PrintCommand& command) {
       write_output(command.text);
