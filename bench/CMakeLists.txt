@@ -1,4 +1,4 @@
-foreach(name constraint picture prompt serving)
+foreach(name constraint picture prompt schemas serving)
   add_executable(bench_${name} ${name}.cpp)
   target_link_libraries(bench_${name} PRIVATE fresco_server fresco_shared)
 endforeach()

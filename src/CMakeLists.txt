@@ -37,8 +37,9 @@ fresco_library(fresco_chat chat
   PUBLIC fresco_tokenizer)
 
 fresco_library(fresco_grammar grammar
-  SOURCES automaton.cpp dfa.cpp formats.cpp guide.cpp lexicon.cpp notation.cpp numbers.cpp path_search.cpp regex.cpp
-          regex_parser.cpp reply_grammar.cpp rules.cpp schema.cpp schema_compiler.cpp spelling.cpp
+  SOURCES automaton.cpp cases.cpp dfa.cpp distinct_reader.cpp draft.cpp formats.cpp guide.cpp lexicon.cpp members.cpp
+          negation.cpp notation.cpp numbers.cpp overlap.cpp path_search.cpp references.cpp regex.cpp regex_parser.cpp
+          reply_grammar.cpp rules.cpp schema.cpp schema_compiler.cpp schema_set.cpp spelling.cpp stacks.cpp
   PUBLIC fresco_chat)
 
 fresco_library(fresco_backend backend SOURCES batch.cpp team.cpp PUBLIC fresco_quant)

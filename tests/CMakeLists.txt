@@ -20,10 +20,14 @@ add_executable(fresco_tests
   chat/prompt_test.cpp
   chat/reply_parser_test.cpp
   chat/tool_schema_test.cpp
+  grammar/automaton_test.cpp
+  grammar/combination_test.cpp
   grammar/guide_test.cpp
+  grammar/object_test.cpp
   grammar/regex_test.cpp
   grammar/schema_test.cpp
   grammar/suite_test.cpp
+  grammar/unique_test.cpp
   backend/accept_test.cpp
   backend/attention_test.cpp
   backend/feed_forward_test.cpp

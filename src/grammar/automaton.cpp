@@ -1,135 +1,359 @@
 #include "grammar/automaton.h"
 
 #include <algorithm>
-#include <queue>
-#include <tuple>
+#include <limits>
+#include <ranges>
 
 #include "base/numbers.h"
+#include "grammar/distinct_reader.h"
+#include "grammar/remember.h"
 
 namespace fresco::grammar {
+namespace {
 
-std::size_t Automaton::FrameHash::operator()(const Frame& frame) const {
-  return scramble(scramble(area(frame.rule, kUnbounded) + frame.below) + area(frame.place, kUnbounded) + frame.moves);
+constexpr Range kAllSymbols{0, std::numeric_limits<Symbol>::max()};
+/// A frame that expands to more stacks than this is deferred.
+constexpr std::size_t kMaxEagerFanOut = 64;
+
+/// Of the three stretches that `range` cuts the symbols into, the one that holds `symbol`.
+Range stretch_around(Symbol symbol, const Range& range) {
+  if (symbol < range.first) return {kAllSymbols.first, static_cast<Symbol>(range.first - 1)};
+  if (symbol > range.last) return {static_cast<Symbol>(range.last + 1), kAllSymbols.last};
+  return range;
+}
+
+/// The rule of this kind that a `Rule` keeps behind a pointer, or null.
+template <class Kind>
+const Kind* boxed(const Rule& rule) {
+  const auto* box = std::get_if<std::shared_ptr<const Kind>>(&rule);
+  return box != nullptr ? box->get() : nullptr;
+}
+
+}  // namespace
+
+std::size_t Automaton::LinksHash::operator()(const Members::Links& links) const {
+  const std::hash<Members::LinkSet> hash;
+  return scramble(hash(links.due)) + hash(links.closed);
 }
 
 Automaton::Automaton(const Rules& rules, RuleId root) : rules_(&rules), root_(root) {
-  close({});
-  close({push({root})});
+  moves_.emplace_back().fill(kUnknown);
+  link_ids_.emplace(links_.front(), 0);
+  name_state({});
+  add({root}, Stacks::kBottom);
+  close();
+}
+
+Automaton::Automaton(Automaton&& other) noexcept = default;
+Automaton& Automaton::operator=(Automaton&& other) noexcept = default;
+Automaton::~Automaton() = default;
+
+std::size_t Automaton::size() const {
+  std::size_t bytes = size_ + stacks_.work() + 2 * sizeof(Members::Links) * links_.size();
+  for (const auto& reader : std::views::values(readers_)) bytes += reader->size();
+  return bytes;
 }
 
 Automaton::State Automaton::forget_all_but(State state) {
   Automaton fresh(*rules_, root_);
-  std::vector<Stack> stacks = states_[state].stacks;
-  for (Stack& stack : stacks) stack = fresh.copy(*this, stack);
-  state = fresh.close(std::move(stacks));
+  std::vector<Stack> stacks(states_[state].stacks.begin(), states_[state].stacks.end());
+  fresh.stacks_.adopt(stacks_, stacks, [&](Frame frame, Stack below) {
+    frame.links = fresh.name_of(links_[frame.links]);
+    if (boxed<Distinct>((*rules_)[frame.rule]) != nullptr) {
+      frame.place = fresh.reader_of(frame.rule).adopt(reader_of(frame.rule), frame.place);
+    }
+    return fresh.push(frame, below);
+  });
+  state = fresh.name_state(std::move(stacks));
   *this = std::move(fresh);
   return state;
 }
 
-Automaton::Stack Automaton::copy(const Automaton& other, Stack stack) {
-  if (stack == kBottom) return kBottom;
-  Frame frame = other.frames_[stack].frame;
-  frame.below = copy(other, frame.below);
-  return push(frame);
+Automaton::Stack Automaton::push(const Frame& top, Stack below) {
+  return stacks_.push(top, below, [&] { return own_distance(top); });
 }
 
-Automaton::Stack Automaton::push(const Frame& frame) {
-  size_ += 2 * sizeof(Entry);
-  const auto [entry, is_new] = frame_ids_.try_emplace(frame, static_cast<Stack>(frames_.size()));
-  if (is_new) {
-    frames_.push_back(
-        {frame, std::min(rules_->distance(frame.rule, frame.place) + frames_[frame.below].distance, kFarthest)});
+int Automaton::own_distance(const Frame& frame) {
+  const Rule& rule = (*rules_)[frame.rule];
+  if (const auto* members = boxed<Members>(rule)) {
+    const Members::Position at = position_of(frame);
+    return frame.between ? members->distance_after_member(at) : members->distance_before_member(at);
   }
+  if (const auto* list = boxed<Distinct>(rule)) {
+    if (frame.between) return list->distance(frame.count, list->value_tokens);
+    // A value that is whole, and reads on, must not count as the way out.
+    return list->distance(frame.count, std::max(reader_of(frame.rule).distance(frame.place), 1));
+  }
+  return rules_->distance(frame.rule, frame.place);
+}
+
+Token Automaton::first_token(Stack stack) {
+  const Frame frame = stacks_.top(stack);
+  if (is_deferred(frame)) return way_out(expansion_of(stack));
+  const Rule& rule = (*rules_)[frame.rule];
+  if (const auto* literal = std::get_if<Literal>(&rule)) return literal->spelling[frame.place].token;
+  if (const auto* trie = std::get_if<Trie>(&rule)) return trie->nodes[frame.place].way_out;
+  if (const auto* range = std::get_if<Range>(&rule)) {
+    return rules_->lexicon().token(std::string(1, static_cast<char>(range->first)));
+  }
+  return reader_of(frame.rule).way_out(frame.place);
+}
+
+DistinctReader& Automaton::reader_of(RuleId list) {
+  return *remember(readers_, list,
+                   [&] { return std::make_unique<DistinctReader>(*rules_, *boxed<Distinct>((*rules_)[list])); });
+}
+
+Members::Position Automaton::position_of(const Frame& frame) const {
+  return {frame.place, frame.count, links_[frame.links]};
+}
+
+int Automaton::name_of(const Members::Links& links) {
+  const auto [entry, is_new] = link_ids_.try_emplace(links, static_cast<int>(links_.size()));
+  if (is_new) links_.push_back(links);
   return entry->second;
 }
 
-bool Automaton::expand(Frame top, std::vector<Stack>& found) {
+void Automaton::add(const Frame& top, Stack below) {
+  const Rule& rule = (*rules_)[top.rule];
+  const bool reads =
+      holds_alternative<Range>(rule) || holds_alternative<Literal>(rule) || holds_alternative<Trie>(rule);
+  if (top.rule == kEmpty) {
+    add_stack(below);
+  } else if (reads || is_deferred(top)) {
+    to_read_.push_back({top, below});
+  } else {
+    to_expand_.push_back({top, below});
+    std::ranges::push_heap(to_expand_, {}, &Item::top);
+  }
+}
+
+// White space before many keys or alternatives has up to 64 states. They share one expansion, and do not each hold it.
+bool Automaton::is_deferred(const Frame& top) const {
+  const Rule& rule = (*rules_)[top.rule];
+  if (const auto* choice = std::get_if<Choice>(&rule)) {
+    return choice->options.size() > kMaxEagerFanOut && rules_->distance(top.rule) > 0;
+  }
+  const auto* members = boxed<Members>(rule);
+  return members != nullptr && !top.between && members->optional_members() > kMaxEagerFanOut;
+}
+
+Automaton::State Automaton::expansion_of(Stack stack) {
+  return remember(expansions_, stack, [&] {
+    const Frame top = stacks_.top(stack);
+    expand(top, stacks_.below(stack));
+    return close();
+  });
+}
+
+void Automaton::add_stack(Stack stack) {
+  stacks_.for_each_branch(stack, [&](Stack branch) {
+    if (branch == Stacks::kBottom) {
+      reaches_bottom_ = true;
+    } else if (stacks_.mark(branch)) {
+      add(stacks_.top(branch), stacks_.below(branch));
+    }
+  });
+}
+
+void Automaton::expand(const Frame& top, Stack below) {
   const Rule& rule = (*rules_)[top.rule];
   if (const auto* pair = std::get_if<Pair>(&rule)) {
-    found.push_back(push({pair->head, push({pair->tail, top.below})}));
+    add({pair->head}, push({pair->tail}, below));
   } else if (const auto* choice = std::get_if<Choice>(&rule)) {
-    for (const RuleId option : choice->options) found.push_back(push({option, top.below}));
+    for (const RuleId option : choice->options) add({option}, below);
   } else if (const auto* repeat = std::get_if<Repeat>(&rule)) {
     const auto [least, most] = repeat->count;
-    if (top.place >= least) found.push_back(top.below);
+    if (top.place >= least) add_stack(below);
     const int done = most == kUnbounded && top.place == least ? least : top.place + 1;
-    if (done <= most) found.push_back(push({repeat->body, push({top.rule, top.below, done})}));
+    if (done <= most) add({repeat->body}, push({top.rule, done}, below));
   } else if (const auto* machine = std::get_if<Machine>(&rule)) {
-    if (machine->states[top.place].moves_left == 0) found.push_back(top.below);
-    const int moves = machine->most_moves == kUnbounded ? 0 : top.moves + 1;
-    for (const auto& [character, target] : machine->states[top.place].moves) {
-      if (machine->states[target].moves_left > machine->most_moves - moves) continue;
-      found.push_back(push({character, push({top.rule, top.below, target, moves})}));
-    }
+    expand_machine(*machine, top, below);
+  } else if (const auto* members = boxed<Members>(rule)) {
+    expand_members(*members, top, below);
   } else {
-    return false;
+    expand_distinct(*boxed<Distinct>(rule), top, below);
   }
-  return true;
 }
 
-// Nearest first, and among equals the latest, so that the stacks that are kept include a shortest way out.
-Automaton::State Automaton::close(std::vector<Stack> found) {
-  visit_ += 1;
-  std::priority_queue<std::tuple<int, int, Stack>> pending;
-  std::vector<Stack> stacks;
-  for (int order = 0; stacks.size() < kMaxStacks;) {
-    for (const Stack stack : found) {
-      Entry& entry = frames_[stack];
-      if (std::exchange(entry.visit, visit_) != visit_) pending.emplace(-entry.distance, order++, stack);
+void Automaton::expand_machine(const Machine& machine, const Frame& top, Stack below) {
+  if (machine.states[top.place].moves_left == 0) add_stack(below);
+  const int moves = machine.most_moves == kUnbounded ? 0 : top.count + 1;
+  for (const auto& [character, target] : machine.states[top.place].moves) {
+    if (machine.states[target].moves_left > machine.most_moves - moves) continue;
+    add({character}, push({top.rule, target, moves}, below));
+  }
+}
+
+void Automaton::expand_members(const Members& members, const Frame& top, Stack below) {
+  const auto add_before = [&](RuleId rule, const Frame& rest) {
+    const Stack after = push(rest, below);
+    if (stacks_.distance(after) != kNoWay) add({rule}, after);
+  };
+  if (top.between) {
+    if (own_distance(top) == 0) add_stack(below);
+    add_before(members.separator(), {top.rule, top.place, top.count, top.links});
+    return;
+  }
+  members.for_each_next(position_of(top), [&](RuleId member, const Members::Position& after) {
+    if (const auto* others = boxed<Distinct>((*rules_)[member])) {
+      // Undeclared keys that must differ are a list of their own, which takes over the count and ends the object.
+      if (others->can_start_at(top.count)) add({.rule = member, .count = top.count}, below);
+      return;
     }
-    found.clear();
-    if (pending.empty()) break;
-    const Stack stack = std::get<2>(pending.top());
-    pending.pop();
-    if (stack == kBottom || !expand(frames_[stack].frame, found)) stacks.push_back(stack);
+    const int links = members.has_links() ? name_of(after.links) : 0;
+    add_before(member, {top.rule, after.next, after.count, links, true});
+  });
+}
+
+// A value joins those that were seen only once a separator has followed it, because a number is whole at each digit.
+// Until then the distance presumes that an unused value is left. If none is, the list may end, which is nearer.
+void Automaton::expand_distinct(const Distinct& list, const Frame& top, Stack below) {
+  DistinctReader& reader = reader_of(top.rule);
+  if (top.between) {
+    const DistinctReader::Place next = reader.after_value(top.place);
+    if (next != DistinctReader::kDead) add({list.space}, push({top.rule, next, top.count}, below));
+    return;
+  }
+  to_read_.push_back({top, below});
+  if (!reader.accepts(top.place)) return;
+  const RuleId tail = reader.tail(top.place);
+  const int count = top.count + 1;
+  if (count >= list.count.least) add({tail}, below);
+  if (count < list.count.most) {
+    const Stack rest = push({.rule = top.rule, .place = top.place, .count = count, .between = true}, below);
+    add({tail}, push({list.separator}, rest));
+  }
+}
+
+// A rule is made of earlier ones. So with the latest rule first, the items with one top meet, and are expanded as one.
+Automaton::State Automaton::close() {
+  std::vector<Stack> belows;
+  while (!to_expand_.empty()) {
+    const Frame top = to_expand_.front().top;
+    belows.clear();
+    while (!to_expand_.empty() && to_expand_.front().top == top) {
+      belows.push_back(to_expand_.front().below);
+      std::ranges::pop_heap(to_expand_, {}, &Item::top);
+      to_expand_.pop_back();
+    }
+    expand(top, stacks_.join(belows));
   }
 
-  Summary summary{stacks};
-  std::ranges::sort(stacks);
+  std::vector<Stack> stacks;
+  stacks.reserve(to_read_.size() + 1);
+  if (std::exchange(reaches_bottom_, false)) stacks.push_back(Stacks::kBottom);
+  std::ranges::sort(to_read_, {}, &Item::top);
+  while (!to_read_.empty()) {
+    const Frame top = to_read_.back().top;
+    belows.clear();
+    for (; !to_read_.empty() && to_read_.back().top == top; to_read_.pop_back())
+      belows.push_back(to_read_.back().below);
+    stacks.push_back(push(top, stacks_.join(belows)));
+  }
+  stacks_.clear_marks();
+  return stacks.empty() ? kDead : name_state(std::move(stacks));
+}
+
+Automaton::State Automaton::name_state(std::vector<Stack> stacks) {
   const auto [entry, is_new] = state_ids_.try_emplace(std::move(stacks), static_cast<State>(states_.size()));
   if (!is_new) return entry->second;
-  if (!summary.stacks.empty()) {
-    const Entry& nearest =
-        frames_[std::ranges::min(summary.stacks, {}, [&](Stack each) { return frames_[each].distance; })];
-    summary.distance = nearest.distance;
-    summary.way_out = first_token(nearest.frame);
+
+  const State state = entry->second;
+  const std::span<const Stack> own = entry->first;
+  Summary& summary = states_.emplace_back(own, &moves_.front());
+  size_ += 4 * sizeof(Summary) + own.size_bytes();
+
+  // Inside a value that must differ from others, each text is a state of its own, and few are met twice.
+  const auto remembers_text = [&](Stack stack) {
+    return boxed<Distinct>((*rules_)[stacks_.top(stack).rule]) != nullptr;
+  };
+  if (std::ranges::none_of(own, remembers_text)) {
+    summary.moves = &moves_.emplace_back(moves_.front());
+    size_ += sizeof(Moves);
   }
-  states_.push_back(std::move(summary));
-  moves_.emplace_back().fill(kUnknown);
-  size_ += sizeof(moves_.back());
-  return entry->second;
+  if (own.empty()) return state;
+
+  // Among equals the earliest rule wins, which is the last here.
+  const Stack nearest =
+      std::ranges::min(std::views::reverse(own), {}, [&](Stack each) { return stacks_.distance(each); });
+  summary.distance = stacks_.distance(nearest);
+  if (nearest != Stacks::kBottom) {
+    const Token token = first_token(nearest);  // this may add states
+    states_[state].way_out = token;
+  }
+  return state;
 }
 
-Token Automaton::first_token(const Frame& top) const {
-  const Rule& rule = (*rules_)[top.rule];
-  if (const auto* literal = std::get_if<Literal>(&rule)) return literal->spelling[top.place].token;
-  const auto* range = std::get_if<Range>(&rule);
-  return range != nullptr ? rules_->lexicon().token(std::string(1, static_cast<char>(range->first))) : 0;
-}
-
-// The symbols around this one that no stack tells from it get the same move.
-Automaton::State Automaton::find_move(State state, Symbol symbol) {
-  std::vector<Stack> found;
-  int alike_from = 0;
-  int alike_to = static_cast<int>(moves_[state].size());
-  size_ += states_[state].stacks.size() * sizeof(Stack);
-  for (const Stack stack : states_[state].stacks) {
-    if (stack == kBottom) continue;
-    const Frame top = frames_[stack].frame;
-    const auto* literal = std::get_if<Literal>(&(*rules_)[top.rule]);
-    const auto letter = static_cast<Symbol>(literal != nullptr ? literal->symbols[top.place] : 0);
-    const Range range = literal != nullptr ? Range{letter, letter} : std::get<Range>((*rules_)[top.rule]);
-    for (const int cut : {int{range.first}, range.last + 1}) {
-      if (std::cmp_less_equal(cut, symbol)) alike_from = std::max(alike_from, cut);
-      if (std::cmp_greater(cut, symbol)) alike_to = std::min(alike_to, cut);
-    }
-    if (symbol < range.first || symbol > range.last) continue;
-    const bool has_more = literal != nullptr && top.place + 1 < std::ssize(literal->symbols);
-    found.push_back(has_more ? push({top.rule, top.below, top.place + 1}) : top.below);
+Automaton::State Automaton::find_move(State state, std::string_view& symbols) {
+  const Summary from = states_[state];
+  const bool keeps_moves = from.moves != &moves_.front();
+  size_ += from.stacks.size_bytes();
+  if (!keeps_moves && from.stacks.size() == 1) {
+    read_distinct(from.stacks.front(), symbols);
+    return close();
   }
-  const State target = found.empty() ? kDead : close(std::move(found));
-  std::fill(moves_[state].begin() + alike_from, moves_[state].begin() + alike_to, target);
+
+  const std::string_view text = symbols.substr(0, 1);
+  const auto symbol = static_cast<Symbol>(text.front());
+  symbols.remove_prefix(1);
+
+  // Deferred stacks move first, because they find states of their own.
+  std::vector<State> moved;
+  for (const Stack stack : from.stacks) {
+    if (is_deferred(stacks_.top(stack))) moved.push_back(next(expansion_of(stack), text));
+  }
+  for (const State part : moved) {
+    for (const Stack stack : states_[part].stacks) add_stack(stack);
+  }
+  Range alike = moved.empty() ? kAllSymbols : Range{symbol, symbol};
+  for (const Stack stack : from.stacks) {
+    if (stack == Stacks::kBottom || is_deferred(stacks_.top(stack))) continue;
+    const Range same = read(stack, symbol);
+    alike = {std::max(alike.first, same.first), std::min(alike.last, same.last)};
+  }
+  const State target = close();
+  if (keeps_moves) std::fill(from.moves->begin() + alike.first, from.moves->begin() + alike.last + 1, target);
   return target;
+}
+
+Range Automaton::read(Stack stack, Symbol symbol) {
+  const Frame top = stacks_.top(stack);
+  const Stack below = stacks_.below(stack);
+  const Rule& rule = (*rules_)[top.rule];
+  if (const auto* range = std::get_if<Range>(&rule)) {
+    if (symbol >= range->first && symbol <= range->last) add_stack(below);
+    return stretch_around(symbol, *range);
+  }
+  if (const auto* literal = std::get_if<Literal>(&rule)) {
+    const auto letter = static_cast<Symbol>(literal->symbols[top.place]);
+    const bool has_more = top.place + 1 < std::ssize(literal->symbols);
+    if (symbol == letter) add(has_more ? Frame{top.rule, top.place + 1} : Frame{kEmpty}, below);
+    return stretch_around(symbol, {letter, letter});
+  }
+  if (const auto* trie = std::get_if<Trie>(&rule)) {
+    for (const Trie::Edge& edge :
+         std::ranges::equal_range(trie->nodes[top.place].edges, symbol, {}, &Trie::Edge::symbol)) {
+      add({edge.rule, edge.place}, edge.rest == kEmpty ? below : push({edge.rest}, below));
+    }
+  } else {
+    const auto byte = static_cast<char>(symbol);
+    std::string_view text(&byte, 1);
+    read_distinct(stack, text);
+  }
+  return {symbol, symbol};
+}
+
+/// Nothing else happens until the value is whole, so it reads that far, with no state for each byte.
+void Automaton::read_distinct(Stack stack, std::string_view& symbols) {
+  Frame top = stacks_.top(stack);
+  DistinctReader& reader = reader_of(top.rule);
+  do {
+    top.place = reader.next(top.place, static_cast<Symbol>(symbols.front()));
+    symbols.remove_prefix(1);
+    if (top.place == DistinctReader::kDead) return;
+  } while (!symbols.empty() && !reader.accepts(top.place));
+  add(top, stacks_.below(stack));
 }
 
 }  // namespace fresco::grammar

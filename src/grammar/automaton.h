@@ -3,31 +3,42 @@
 #include <array>
 #include <deque>
 #include <map>
+#include <memory>
 #include <unordered_map>
 #include <vector>
 
 #include "grammar/rules.h"
+#include "grammar/stacks.h"
 
 namespace fresco::grammar {
 
+class DistinctReader;
+
 /// Reads text against a rule. A state is the set of stacks that the text so far may have left; states and their moves
 /// are made as they are first met, so nothing is computed for the vocabulary ahead of time.
+///
+/// It accepts exactly the rule's texts, however many alternatives are open at once.
 class Automaton {
  public:
   using State = int;
   static constexpr State kDead = 0;
   static constexpr State kStart = 1;
-  /// Of more stacks than this, a state keeps those that are nearest to the end.
-  static constexpr std::size_t kMaxStacks = 4096;
 
   /// `root` is not `kNever`. The rules must outlive it.
   Automaton(const Rules& rules, RuleId root);
+  Automaton(Automaton&& other) noexcept;
+  Automaton& operator=(Automaton&& other) noexcept;
+  ~Automaton();
 
   [[nodiscard]] State next(State state, std::string_view symbols) {
-    for (std::size_t i = 0; i < symbols.size() && state != kDead; ++i) {
-      const auto symbol = static_cast<Symbol>(symbols[i]);
-      const State known = moves_[state][symbol];
-      state = known != kUnknown ? known : find_move(state, symbol);
+    while (!symbols.empty() && state != kDead) {
+      const State known = (*states_[state].moves)[static_cast<Symbol>(symbols.front())];
+      if (known == kUnknown) {
+        state = find_move(state, symbols);
+      } else {
+        state = known;
+        symbols.remove_prefix(1);
+      }
     }
     return state;
   }
@@ -39,55 +50,73 @@ class Automaton {
   [[nodiscard]] Token way_out(State state) const { return states_[state].way_out; }
 
   /// About the bytes that it has gathered, which also tells the time that it has spent.
-  [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] std::size_t size() const;
   /// Forgets what it has gathered, and gives the new name of `state`.
   State forget_all_but(State state);
 
  private:
-  using Stack = int;  // its top frame
-  static constexpr Stack kBottom = 0;
+  using Stack = Stacks::Stack;
+  using Moves = std::array<State, 256>;
   static constexpr State kUnknown = -1;
 
-  /// The rest of a rule, and what follows it.
-  struct Frame {
-    RuleId rule = kEmpty;
-    Stack below = kBottom;
-    int place = 0;
-    int moves = 0;  // of a machine that counts them
-
-    bool operator==(const Frame&) const = default;
-  };
-  struct FrameHash {
-    std::size_t operator()(const Frame& frame) const;
-  };
-  struct Entry {
-    Frame frame;
-    int distance = 0;
-    int visit = 0;
+  /// A frame on a stack, before the two have a name together.
+  struct Item {
+    Frame top;
+    Stack below;
   };
   struct Summary {
-    std::vector<Stack> stacks;  // each with a range or a literal on top, or empty
+    std::span<const Stack> stacks;  // the bottom, and those whose top reads or is deferred; no two have the same top
+    Moves* moves = nullptr;
     int distance = kFarthest;
     Token way_out = 0;
   };
+  struct LinksHash {
+    std::size_t operator()(const Members::Links& links) const;
+  };
 
-  Stack push(const Frame& frame);
-  Stack copy(const Automaton& other, Stack stack);
-  /// Adds the stacks that this one becomes without reading. Returns false if it can only read.
-  bool expand(Frame top, std::vector<Stack>& found);
-  State close(std::vector<Stack> found);
-  [[nodiscard]] Token first_token(const Frame& top) const;
-  State find_move(State state, Symbol symbol);
+  Stack push(const Frame& top, Stack below);
+  [[nodiscard]] int own_distance(const Frame& frame);
+  [[nodiscard]] Token first_token(Stack stack);
+  DistinctReader& reader_of(RuleId list);
+  [[nodiscard]] Members::Position position_of(const Frame& frame) const;
+  int name_of(const Members::Links& links);
+
+  // A state is found by giving it items and stacks, expanding those until each can only read, and naming the result.
+
+  void add(const Frame& top, Stack below);
+  void add_stack(Stack stack);
+  void expand(const Frame& top, Stack below);
+  void expand_machine(const Machine& machine, const Frame& top, Stack below);
+  void expand_members(const Members& members, const Frame& top, Stack below);
+  void expand_distinct(const Distinct& list, const Frame& top, Stack below);
+  State close();
+  [[nodiscard]] bool is_deferred(const Frame& top) const;
+  /// The state of this stack alone, whose top is deferred.
+  State expansion_of(Stack stack);
+  State name_state(std::vector<Stack> stacks);
+
+  /// Reads at least one of the symbols, and removes what it has read.
+  State find_move(State state, std::string_view& symbols);
+  /// Adds what the stack becomes by reading. Gives the symbols around this one for which that is the same.
+  Range read(Stack stack, Symbol symbol);
+  void read_distinct(Stack stack, std::string_view& symbols);
 
   const Rules* rules_;
   RuleId root_;
-  std::vector<Entry> frames_{1};
-  std::unordered_map<Frame, Stack, FrameHash> frame_ids_;
+  Stacks stacks_;
   std::vector<Summary> states_;
-  std::deque<std::array<State, 256>> moves_;
   std::map<std::vector<Stack>, State> state_ids_;
-  int visit_ = 0;
+  std::unordered_map<Stack, State> expansions_;
+  std::deque<Moves> moves_;  // the first stays unknown, for the states that do not keep their moves
+  std::map<RuleId, std::unique_ptr<DistinctReader>> readers_;
+  std::vector<Members::Links> links_{1};
+  std::unordered_map<Members::Links, int, LinksHash> link_ids_;
   std::size_t size_ = 0;
+
+  // Of the state that is being found.
+  std::vector<Item> to_expand_;  // a heap
+  std::vector<Item> to_read_;
+  bool reaches_bottom_ = false;
 };
 
 }  // namespace fresco::grammar

@@ -78,6 +78,84 @@ struct Trie {
   std::span<const std::u32string> texts;  // sorted
 };
 
+/// Walks a language and some patterns at once, and notes which of the patterns match where it accepts.
+struct Classifier {
+  struct Key {
+    int state;
+    std::vector<std::pair<int, int>> patterns;  // those that are alive, each with its state
+
+    auto operator<=>(const Key&) const = default;
+  };
+
+  bool accepts(const Key& key) {
+    const int id = states_seen++;
+    if (!texts.accepts(key.state)) return false;
+    std::vector<int> matching;
+    for (const auto& [pattern, state] : key.patterns) {
+      if (patterns[pattern]->accepts(state)) matching.push_back(pattern);
+    }
+    ends[matching].push_back(id);
+    return true;
+  }
+
+  [[nodiscard]] std::optional<Key> next(const Key& key, char32_t character) const {
+    Key to{texts.next(key.state, character)};
+    if (to.state == Dfa::kDead) return {};
+    effort.spend(key.patterns.size() / 4);
+    for (const auto& [pattern, state] : key.patterns) {
+      const int target = patterns[pattern]->next(state, character);
+      if (target != Dfa::kDead) to.patterns.emplace_back(pattern, target);
+    }
+    return to;
+  }
+
+  void add_cuts(const Key& key, std::vector<char32_t>& cuts) const {
+    texts.add_cuts(key.state, cuts);
+    for (const auto& [pattern, state] : key.patterns) patterns[pattern]->add_cuts(state, cuts);
+  }
+
+  const Dfa& texts;
+  const std::vector<const Dfa*>& patterns;
+  Effort& effort;
+  int states_seen = 0;
+  std::map<std::vector<int>, std::vector<int>> ends;  // the accepting states, by the patterns that match there
+};
+
+/// For each state, those that have an edge to it.
+using Sources = std::vector<std::vector<int>>;
+
+Sources sources_in(const Dfa& dfa) {
+  Sources sources(dfa.states.size());
+  for (int state = 0; state < std::ssize(dfa.states); ++state) {
+    for (const Dfa::Edge& edge : dfa.states[state].edges) sources[edge.target].push_back(state);
+  }
+  return sources;
+}
+
+/// The texts that end in one of these states. It takes time for the states that lead there, and for no others.
+Dfa texts_ending_in(const std::vector<int>& ends, const Dfa& dfa, const Sources& sources, Effort& effort) {
+  std::map<int, int> ids;  // in the result
+  for (std::vector<int> pending = ends; !pending.empty();) {
+    const int state = pending.back();
+    pending.pop_back();
+    if (ids.try_emplace(state).second) std::ranges::copy(sources[state], std::back_inserter(pending));
+  }
+  Dfa part;
+  for (auto& [state, id] : ids) {
+    effort.spend(1 + dfa.states[state].edges.size());
+    id = static_cast<int>(part.states.size());
+    part.states.emplace_back();
+  }
+  for (const int state : ends) part.states[ids.at(state)].accepts = true;
+  for (const auto& [state, id] : ids) {
+    for (const Dfa::Edge& edge : dfa.states[state].edges) {
+      const auto target = ids.find(edge.target);
+      if (target != ids.end()) part.states[id].edges.push_back({edge.characters, target->second});
+    }
+  }
+  return part;
+}
+
 }  // namespace
 
 CharSet merged(std::vector<CharRange> ranges) {
@@ -145,6 +223,23 @@ Dfa without(const Dfa& a, const Dfa& b, Effort& effort) {
   return Product{a, b, [](bool in_a, bool in_b) { return in_a && !in_b; }}.build(effort);
 }
 
+std::vector<TextClass> classify(const Dfa& texts, const std::vector<const Dfa*>& patterns, Effort& effort) {
+  if (texts.start() == Dfa::kDead) return {};
+  if (patterns.empty()) return {{{}, texts}};
+  Classifier::Key start{texts.start()};
+  for (int pattern = 0; pattern < std::ssize(patterns); ++pattern) {
+    start.patterns.emplace_back(pattern, patterns[pattern]->start());
+  }
+  Classifier classifier{texts, patterns, effort};
+  const Dfa all = explore_all(start, classifier, effort);
+  const Sources sources = sources_in(all);
+  std::vector<TextClass> classes;
+  for (const auto& [matching, ends] : classifier.ends) {
+    classes.push_back({matching, texts_ending_in(ends, all, sources, effort)});
+  }
+  return classes;
+}
+
 CharSet cut_alphabet(std::vector<char32_t> cuts) {
   cuts.insert(cuts.end(), {0, kFirstSurrogate, kPastSurrogates, kLastCharacter + 1});
   std::ranges::sort(cuts);
@@ -158,10 +253,9 @@ CharSet cut_alphabet(std::vector<char32_t> cuts) {
 
 Dfa trimmed(Dfa dfa) {
   const int count = static_cast<int>(dfa.states.size());
-  std::vector<std::vector<int>> sources(count);
+  const Sources sources = sources_in(dfa);
   std::vector<int> pending;
   for (int state = 0; state < count; ++state) {
-    for (const Dfa::Edge& edge : dfa.states[state].edges) sources[edge.target].push_back(state);
     if (dfa.states[state].accepts) pending.push_back(state);
   }
   std::vector<int> ids(count, Dfa::kDead);

@@ -38,6 +38,8 @@ struct Count {
   [[nodiscard]] Count within(const Count& other) const {
     return {std::max(least, other.least), std::min(most, other.most)};
   }
+
+  auto operator<=>(const Count&) const = default;
 };
 
 /// It starts in state 0, and can accept from every state. So the empty language has no state.
@@ -69,15 +71,25 @@ Dfa both(const Dfa& a, const Dfa& b, Effort& effort);
 Dfa either(const Dfa& a, const Dfa& b, Effort& effort);
 Dfa without(const Dfa& a, const Dfa& b, Effort& effort);
 
+/// Texts that the same patterns match.
+struct TextClass {
+  std::vector<int> patterns;  ///< Their indices, in order.
+  Dfa texts;
+};
+
+/// Divides `texts` by which of the patterns match them. No class is empty.
+std::vector<TextClass> classify(const Dfa& texts, const std::vector<const Dfa*>& patterns, Effort& effort);
+
 /// The ranges between `cuts`, over all characters.
 CharSet cut_alphabet(std::vector<char32_t> cuts);
 /// Drops the states that cannot accept.
 Dfa trimmed(Dfa dfa);
 
 /// Builds the automaton whose states are the keys that `walker` reaches from `start`. It has `accepts(key)`,
-/// `next(key, character)`, which may give nothing, and `add_cuts(key, cuts)`.
+/// `next(key, character)`, which may give nothing, and `add_cuts(key, cuts)`. `accepts` is called once for each state,
+/// in their order. The result may have states that cannot accept.
 template <class Key, class Walker>
-Dfa explore(const Key& start, Walker&& walker, Effort& effort) {
+Dfa explore_all(const Key& start, Walker&& walker, Effort& effort) {
   constexpr std::size_t kStepsPerState = 8;
   std::map<Key, int> ids{{start, 0}};
   std::vector<const Key*> keys{&ids.begin()->first};
@@ -101,7 +113,12 @@ Dfa explore(const Key& start, Walker&& walker, Effort& effort) {
       }
     }
   }
-  return trimmed(std::move(dfa));
+  return dfa;
+}
+
+template <class Key, class Walker>
+Dfa explore(const Key& start, Walker&& walker, Effort& effort) {
+  return trimmed(explore_all(start, std::forward<Walker>(walker), effort));
 }
 
 }  // namespace fresco::grammar

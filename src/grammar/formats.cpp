@@ -1,8 +1,11 @@
 #include "grammar/formats.h"
 
+#include <fmt/ranges.h>
+
 namespace fresco::grammar {
 namespace {
 
+constexpr std::string_view kHexDigit = R"([\dA-Fa-f])";
 constexpr std::string_view kIpv4 = R"(((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)\.){3}(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
 
 // RFC 3339, without the year 0 and leap seconds, which Python cannot hold.
@@ -31,19 +34,69 @@ std::string ipv6() {
   return "(" + forms + ")";
 }
 
-/// RFC 3986, section 3, without addresses in brackets.
-std::string uri() {
-  const auto run = [](std::string_view more) {
-    return fmt::format(R"(([\w.~!$&'()*+,;={}-]|%[\dA-Fa-f]{{2}})*)", more);
-  };
-  return fmt::format(R"([A-Za-z][A-Za-z\d+.-]*:(//({}@)?{}(:\d*)?(/{})?|(?!//){})(\?{})?(#{})?)", run(":"), run(""),
-                     run(":@/"), run(":@/"), run(":@/?"), run(":@/?"));
+/// The characters that RFC 3987 adds to those of a URI.
+std::string international_characters() {
+  std::string ranges = R"(\xA0-\uD7FF\uF900-\uFDCF\uFDF0-\uFFEF\u{E1000}-\u{EFFFD})";
+  for (int plane = 1; plane <= 0xD; ++plane) ranges += fmt::format(R"(\u{{{0:X}0000}}-\u{{{0:X}FFFD}})", plane);
+  return ranges;
 }
 
-}  // namespace
+/// RFC 3986, sections 3 and 4.1, without addresses in brackets. `letters` are more characters that need no escape.
+std::string uri(bool may_be_relative, std::string_view letters = {}) {
+  const auto run = [&](std::string_view more) {
+    return fmt::format(R"(([\w.~!$&'()*+,;={}{}-]|%[\dA-Fa-f]{{2}})*)", more, letters);
+  };
+  const std::string scheme = R"([A-Za-z][A-Za-z\d+.-]*:)";
+  const std::string start = may_be_relative ? fmt::format("({}|(?![^/?#]*:))", scheme) : scheme;
+  const std::string authority = fmt::format(R"(//({}@)?{}(:\d*)?)", run(":"), run(""));
+  const std::string path = run(":@/");
+  const std::string query = run(":@/?");
+  return fmt::format(R"({0}({1}(/{2})?|(?!//){2})(\?{3})?(#{3})?)", start, authority, path, query);
+}
 
-const std::map<std::string, Format>& formats() {
-  static const std::map<std::string, Format> known{
+/// RFC 6570, section 2.
+std::string uri_template() {
+  constexpr std::string_view kEscape = R"(%[\dA-Fa-f]{2})";
+  const std::string variable = fmt::format(R"((\w|{0})(\.?(\w|{0}))*(:[1-9]\d{{0,2}}|\*)?)", kEscape);
+  return fmt::format(R"(([\w!#$&(-/:;=?@[\]~{0}]|{1}|\{{[+#./;?&]?{2}(,{2})*\}})*)", international_characters(),
+                     kEscape, variable);
+}
+
+/// Two digits in order, with `glue` between them.
+std::string ordered_digits(char glue) {
+  std::vector<std::string> pairs;
+  for (int low = 0; low <= 9; ++low) pairs.push_back(fmt::format("{0}{1}[{0}-9]", low, glue));
+  return fmt::format("{}", fmt::join(pairs, "|"));
+}
+
+/// Regular expressions that both ECMA-262 and Python read. An automaton needs states for each level of groups, and
+/// within those for each pair that must be in order, so both are limited.
+std::string regular_expression() {
+  constexpr int kLevels = 3;
+  constexpr std::string_view kPlain = R"([^$(-+?[-^{-}])";
+  constexpr std::string_view kEscape = R"(\\([dDwWsSfnrtv$(-+./?[-^{-}]|(x|u[\dA-Fa-f]{2})[\dA-Fa-f]{2}))";
+  constexpr std::string_view kLetters = "a-[a-z]|[a-z]-z|[a-m]-[m-z]|A-[A-Z]|[A-Z]-Z|[A-M]-[M-Z]";
+  constexpr std::string_view kWideCounts = R"(\d{1,3},?|\d,[1-9]\d\d?|\d\d,[1-9]\d\d|10,[1-9]\d|1\d,[2-9]\d)";
+
+  const std::string member = fmt::format(R"([^[\]\\-]|\\-|{}|{}|{})", kEscape, kLetters, ordered_digits('-'));
+  const std::string character_class = fmt::format(R"(\[(\^|(?!\^))(?!\])-?({})*-?\])", member);
+  const std::string quantifier = fmt::format(R"((([*+?]|\{{({}|{})\}})\??)?)", kWideCounts, ordered_digits(','));
+  std::string groups;
+  std::string expression;
+  for (int level = 0; level <= kLevels; ++level) {
+    expression = fmt::format(R"((({}|{}|{}{}){}|[$^|]|\\[bB])*)", kPlain, kEscape, character_class, groups, quantifier);
+    groups = fmt::format(R"(|\((\?[:=!])?{}\))", expression);
+  }
+  return expression;
+}
+
+std::string uuid(std::string_view version, std::string_view variant) {
+  return fmt::format("{0}{{8}}-{0}{{4}}-{1}{0}{{3}}-{2}{0}{{3}}-{0}{{12}}", kHexDigit, version, variant);
+}
+
+std::map<std::string, Format> list_formats() {
+  constexpr std::string_view kPointer = "(/([^/~]|~[01])*)*";
+  std::map<std::string, Format> known{
       {"date", {std::string(kDate)}},
       {"date-time", {fmt::format("{}[Tt]{}", kDate, kTime)}},
       {"duration", {fmt::format(R"(P({0}{1}?|{1}|\d+W))", kDays, kHours)}},
@@ -51,10 +104,28 @@ const std::map<std::string, Format>& formats() {
       {"hostname", {fmt::format(R"({0}(\.{0})*)", kLabel), 253}},
       {"ipv4", {std::string(kIpv4)}},
       {"ipv6", {ipv6()}},
+      {"iri", {uri(false, international_characters())}},
+      {"iri-reference", {uri(true, international_characters())}},
+      {"json-pointer", {std::string(kPointer)}},
+      {"regex", {regular_expression()}},
+      {"relative-json-pointer", {fmt::format(R"((0|[1-9]\d*)(#|{}))", kPointer)}},
       {"time", {std::string(kTime)}},
-      {"uri", {uri()}},
-      {"uuid", {R"([\dA-Fa-f]{8}(-[\dA-Fa-f]{4}){3}-[\dA-Fa-f]{12})"}},
+      {"uri", {uri(false)}},
+      {"uri-reference", {uri(true)}},
+      {"uri-template", {uri_template()}},
+      {"uuid", {uuid(kHexDigit, kHexDigit)}},
   };
+  // Pydantic's names for the versions of RFC 9562.
+  for (int version = 1; version <= 8; ++version) {
+    known[fmt::format("uuid{}", version)] = {uuid(std::to_string(version), "[89ABab]")};
+  }
+  return known;
+}
+
+}  // namespace
+
+const std::map<std::string, Format>& formats() {
+  static const std::map<std::string, Format> known = list_formats();
   return known;
 }
 

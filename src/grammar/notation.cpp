@@ -9,6 +9,21 @@
 #include "grammar/remember.h"
 
 namespace fresco::grammar {
+namespace {
+
+std::vector<std::string> only_spelling(std::string_view text) { return {std::string(text)}; }
+
+std::vector<std::string> spellings_of_scalar(std::string_view text) {
+  const bool is_number = text.front() == '-' || (text.front() >= '0' && text.front() <= '9');
+  return is_number ? spellings_of_number(text) : only_spelling(text);
+}
+
+std::vector<std::string> spellings_of_call_key(std::string_view text) {
+  const std::string_view bare = text.starts_with(kQuote) ? text.substr(1, text.size() - 2) : text;
+  return {std::string(bare), fmt::format("{0}{1}{0}", kQuote, bare)};
+}
+
+}  // namespace
 
 Notation::Notation(Rules& rules, Kind kind)
     : rules_(rules),
@@ -17,17 +32,25 @@ Notation::Notation(Rules& rules, Kind kind)
       space_(rules.repeat(spelling_.plain({{'\t', '\n'}, {'\r', '\r'}, {' ', ' '}}), {0, kMaxWhiteSpace})) {}
 
 RuleId Notation::number(const Numbers& numbers) {
-  if (numbers.low.value > numbers.high.value) return kNever;
+  if (numbers.is_plainly_empty()) return kNever;
+  if (numbers.multiple_of && numbers.multiple_of->units > kMaxDivisor) {
+    rules_.effort().reject(fmt::format("has divisors whose common multiple is past {}; use fewer", kMaxDivisor));
+  }
   // An enum may hold thousands, which need no automaton each.
-  if (const auto only = static_cast<double>(numbers.low.value);
-      numbers.low == numbers.high && !numbers.low.exclusive && numbers.multiple_of == 1 && std::abs(only) < 0x1p53) {
-    return rules_.choice({only == std::trunc(only) ? rules_.literal(fmt::format("{:.0f}", only)) : kNever,
-                          numbers.whole ? kNever : rules_.literal(to_json_text(only))});
+  if (numbers.low.value == numbers.high.value && std::abs(numbers.low.value) < 0x1p53) {
+    return exact_number(static_cast<double>(numbers.low.value), numbers);
   }
   return remember(numbers_, numbers, [&] {
-    return rules_.machine(spell_numbers(numbers, rules_.effort()), kMaxNumberCharacters,
+    return rules_.machine(spell_numbers(numbers, is_comparable_, rules_.effort()), kMaxNumberCharacters,
                           [&](const CharSet& set) { return spelling_.plain(set); });
   });
+}
+
+RuleId Notation::exact_number(double value, const Numbers& numbers) {
+  if (numbers.multiple_of && !numbers.multiple_of->divides(value)) return kNever;
+  const RuleId as_integer = value == std::trunc(value) ? rules_.literal(fmt::format("{:.0f}", value)) : kNever;
+  const RuleId as_real = numbers.whole ? kNever : rules_.literal(to_json_text(value));
+  return rules_.choice({as_integer, as_real});
 }
 
 RuleId Notation::exact_string(std::string_view text) {
@@ -51,8 +74,23 @@ RuleId Notation::key_in(const Dfa& texts) {
                                                   [&](const CharSet& set) { return spelling_.plain(set); })});
 }
 
+Notation& Notation::comparable() {
+  if (!comparable_) {
+    comparable_ = std::make_unique<Notation>(rules_, kind_);
+    comparable_->is_comparable_ = true;
+  }
+  return *comparable_;
+}
+
+Distinct::Spellings Notation::scalar_spellings() { return spellings_of_scalar; }
+
+Distinct::Spellings Notation::key_spellings() const {
+  return kind_ == Kind::call ? spellings_of_call_key : only_spelling;
+}
+
 RuleId Notation::character(const CharSet& set) {
-  return kind_ == Kind::json ? spelling_.escaped(set) : spelling_.plain(set);
+  if (kind_ == Kind::call) return spelling_.plain(set);
+  return is_comparable_ ? spelling_.escaped_if_needed(set) : spelling_.escaped(set);
 }
 
 RuleId Notation::quoted(RuleId inside) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 
 #include "grammar/numbers.h"
@@ -34,17 +35,26 @@ class Notation {
   RuleId exact_key(std::string_view text);
   RuleId key_in(const Dfa& texts);
 
+  /// The same notation with so few ways to write a scalar or a key that they can be listed.
+  Notation& comparable();
+  /// These list them.
+  [[nodiscard]] static Distinct::Spellings scalar_spellings();
+  [[nodiscard]] Distinct::Spellings key_spellings() const;
+
  private:
+  RuleId exact_number(double value, const Numbers& numbers);
   RuleId character(const CharSet& set);
   RuleId quoted(RuleId inside);
   const Dfa& bare_keys();
 
   Rules& rules_;
   Kind kind_;
+  bool is_comparable_ = false;
   Spelling spelling_;
   RuleId space_;
   std::map<Numbers, RuleId> numbers_;
   std::optional<Dfa> bare_keys_;
+  std::unique_ptr<Notation> comparable_;
 };
 
 }  // namespace fresco::grammar

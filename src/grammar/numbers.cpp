@@ -5,8 +5,10 @@
 #include <charconv>
 #include <cmath>
 #include <cstdint>
+#include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "base/json.h"
 #include "grammar/regex.h"
 
 namespace fresco::grammar {
@@ -73,22 +75,75 @@ class Comparison : public DigitWalker {
   std::string fraction_;
 };
 
+/// Divides a number by a decimal, digit by digit.
 struct Remainder : DigitWalker {
-  static bool accepts(int rest) { return rest == 0; }
+  struct Key {
+    int rest = 0;
+    bool in_fraction = false;
+    int places = 0;  // as far as the divisor has any
 
-  [[nodiscard]] std::optional<int> next(int rest, char32_t character) const {
-    if (character == '-') return 0;
-    if (character < '0' || character > '9') return {};
-    return static_cast<int>((std::int64_t{rest} * 10 + (character - '0')) % divisor);
+    auto operator<=>(const Key&) const = default;
+  };
+
+  [[nodiscard]] bool accepts(const Key& key) const {
+    int rest = key.rest;
+    for (int place = key.places; place < divisor.places; ++place) rest = rest * 10 % divisor.units;
+    return rest == 0;
   }
 
-  int divisor;
+  [[nodiscard]] std::optional<Key> next(Key key, char32_t character) const {
+    if (character == '-') return Key{};
+    if (character == '.') return Key{key.rest, true, key.places};
+    if (character < '0' || character > '9') return {};
+    const auto digit = static_cast<int>(character - '0');
+    if (key.in_fraction && key.places == divisor.places) return digit == 0 ? std::optional(key) : std::nullopt;
+    key.rest = (key.rest * 10 + digit) % divisor.units;
+    key.places += key.in_fraction ? 1 : 0;
+    return key;
+  }
+
+  Decimal divisor;
 };
+
+/// The shortest text that rounds to it, with no exponent.
+std::string fixed_text(double value) {
+  std::array<char, 400> text{};
+  return {text.data(), std::to_chars(text.begin(), text.end(), value, std::chars_format::fixed).ptr};
+}
+
+/// Past `kMaxDivisor` its units only say that they are too many.
+Decimal least_common_multiple(Decimal a, Decimal b) {
+  if (a.units > kMaxDivisor || b.units > kMaxDivisor) return {kMaxDivisor + 1};
+  if (a.places > b.places) std::swap(a, b);
+  int missing = b.units / std::gcd(a.units, b.units);
+  for (int place = a.places; place < b.places; ++place) missing /= std::gcd(missing, 10);
+  Decimal multiple{a.units * missing, a.places};
+  for (; multiple.places > 0 && multiple.units % 10 == 0; --multiple.places) multiple.units /= 10;
+  return multiple;
+}
+
+/// The numbers lie on the `side` of both.
+Numbers::Bound tighter(const Numbers::Bound& a, const Numbers::Bound& b, int side) {
+  if (a.value == b.value) return {a.value, a.exclusive || b.exclusive, a.rounded || b.rounded};
+  return a.value * side > b.value * side ? a : b;
+}
+
+std::string syntax_of(const Numbers& numbers, bool comparable) {
+  const std::string whole = R"(-?(0|[1-9]\d*))";
+  const std::string few_digits = fmt::format(R"((?=-?[\d.]{{1,{}}}$))", kExactDigits + 1);
+  if (numbers.whole) return whole;
+  // With more digits, it might round to a whole number.
+  if (numbers.fractional) return few_digits + whole + R"(\.0*[1-9]\d*)";
+  if (comparable) return whole + "|" + few_digits + whole + R"(\.\d+)";
+  const std::string plain = whole + R"((\.\d+)?)";
+  return numbers == Numbers{} ? plain + R"(|-?\d(\.\d{1,17})?[eE][+-]?\d\d?)" : plain;
+}
 
 /// The last number within the bound, in decimal. The numbers lie on its `side`.
 std::string limit_of(const Numbers::Bound& bound, int side, bool whole) {
-  const long double value = std::clamp(bound.value, -kFar, kFar);
   const long double inward = side * Numbers::kInfinity;
+  const long double sure = bound.rounded ? std::nexttoward(static_cast<double>(bound.value), inward) : bound.value;
+  const long double value = std::clamp(sure, -kFar, kFar);
   if (whole) {
     const long double inside = bound.exclusive ? std::nextafter(value, inward) : value;
     return fmt::format("{:.0f}", side > 0 ? std::ceil(inside) : std::floor(inside));
@@ -96,30 +151,79 @@ std::string limit_of(const Numbers::Bound& bound, int side, bool whole) {
   // Rounding keeps order, so whatever is past the shortest text of a double rounds to that double or past it.
   auto inside = static_cast<double>(value);
   if ((inside - value) * side < 0 || (bound.exclusive && inside == value)) inside = std::nexttoward(inside, inward);
-  std::array<char, 400> text{};
-  return {text.data(), std::to_chars(text.begin(), text.end(), inside, std::chars_format::fixed).ptr};
+  return fixed_text(inside);
 }
 
 }  // namespace
 
-void Numbers::narrow_to(const Numbers& other) {
-  low = std::max(low, other.low);
-  if (other.high.value < high.value || (other.high.value == high.value && other.high.exclusive)) high = other.high;
-  whole |= other.whole;
-  multiple_of =
-      static_cast<int>(std::min<std::int64_t>(std::lcm<std::int64_t>(multiple_of, other.multiple_of), kUnbounded));
+std::optional<Decimal> Decimal::of(double value) {
+  std::string digits = fixed_text(value);
+  Decimal decimal{0, 0};
+  if (const std::size_t point = digits.find('.'); point != std::string::npos) {
+    digits.erase(point, 1);
+    decimal.places = static_cast<int>(digits.size() - point);
+  }
+  std::from_chars(digits.data(), digits.data() + digits.size(), decimal.units);
+  return decimal.units > 0 && decimal.units <= kMaxDivisor ? std::optional(decimal) : std::nullopt;
 }
 
-Dfa spell_numbers(const Numbers& numbers, Effort& effort) {
-  std::string syntax = numbers.whole ? R"(-?(0|[1-9]\d*))" : R"(-?(0|[1-9]\d*)(\.\d+)?)";
-  if (numbers == Numbers{}) syntax += R"(|-?\d(\.\d{1,17})?[eE][+-]?\d\d?)";
-  Dfa dfa = compile_regex(syntax, Match::whole, effort);
+bool Decimal::divides(double value) const {
+  const Remainder remainder{{}, *this};
+  Remainder::Key key;
+  for (const char character : fixed_text(value)) {
+    const std::optional<Remainder::Key> next = remainder.next(key, character);
+    if (!next) return false;
+    key = *next;
+  }
+  return remainder.accepts(key);
+}
+
+void Numbers::narrow_to(const Numbers& other) {
+  low = tighter(low, other.low, 1);
+  high = tighter(high, other.high, -1);
+  whole |= other.whole;
+  fractional |= other.fractional;
+  if (other.multiple_of) {
+    multiple_of = multiple_of ? least_common_multiple(*multiple_of, *other.multiple_of) : *other.multiple_of;
+  }
+}
+
+bool Numbers::is_plainly_empty() const {
+  if (low.value != high.value) return low.value > high.value || (whole && fractional);
+  const bool is_whole = std::trunc(low.value) == low.value;
+  return low.exclusive || high.exclusive || (is_whole ? fractional : whole);
+}
+
+Dfa spell_numbers(const Numbers& numbers, bool comparable, Effort& effort) {
+  Dfa dfa = compile_regex(syntax_of(numbers, comparable), Match::whole, effort);
   for (const auto& [bound, side] : {std::pair(numbers.low, 1), std::pair(numbers.high, -1)}) {
     if (std::isinf(bound.value)) continue;
     const Comparison comparison(limit_of(bound, side, numbers.whole), side);
     dfa = both(dfa, explore(Comparison::Key{}, comparison, effort), effort);
   }
-  return numbers.multiple_of > 1 ? both(dfa, explore(0, Remainder{{}, numbers.multiple_of}, effort), effort) : dfa;
+  if (!numbers.multiple_of) return dfa;
+  return both(dfa, explore(Remainder::Key{}, Remainder{{}, *numbers.multiple_of}, effort), effort);
+}
+
+std::vector<std::string> spellings_of_number(std::string_view text) {
+  double value = 0;
+  std::from_chars(text.data(), text.data() + text.size(), value);
+  const bool is_integer = text.find_first_of(".e") == std::string_view::npos;
+  std::string magnitude = is_integer ? std::string(text) : fixed_text(value);
+  if (magnitude.starts_with('-')) magnitude.erase(0, 1);
+
+  std::vector<std::string> spellings{to_json_text(value)};
+  const auto add = [&] {
+    if (value >= 0) spellings.push_back(magnitude);
+    if (value <= 0) spellings.push_back("-" + magnitude);
+  };
+  add();
+  if (magnitude.find('.') == std::string::npos) magnitude += '.';
+  while (magnitude.size() <= kExactDigits) {
+    magnitude += '0';
+    add();
+  }
+  return spellings;
 }
 
 }  // namespace fresco::grammar

@@ -4,15 +4,15 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <queue>
 #include <ranges>
 
 #include "base/json.h"
-#include "base/text.h"
+#include "grammar/draft.h"
 #include "grammar/formats.h"
+#include "grammar/references.h"
 #include "grammar/regex.h"
 #include "grammar/remember.h"
 
@@ -21,14 +21,8 @@ namespace {
 
 using nlohmann::json;
 
-constexpr std::size_t kStepsPerSchema = 32;
 /// From here on the parser rounds an integer.
 constexpr long double kPastExactIntegers = 0x1p63L;
-
-/// Keywords that ask nothing of a value themselves.
-constexpr auto kAnnotations = std::to_array<std::string_view>(
-    {"$comment", "$defs", "contentEncoding", "contentMediaType", "default", "definitions", "deprecated", "description",
-     "discriminator", "example", "examples", "readOnly", "title", "writeOnly"});
 
 constexpr auto kTypeNames = std::to_array<std::pair<std::string_view, Types>>({{"array", kArray},
                                                                                {"boolean", kFalse | kTrue},
@@ -52,30 +46,25 @@ bool was_rounded(const Field& field) {
   return field.json().is_number_float() && std::abs(number_in(field)) >= kPastExactIntegers;
 }
 
-/// The numbers lie on its `side`: 1 for above, or -1.
-Numbers bounded_by(const Field& field, int side, bool exclusive) {
-  Numbers numbers;
-  long double value = number_in(field);
-  if (was_rounded(field)) value = std::nexttoward(static_cast<double>(value), side * Numbers::kInfinity);
-  (side > 0 ? numbers.low : numbers.high) = {value, exclusive};
-  return numbers;
+Numbers::Bound bound_in(const Field& field, bool exclusive) {
+  return {number_in(field), exclusive, was_rounded(field)};
 }
 
-/// One step of a JSON pointer in a URI's fragment.
-std::string unescaped(std::string_view step) {
-  std::string text;
-  for (std::size_t i = 0; i < step.size(); ++i) {
-    unsigned char byte = step[i];
-    if (byte == '%' && i + 2 < step.size())
-      i += std::from_chars(&step[i + 1], &step[i + 1] + 2, byte, 16).ptr - &step[i + 1];
-    text += static_cast<char>(byte);
-  }
-  return replace_all(replace_all(text, "~1", "/"), "~0", "~");
+Numbers multiples_of(const Field& field) {
+  const std::optional<Decimal> divisor = Decimal::of(static_cast<double>(number_in(field)));
+  if (!divisor)
+    field.refuse(fmt::format("positive numbers whose digits, without the point, are at most {}", kMaxDivisor));
+  if (divisor == Decimal{1}) return {.whole = true};
+  return {.whole = divisor->places == 0, .multiple_of = divisor};
 }
 
 class Reader {
  public:
-  Reader(Field root, Effort& effort) : root_(std::move(root)), effort_(effort) {}
+  Reader(const Field& root, Effort& effort) : root_(root), current_{root, root}, effort_(effort) {
+    if (!root.json().is_object()) return;
+    names_draft_ = root["$schema"].present();
+    draft_ = draft_named_by(root["$schema"]);
+  }
 
   /// References may chain without end, so schemas wait in a queue, and not on the stack.
   Schemas read(Types types) && {
@@ -83,24 +72,31 @@ class Reader {
     add(root_, {.binds = true, .types = 0});
     add(root_, {.binds = types != kAnyType, .types = types, .all_of = {kRoot + 1}});
     schema_at(root_);
-    for (; !unread_.empty(); unread_.pop()) read_keywords(unread_.front().first, schemas_[unread_.front().second]);
+    for (; !unread_.empty(); unread_.pop()) {
+      current_ = std::move(unread_.front().first);
+      read_keywords(current_.schema, schemas_[unread_.front().second]);
+    }
     return std::move(schemas_);
   }
 
  private:
   SchemaId add(const Field& place, Schema schema) {
-    effort_.move_to(schema.path = place.path());
+    schema.path = place.path();
+    effort_.move_to(schema.path);
     effort_.spend(kStepsPerSchema);
     schemas_.push_back(std::move(schema));
     return static_cast<SchemaId>(schemas_.size()) - 1;
   }
 
-  SchemaId schema_at(const Field& field) {
-    return remember(ids_, &field.json(), [&] {
-      unread_.emplace(field, add(field, {}));
-      return unread_.back().second;
+  SchemaId schema_at(Located located) {
+    return remember(ids_, &located.schema.json(), [&] {
+      const SchemaId id = add(located.schema, {});
+      unread_.emplace(std::move(located), id);
+      return id;
     });
   }
+
+  SchemaId schema_at(const Field& field) { return schema_at(locate(field, current_.resource, draft_)); }
 
   std::vector<SchemaId> schemas_in(const Field& list) {
     std::vector<SchemaId> ids;
@@ -109,58 +105,76 @@ class Reader {
     return ids;
   }
 
+  /// Another keyword of the schema that is being read.
+  [[nodiscard]] Field beside(std::string_view keyword) const { return current_.schema[keyword]; }
+
+  [[nodiscard]] Standing standing(const std::string& keyword) const {
+    const Standing own = standing_of(keyword, draft_);
+    // Up to draft 7, a validator ignores whatever stands beside a reference.
+    const bool is_hidden = draft_ <= Draft::draft7 && keyword != "$ref" && current_.schema.json().contains("$ref");
+    return own == Standing::assertion && is_hidden ? Standing::advisory : own;
+  }
+
   void read_keywords(const Field& field, Schema& schema) {
     if (field.json().is_boolean()) {
-      schema.binds = true;
-      schema.types = field.boolean(true) ? kAnyType : 0;
+      schema.binds = !field.boolean(true);
+      schema.types = schema.binds ? 0 : kAnyType;
       return;
     }
     if (!field.json().is_object()) field.refuse("a schema: an object, true or false");
+    Schema advice{.advisory = true};
+    std::optional<Field> first_advice;
     for (const auto& [key, value] : field.members()) {
-      if (key == "$schema") {
-        if (value.text().find("://json-schema.org/") == std::string::npos)
-          value.refuse("the drafts of json-schema.org");
-        continue;
-      }
-      const bool is_root_id = key == "$id" && &field.json() == &root_.json();
-      if (std::ranges::binary_search(kAnnotations, key) || key.starts_with("x-") || is_root_id) continue;
-      if (read_combination(key, value, schema)) continue;
-      if (!read_type(key, value, field, schema) && !read_number(key, value, schema.numbers) &&
-          !read_string(key, value, schema) && !read_array(key, value, field, schema) &&
-          !read_object(key, value, schema)) {
+      const Standing kind = standing(key);
+      if (kind == Standing::unsupported) {
         value.reject("is a keyword that fresco cannot enforce; leave it out, and check it yourself");
+      } else if (kind == Standing::assertion) {
+        read_keyword(key, value, schema);
+      } else if (kind == Standing::advisory) {
+        read_keyword(key, value, advice);
+        if (!first_advice) first_advice = value;
       }
-      schema.binds = true;
     }
+    const bool advises = advice.binds || !advice.all_of.empty();
+    if (first_advice && advises) schema.all_of.push_back(add(*first_advice, std::move(advice)));
   }
 
-  // Each of these returns whether the keyword is one of its own.
+  void read_keyword(const std::string& key, const Field& value, Schema& schema) {
+    if (read_combination(key, value, schema)) return;
+    schema.binds |= read_type(key, value, schema) || read_number(key, value, schema.numbers) ||
+                    read_string(key, value, schema) || read_array(key, value, schema) ||
+                    read_object(key, value, schema);
+  }
+
+  // Each of these returns whether the keyword is one of its own, and asks something.
 
   bool read_combination(const std::string& key, const Field& value, Schema& schema) {
     if (key == "$ref") {
-      schema.all_of.push_back(schema_at(resolve(value)));
+      schema.all_of.push_back(schema_at(resolve(value, current_.resource, draft_, effort_)));
     } else if (key == "allOf") {
       std::ranges::copy(schemas_in(value), std::back_inserter(schema.all_of));
     } else if (key == "anyOf" || key == "oneOf") {
-      schema.all_of.push_back(
-          add(value, {.binds = true, .alternatives = schemas_in(value), .exclusive = key == "oneOf"}));
+      schema.all_of.push_back(union_of(value, key == "oneOf"));
     } else if (key == "const") {
       schema.all_of.push_back(constant(value));
     } else if (key == "enum") {
-      Schema choice{.binds = true, .alternatives = {kNoValue}};
-      for (const Field& item : value.items()) choice.alternatives.push_back(constant(item));
-      schema.all_of.push_back(add(value, std::move(choice)));
-    } else if (key == "not" && value.json() == json::object()) {  // how Zod says that a value is absent
-      schema.all_of.push_back(kNoValue);
+      std::vector<SchemaId> constants{kNoValue};
+      for (const Field& item : value.items()) constants.push_back(constant(item));
+      schema.all_of.push_back(any_of(value, std::move(constants)));
+    } else if (key == "not") {
+      schema.all_of.push_back(negation(value));
+    } else if (key == "if") {
+      schema.all_of.push_back(conditional(value));
     } else {
       return false;
     }
     return true;
   }
 
-  static bool read_type(const std::string& key, const Field& value, const Field& whole, Schema& schema) {
-    if (key != "type") return key == "nullable";
-    schema.types = whole["nullable"].boolean(false) ? kNull : 0;
+  bool read_type(const std::string& key, const Field& value, Schema& schema) const {
+    if (key != "type") return false;
+    // `nullable` is OpenAPI's. Under a draft of JSON Schema it is a note, and null would be invalid.
+    schema.types = !names_draft_ && beside("nullable").boolean(false) ? kNull : 0;
     bool fractions = false;
     for (const Field& name : value.is_list() ? value.items() : std::vector{value}) {
       const auto* type = std::ranges::find(kTypeNames, name.text(), [](const auto& entry) { return entry.first; });
@@ -172,14 +186,18 @@ class Reader {
     return true;
   }
 
-  static bool read_number(const std::string& key, const Field& value, Numbers& numbers) {
-    constexpr int kMaxDivisor = 1000;
-    if (key == "minimum" || key == "exclusiveMinimum") {
-      numbers.narrow_to(bounded_by(value, 1, key != "minimum"));
-    } else if (key == "maximum" || key == "exclusiveMaximum") {
-      numbers.narrow_to(bounded_by(value, -1, key != "maximum"));
+  // In draft 4 and in OpenAPI 3.0, `exclusiveMinimum` is a flag on `minimum`.
+  bool read_number(const std::string& key, const Field& value, Numbers& numbers) const {
+    if (key == "minimum") {
+      numbers.narrow_to({.low = bound_in(value, beside("exclusiveMinimum").json() == true)});
+    } else if (key == "maximum") {
+      numbers.narrow_to({.high = bound_in(value, beside("exclusiveMaximum").json() == true)});
+    } else if (key == "exclusiveMinimum" && !value.json().is_boolean()) {
+      numbers.narrow_to({.low = bound_in(value, true)});
+    } else if (key == "exclusiveMaximum" && !value.json().is_boolean()) {
+      numbers.narrow_to({.high = bound_in(value, true)});
     } else if (key == "multipleOf") {
-      numbers.narrow_to({.whole = true, .multiple_of = value.integer(1, kMaxDivisor)});
+      numbers.narrow_to(multiples_of(value));
     } else {
       return false;
     }
@@ -193,46 +211,111 @@ class Reader {
       schema.length = schema.length.within({0, count_in(value)});
     } else if (key == "pattern") {
       schema.patterns.push_back(pattern(value, value.text(), Match::anywhere));
-    } else if (key == "format") {
-      const auto format = formats().find(value.text());
-      if (format == formats().end()) value.refuse(fmt::format("{}", fmt::join(std::views::keys(formats()), ", ")));
-      schema.patterns.push_back(pattern(value, format->second.regex, Match::whole));
-      schema.length = schema.length.within({0, format->second.most_characters});
     } else {
-      return false;
+      return key == "format" && read_format(value, schema);
     }
     return true;
   }
 
-  bool read_array(const std::string& key, const Field& value, const Field& whole, Schema& schema) {
-    if (key == "prefixItems" || (key == "items" && value.is_list() && !whole["prefixItems"].present())) {
-      schema.first_items = schemas_in(value);
-    } else if (key == "items" || (key == "additionalItems" && whole["items"].is_list())) {
+  bool read_format(const Field& value, Schema& schema) {
+    const std::string name = value.text();
+    if (name == "idn-email" || name == "idn-hostname") {
+      value.reject("is a format that fresco cannot enforce; use email or hostname, or leave it out");
+    }
+    const auto format = formats().find(name);
+    if (format == formats().end()) return false;
+    schema.patterns.push_back(pattern(value, format->second.regex, Match::whole));
+    schema.length = schema.length.within({0, format->second.most_characters});
+    return true;
+  }
+
+  bool read_array(const std::string& key, const Field& value, Schema& schema) {
+    if (key == "prefixItems" || (key == "items" && value.is_list() && !beside("prefixItems").present())) {
+      if (!value.items().empty()) schema.first_items = schemas_in(value);
+    } else if (key == "items") {
+      schema.other_items = schema_at(value);
+    } else if (key == "additionalItems" && beside("items").is_list()) {
+      // It may be advisory where `items` is not, and then needs the list's length for itself.
+      schema.first_items.resize(beside("items").json().size(), kAnyValue);
       schema.other_items = schema_at(value);
     } else if (key == "minItems") {
       schema.items.least = count_in(value);
     } else if (key == "maxItems") {
       schema.items.most = count_in(value);
+    } else if (key == "uniqueItems") {
+      schema.unique_items = value.boolean(false);
     } else {
-      return key == "uniqueItems" && !value.boolean(false);
+      return false;
     }
     return true;
   }
 
   bool read_object(const std::string& key, const Field& value, Schema& schema) {
     if (key == "properties") {
-      for (const auto& [name, member] : value.members_as_written())
+      for (const auto& [name, member] : value.members_as_written()) {
         schema.properties.emplace_back(name, schema_at(member));
-    } else if (key == "required") {
-      for (const Field& name : value.items()) schema.required.push_back(name.text());
+      }
+    } else if (key == "patternProperties") {
+      for (const auto& [regex, member] : value.members_as_written()) {
+        schema.pattern_properties.emplace_back(pattern(member, regex, Match::anywhere), schema_at(member));
+      }
     } else if (key == "additionalProperties") {
       schema.other_properties = schema_at(value);
     } else if (key == "propertyNames") {
       schema.property_names = schema_at(value);
+    } else if (key == "required") {
+      for (const Field& name : value.items()) schema.required.push_back(name.text());
+    } else if (key == "minProperties") {
+      schema.members.least = count_in(value);
+    } else if (key == "maxProperties") {
+      schema.members.most = count_in(value);
+    } else if (key == "dependencies" || key == "dependentRequired" || key == "dependentSchemas") {
+      for (const auto& [name, member] : value.members_as_written()) read_dependency(name, member, schema);
     } else {
       return false;
     }
     return true;
+  }
+
+  void read_dependency(const std::string& key, const Field& demand, Schema& schema) {
+    if (demand.is_list()) {
+      for (const Field& needed : demand.items()) {
+        effort_.spend(key.size() / 4);
+        schema.dependencies.emplace_back(key, needed.text());
+      }
+      return;
+    }
+    const SchemaId absent = add(demand, {.binds = true, .properties = {{key, kNoValue}}});
+    const SchemaId present =
+        add(demand, {.binds = true, .types = kObject, .all_of = {schema_at(demand)}, .required = {key}});
+    schema.all_of.push_back(any_of(demand, {absent, present}));
+  }
+
+  SchemaId any_of(const Field& place, std::vector<SchemaId> alternatives) {
+    return add(place, {.binds = true, .alternatives = std::move(alternatives)});
+  }
+
+  SchemaId union_of(const Field& list, bool exclusive) {
+    Schema schema{.binds = true, .alternatives = schemas_in(list), .exclusive = exclusive};
+    const Field discriminator = beside("discriminator");
+    if (discriminator.json().is_object() && discriminator["propertyName"].is_text()) {
+      schema.discriminator = discriminator["propertyName"].text();
+    }
+    return add(list, std::move(schema));
+  }
+
+  SchemaId negation(const Field& field) { return add(field, {.binds = true, .negated = schema_at(field)}); }
+
+  SchemaId conditional(const Field& condition) {
+    const auto branch = [&](std::string_view keyword) {
+      return beside(keyword).present() ? schema_at(beside(keyword)) : kAnyValue;
+    };
+    const SchemaId then = branch("then");
+    const SchemaId otherwise = branch("else");
+    if (then == kAnyValue && otherwise == kAnyValue) return kAnyValue;
+    const SchemaId holds = add(condition, {.all_of = {schema_at(condition), then}});
+    const SchemaId fails = add(condition, {.all_of = {negation(condition), otherwise}});
+    return any_of(condition, {holds, fails});
   }
 
   SchemaId constant(const Field& field) {
@@ -259,39 +342,21 @@ class Reader {
     return add(field, std::move(schema));
   }
 
-  std::shared_ptr<const Dfa> pattern(const Field& place, const std::string& regex, Match match) {
+  Pattern pattern(const Field& place, const std::string& regex, Match match) {
     effort_.move_to(place.path());
     return remember(patterns_, {regex, match},
                     [&] { return std::make_shared<const Dfa>(compile_regex(regex, match, effort_)); });
   }
 
-  Field resolve(const Field& reference) {
-    const std::string text = reference.text();
-    if (text != "#" && !text.starts_with("#/")) reference.refuse("pointers within the schema, such as #/$defs/Name");
-    Field target = root_;
-    for (const auto piece : std::views::split(text, '/') | std::views::drop(1)) {
-      const std::string step = unescaped({piece.begin(), piece.end()});
-      const json& parent = target.json();
-      std::size_t index = parent.size();
-      std::from_chars(step.data(), step.data() + step.size(), index);
-      if (parent.is_array() ? index >= parent.size() : !parent.contains(step)) {
-        reference.reject("points at nothing in the schema; define what it names");
-      }
-      if (&parent != &root_.json() && parent.contains("$id") && parent["$id"].is_string()) {
-        reference.reject("leads into a schema with an $id of its own; leave that out");
-      }
-      effort_.spend(parent.is_array() ? 4 * parent.size() : 4);
-      target = parent.is_array() ? target.items()[index] : target[step];
-    }
-    return target;
-  }
-
   Field root_;
+  Located current_;
   Effort& effort_;
+  Draft draft_ = Draft::draft2020;
+  bool names_draft_ = false;
   Schemas schemas_;
   std::map<const json*, SchemaId> ids_;
-  std::queue<std::pair<Field, SchemaId>> unread_;
-  std::map<std::pair<std::string, Match>, std::shared_ptr<const Dfa>> patterns_;
+  std::queue<std::pair<Located, SchemaId>> unread_;
+  std::map<std::pair<std::string, Match>, Pattern> patterns_;
 };
 
 }  // namespace

@@ -1,316 +1,345 @@
-// A value may have to fit several schemas at once, through `allOf`, `$ref` or the keywords beside an `anyOf`. So what
-// is compiled is a set of schemas: first split at its alternatives, and then type by type, with the keywords merged.
+// A set of schemas is first split into plain cases, and each of those is compiled type by type.
 #include "grammar/schema_compiler.h"
 
 #include <algorithm>
 #include <ranges>
-#include <set>
 #include <unordered_map>
 
 #include "base/text.h"
+#include "grammar/cases.h"
+#include "grammar/regex.h"
 #include "grammar/remember.h"
 
 namespace fresco::grammar {
 namespace {
 
-/// Of schemas within schemas, which bounds the stack.
-constexpr int kMaxNesting = 512;
-constexpr std::size_t kStepsPerSet = 8;
-
-/// Sorted, and with all that `all_of` leads to.
-using SchemaSet = std::vector<SchemaId>;
+constexpr Types kContainers = kArray | kObject;
 
 struct Compiled {
   RuleId rule = kNever;
   SchemaId dead_end = kRoot;  ///< If nothing fits, the innermost schema that is to blame.
 };
 
-struct Property {
-  std::string name;
-  std::vector<SchemaId> schemas;
-  bool required = false;
-};
-
-/// The keywords of a set of schemas for an object, merged.
+/// The keywords of a set for an object, merged. It is the same at any depth.
 struct Shape {
-  std::vector<Property> properties;
-  std::vector<SchemaId> other_values;
-  std::optional<RuleId> other_key;
+  struct Member {
+    RuleId key;
+    SchemaSet value;
+    bool required = false;
+  };
+
+  std::vector<Member> declared;
+  std::vector<Member> others;  ///< One for each set of patterns that a key can match.
+  std::vector<std::pair<int, int>> dependencies;
+  Count count;
+  /// A parser keeps one of two equal keys. That matters where `minProperties` may need two that are not declared.
+  bool others_must_differ = false;
 };
 
 class Compiler {
  public:
   Compiler(const Schemas& schemas, Notation& notation)
-      : schemas_(schemas), notation_(notation), rules_(notation.rules()), effort_(rules_.effort()) {}
+      : notation_(notation),
+        rules_(notation.rules()),
+        effort_(rules_.effort()),
+        sets_(schemas, effort_),
+        overlap_(sets_),
+        cases_(sets_, overlap_),
+        comma_(spaced(",")),
+        colon_(rules_.sequence({notation.space(), spaced(":")})) {}
 
   RuleId compile() {
-    const Compiled root = value(set_of({kRoot}), 0);
-    if (root.rule == kNever) reject(root.dead_end, "allows no value that fresco can write; loosen it");
+    const Compiled root = value(sets_.set_of({kRoot}), 0);
+    if (root.rule == kNever) sets_.reject(root.dead_end, "allows no value that fresco can write; loosen it");
     return root.rule;
   }
 
  private:
-  class Nested {
-   public:
-    Nested(Compiler& compiler, SchemaId schema) : nesting_(compiler.nesting_) {
-      if (++nesting_ <= kMaxNesting) return;
-      compiler.reject(schema, fmt::format("refers to itself, or nests more than {} schemas; flatten it", kMaxNesting));
-    }
-    Nested(const Nested&) = delete;
-    Nested& operator=(const Nested&) = delete;
-    ~Nested() { --nesting_; }
-
-   private:
-    int& nesting_;
-  };
-
-  [[noreturn]] void reject(SchemaId schema, std::string_view problem) {
-    effort_.move_to(schemas_[schema].path);
-    effort_.reject(problem);
-  }
-
-  [[nodiscard]] auto each(const SchemaSet& set) const {
-    return std::views::transform(set, [this](SchemaId id) -> const Schema& { return schemas_[id]; });
-  }
-
-  /// A schema counts as gathered only after its parts, so that a cycle runs into the limit on nesting.
-  void gather(SchemaId schema, std::set<SchemaId>& gathered) {
-    effort_.spend(2);
-    if (gathered.contains(schema)) return;
-    const Nested nested(*this, schema);
-    for (const SchemaId part : schemas_[schema].all_of) gather(part, gathered);
-    gathered.insert(schema);
-  }
-
-  SchemaSet set_of(const std::vector<SchemaId>& added, SchemaSet set = {}) {
-    effort_.spend(kStepsPerSet + set.size());
-    std::set<SchemaId> gathered;
-    for (const SchemaId schema : added) gather(schema, gathered);
-    std::ranges::copy_if(gathered, std::back_inserter(set), [&](SchemaId schema) { return schemas_[schema].binds; });
-    std::ranges::sort(set);
-    set.erase(std::ranges::unique(set).begin(), set.end());
-    return set;
-  }
-
-  /// Takes a schema with alternatives out of the set, if it has one.
-  std::optional<SchemaId> take_choice(SchemaSet& set) const {
-    const auto found = std::ranges::find_if(set, [&](SchemaId id) { return !schemas_[id].alternatives.empty(); });
-    if (found == set.end()) return {};
-    const SchemaId choice = *found;
-    set.erase(found);
-    return choice;
-  }
-
-  [[nodiscard]] Types types_of(const SchemaSet& set) const {
-    Types types = kAnyType;
-    for (const Schema& schema : each(set)) types &= schema.types;
-    return types;
-  }
-
-  /// `depth` counts the arrays and objects around it.
-  Compiled value(const SchemaSet& set, int depth) {
-    const SchemaId place = set.empty() ? kRoot : set.back();
-    const Types types = types_of(set);
-    if (types == 0) return {kNever, place};
-    const bool nests = (types & (kArray | kObject)) != 0;
-    return remember(values_, {set, nests ? depth : 0}, [&] {
-      const Nested nested(*this, place);
-      SchemaSet rest = set;
-      if (const std::optional<SchemaId> choice = take_choice(rest))
-        return Compiled{any_of(*choice, rest, depth), *choice};
-      effort_.move_to(schemas_[place].path);
-      Compiled compiled{kNever, place};
-      const auto has = [&](Type type) { return (types & type) != 0; };
-      const bool may_nest = depth < kMaxValueDepth;
-      compiled.rule =
-          rules_.choice({has(kNull) ? rules_.literal("null") : kNever, has(kFalse) ? rules_.literal("false") : kNever,
-                         has(kTrue) ? rules_.literal("true") : kNever, has(kNumber) ? number(set) : kNever,
-                         has(kString) ? remember(strings_, set, [&] { return string(set); }) : kNever,
-                         has(kArray) && may_nest ? array(set, depth + 1, compiled.dead_end) : kNever,
-                         has(kObject) && may_nest ? object(set, depth + 1, compiled.dead_end) : kNever});
-      return compiled;
-    });
-  }
-
-  RuleId any_of(SchemaId choice, const SchemaSet& rest, int depth) {
-    const std::vector<SchemaId>& alternatives = schemas_[choice].alternatives;
-    std::vector<RuleId> options;
-    for (const SchemaId alternative : alternatives) {
-      for (std::size_t i = 0; i < options.size() && schemas_[choice].exclusive; ++i) {
-        if (value(set_of({alternatives[i], alternative}, rest), depth).rule == kNever) continue;
-        reject(choice, "has alternatives that one value can both fit; use anyOf, or tell them apart by a constant");
-      }
-      options.push_back(value(set_of({alternative}, rest), depth).rule);
-    }
-    return rules_.choice(std::move(options));
-  }
-
-  RuleId number(const SchemaSet& set) {
-    Numbers numbers;
-    for (const Schema& schema : each(set)) numbers.narrow_to(schema.numbers);
-    return notation_.number(numbers);
-  }
-
-  /// The strings that fit, but for their `length`. Nothing if that is all that is asked.
-  std::optional<Dfa> texts_of(const SchemaSet& set, Count& length) {
-    std::optional<Dfa> texts;
-    const auto narrow_to = [&](const Dfa& more) {
-      effort_.spend(more.states.size());
-      texts = texts ? both(*texts, more, effort_) : more;
-    };
-    for (const Schema& schema : each(set)) {
-      length = length.within(schema.length);
-      if (schema.text) narrow_to(one_of({to_code_points(*schema.text)}, effort_));
-      for (const auto& pattern : schema.patterns) narrow_to(*pattern);
-    }
-    return texts;
-  }
-
-  RuleId string(const SchemaSet& set) {
-    for (const Schema& constant : each(set)) {
-      if (!constant.text) continue;
-      const std::u32string text = to_code_points(*constant.text);
-      const bool fits = std::ranges::all_of(each(set), [&](const Schema& schema) {
-        effort_.spend((1 + schema.patterns.size()) * text.size() / 4);
-        return (!schema.text || schema.text == constant.text) && schema.length.least <= std::ssize(text) &&
-               schema.length.most >= std::ssize(text) &&
-               std::ranges::all_of(schema.patterns, [&](const auto& pattern) { return pattern->matches(text); });
-      });
-      return fits ? notation_.exact_string(*constant.text) : kNever;
-    }
-    Count length;
-    std::optional<Dfa> texts = texts_of(set, length);
-    if (!texts) return notation_.any_string(length);
-    if (length.least > 0) texts = both(*texts, of_length({length.least}, effort_), effort_);
-    return notation_.string_in(*texts, length.most);
-  }
-
-  /// As `string`, where the result has to be combined further.
-  Dfa names_of(SchemaSet set) {
-    if ((types_of(set) & kString) == 0) return {};
-    if (const std::optional<SchemaId> choice = take_choice(set)) {
-      const Nested nested(*this, *choice);
-      if (schemas_[*choice].exclusive) reject(*choice, "cannot be enforced on names; use anyOf");
-      Dfa names;
-      for (const SchemaId option : schemas_[*choice].alternatives)
-        names = either(names, names_of(set_of({option}, set)), effort_);
-      return names;
-    }
-    Count length;
-    const std::optional<Dfa> texts = texts_of(set, length);
-    return texts ? both(*texts, of_length(length, effort_), effort_) : of_length(length, effort_);
-  }
-
   RuleId spaced(std::string_view punctuation) {
     return rules_.sequence({rules_.literal(punctuation), notation_.space()});
   }
 
+  /// The schema that errors name: the last one that the user wrote out.
+  [[nodiscard]] SchemaId place_of(const SchemaSet& set) const {
+    for (const SchemaId id : std::views::reverse(set)) {
+      if (!sets_.is_derived(id) && !sets_[id].advisory) return id;
+    }
+    return set.empty() ? kRoot : set.back();
+  }
+
+  /// For a plain set that has some value.
+  void require_writable(const SchemaSet& set) const {
+    for (const SchemaId id : set) {
+      if (const std::optional<std::string>& refusal = sets_[id].refusal) sets_.reject(id, *refusal);
+    }
+  }
+
+  /// `depth` counts the arrays and objects around it.
+  Compiled value(const SchemaSet& set, int depth) {
+    const SchemaId place = place_of(set);
+    const Types types = overlap_.stated_types(set);
+    if (types == 0) return {kNever, place};
+    const bool nests = (types & kContainers) != 0;
+    return remember(values_, {set, nests ? depth : 0}, [&] {
+      const SchemaSets::Nested nested(sets_, place);
+      std::vector<RuleId> options;
+      if (const Cases::Split* split = cases_.split(set)) {
+        for (const SchemaSet& option : split->cases) options.push_back(value(option, depth).rule);
+        return Compiled{rules_.choice(std::move(options)), split->at};
+      }
+      Compiled compiled{kNever, place};
+      options.push_back(scalar(set, notation_));
+      if (depth < kMaxValueDepth) {
+        if ((types & kArray) != 0) options.push_back(array(set, depth + 1, compiled.dead_end));
+        if ((types & kObject) != 0) options.push_back(object(set, depth + 1, compiled.dead_end));
+      }
+      compiled.rule = rules_.choice(std::move(options));
+      if (compiled.rule != kNever) require_writable(set);
+      return compiled;
+    });
+  }
+
   /// A value and the space after it. If it is `needed` and nothing fits, it takes the blame.
-  RuleId inner_value(const std::vector<SchemaId>& schemas, int depth, bool needed, SchemaId& dead_end) {
-    const Compiled inner = value(set_of(schemas), depth);
+  RuleId inner_value(const SchemaSet& set, int depth, bool needed, SchemaId& dead_end) {
+    const Compiled inner = value(set, depth);
     if (needed && inner.rule == kNever && inner.dead_end > kRoot) dead_end = inner.dead_end;
     return rules_.sequence({inner.rule, notation_.space()});
   }
 
-  // Arrays and objects are built from their end: `from_here` starts with an element, and `after` follows one.
+  // Scalars.
+
+  RuleId scalar(const SchemaSet& set, Notation& notation) {
+    effort_.move_to(sets_[place_of(set)].path);
+    const Types types = sets_.types_of(set);
+    std::vector<RuleId> options;
+    if ((types & kNull) != 0) options.push_back(rules_.literal("null"));
+    if ((types & kFalse) != 0) options.push_back(rules_.literal("false"));
+    if ((types & kTrue) != 0) options.push_back(rules_.literal("true"));
+    if ((types & kNumber) != 0) options.push_back(notation.number(sets_.numbers_of(set)));
+    if ((types & kString) != 0) options.push_back(string(sets_.strings_of(set), notation));
+    return rules_.choice(std::move(options));
+  }
+
+  RuleId string(const Strings& strings, Notation& notation) {
+    const auto [least, most] = strings.length;
+    if (least > most) return kNever;
+    if (strings.constant) return notation.exact_string(*strings.constant);
+    return remember(strings_, {strings, &notation}, [&] {
+      if (strings.patterns.empty()) return notation.any_string(strings.length);
+      const Dfa texts = sets_.matches_of(strings);
+      return notation.string_in(least > 0 ? both(texts, of_length({least}, effort_), effort_) : texts, most);
+    });
+  }
+
+  // Arrays.
 
   RuleId array(const SchemaSet& set, int depth, SchemaId& dead_end) {
-    Count count;
-    int listed = 0;
-    for (const Schema& schema : each(set)) {
-      count = count.within(schema.items);
-      listed = std::max(listed, static_cast<int>(schema.first_items.size()));
-    }
-    if (count.least > count.most) return kNever;
+    const Items items = sets_.items_of(set);
+    if (items.count.least > items.count.most) return kNever;
+    const auto unique = std::ranges::find_if(set, [&](SchemaId id) { return sets_[id].unique_items; });
+    const bool must_differ = unique != set.end() && items.count.most > 1;
+    const RuleId some = must_differ ? unique_items(set, items, *unique) : any_items(set, items, depth, dead_end);
+    const RuleId none = items.count.least == 0 ? kEmpty : kNever;
+    return rules_.sequence({spaced("["), rules_.choice({none, some}), rules_.literal("]")});
+  }
+
+  /// One or more. They are built from their end.
+  RuleId any_items(const SchemaSet& set, const Items& items, int depth, SchemaId& dead_end) {
+    const auto [least, most] = items.count;
     const auto item = [&](int index) {
-      std::vector<SchemaId> schemas;
-      for (const Schema& schema : each(set)) {
-        schemas.push_back(index < std::ssize(schema.first_items) ? schema.first_items[index] : schema.other_items);
-      }
-      return inner_value(schemas, depth, index < count.least, dead_end);
+      return inner_value(sets_.set_of(sets_.item_schemas(set, index)), depth, index < least, dead_end);
     };
-    const RuleId comma = spaced(",");
-    const auto close_at = [&](int items) { return items >= count.least ? rules_.literal("]") : kNever; };
-    listed = std::min(listed, count.most);
+    const int listed = std::min(items.listed, most);
     RuleId from_here = kNever;
-    if (listed < count.most) {
+    if (listed < most) {
       const RuleId other = item(listed);
-      const Count more{std::max(count.least - listed - 1, 0),
-                       count.most == kUnbounded ? kUnbounded : count.most - listed - 1};
-      from_here = rules_.sequence({other, rules_.repeat(rules_.sequence({comma, other}), more), rules_.literal("]")});
+      const Count more{std::max(least - listed - 1, 0), most == kUnbounded ? kUnbounded : most - listed - 1};
+      from_here = rules_.sequence({other, rules_.repeat(rules_.sequence({comma_, other}), more)});
     }
     for (int index = listed; index-- > 0;) {
-      const RuleId after = rules_.choice({close_at(index + 1), rules_.sequence({comma, from_here})});
+      const RuleId end = index + 1 >= least ? kEmpty : kNever;
+      const RuleId after = rules_.choice({end, rules_.sequence({comma_, from_here})});
       from_here = rules_.sequence({item(index), after});
     }
-    return rules_.sequence({spaced("["), rules_.choice({close_at(0), from_here})});
+    return from_here;
   }
 
-  Shape shape_of(const SchemaSet& set) {
-    Shape shape;
-    std::unordered_map<std::string_view, std::size_t> places;
-    const auto property = [&](const std::string& name) -> Property& {
-      effort_.spend(kStepsPerSet + set.size() + name.size() / 4);
-      const auto [entry, is_new] = places.try_emplace(name, shape.properties.size());
-      if (is_new) shape.properties.push_back({name, shape.other_values});
-      return shape.properties[entry->second];
-    };
-    std::vector<SchemaId> name_schemas;
-    for (const Schema& schema : each(set)) {
-      shape.other_values.push_back(schema.other_properties);
-      name_schemas.push_back(schema.property_names);
-    }
-    for (std::size_t i = 0; i < set.size(); ++i) {
-      for (const auto& [name, schema] : schemas_[set[i]].properties) property(name).schemas[i] = schema;
-    }
-    for (const Schema& schema : each(set)) {
-      for (const std::string& name : schema.required) property(name).required = true;
-    }
-    if (notation_.sorts_keys()) {
-      std::ranges::stable_sort(shape.properties, {}, [](const Property& each) { return lower_case(each.name); });
-    }
-
-    const Dfa names = names_of(set_of(name_schemas));
-    std::vector<std::u32string> declared;
-    for (Property& each : shape.properties) {
-      if (!names.matches(declared.emplace_back(to_code_points(each.name)))) each.schemas.push_back(kNoValue);
-    }
-    if (types_of(set_of(shape.other_values)) != 0) {
-      shape.other_key = notation_.key_in(without(names, one_of(std::move(declared), effort_), effort_));
-    }
-    return shape;
+  /// One or more. `keyword` is the schema that asks for them to differ.
+  RuleId unique_items(const SchemaSet& set, const Items& items, SchemaId keyword) {
+    if (items.listed > 0) refuse_unique_items(keyword, "a tuple");
+    const RuleId item = comparable_value(sets_.set_of(sets_.item_schemas(set, 0)), keyword);
+    effort_.move_to(sets_[keyword].path);
+    return rules_.distinct({.kinds = {{item, notation_.space()}},
+                            .spellings = Notation::scalar_spellings(),
+                            .separator = rules_.literal(","),
+                            .space = notation_.space(),
+                            .count = items.count});
   }
+
+  RuleId comparable_value(const SchemaSet& set, SchemaId keyword) {
+    return remember(comparable_values_, set, [&] {
+      const SchemaSets::Nested nested(sets_, place_of(set));
+      if (const Cases::Split* split = cases_.split(set)) {
+        std::vector<RuleId> options;
+        for (const SchemaSet& option : split->cases) options.push_back(comparable_value(option, keyword));
+        return rules_.choice(std::move(options));
+      }
+      if ((sets_.types_of(set) & kContainers) != 0) refuse_unique_items(keyword, "items that may be arrays or objects");
+      const RuleId rule = scalar(set, notation_.comparable());
+      if (rule != kNever) require_writable(set);
+      return rule;
+    });
+  }
+
+  [[noreturn]] void refuse_unique_items(SchemaId keyword, std::string_view what) const {
+    effort_.move_to(sets_[keyword].path + ".uniqueItems");
+    effort_.reject(fmt::format("cannot be enforced on {}; give all items a scalar type, or check it yourself", what));
+  }
+
+  // Objects.
 
   RuleId object(const SchemaSet& set, int depth, SchemaId& dead_end) {
     const Shape& shape = remember(shapes_, set, [&] { return shape_of(set); });
-    const RuleId colon = rules_.sequence({notation_.space(), spaced(":")});
-    const RuleId comma = spaced(",");
-    RuleId close = rules_.literal("}");
-    RuleId from_here = kNever;
-    if (shape.other_key) {
-      const RuleId other =
-          rules_.sequence({*shape.other_key, colon, inner_value(shape.other_values, depth, false, dead_end)});
-      from_here = rules_.sequence({other, rules_.repeat(rules_.sequence({comma, other}), {}), close});
-    }
-    for (const auto& [name, schemas, required] : std::views::reverse(shape.properties)) {
-      const RuleId after = rules_.choice({close, rules_.sequence({comma, from_here})});
-      const RuleId member =
-          rules_.sequence({notation_.exact_key(name), colon, inner_value(schemas, depth, required, dead_end), after});
+    if (shape.count.least > shape.count.most) return kNever;
+    Members::Plan plan{.dependencies = shape.dependencies, .count = shape.count, .separator = comma_};
+    bool may_be_empty = shape.count.least == 0;
+    for (const auto& [key, value, required] : shape.declared) {
+      const RuleId member = rules_.sequence({key, colon_, inner_value(value, depth, required, dead_end)});
       if (required && member == kNever) return kNever;
-      from_here = rules_.choice({member, required ? kNever : from_here});
-      if (required) close = kNever;
+      plan.declared.push_back({.rule = member, .required = required});
+      may_be_empty &= !required;
     }
-    return rules_.sequence({spaced("{"), rules_.choice({close, from_here})});
+    std::vector<Distinct::Kind> others;
+    for (const Shape::Member& other : shape.others) {
+      others.push_back({other.key, rules_.sequence({colon_, inner_value(other.value, depth, false, dead_end)})});
+    }
+
+    effort_.move_to(sets_[place_of(set)].path);
+    const RuleId some = shape.others_must_differ ? with_unique_others(std::move(plan), std::move(others))
+                                                 : with_any_others(std::move(plan), others);
+    const RuleId none = may_be_empty ? kEmpty : kNever;
+    return rules_.sequence({spaced("{"), rules_.choice({none, some}), rules_.literal("}")});
   }
 
-  const Schemas& schemas_;
+  RuleId with_any_others(Members::Plan plan, const std::vector<Distinct::Kind>& others) {
+    std::vector<RuleId> options;
+    options.reserve(others.size());
+    for (const auto& [key, tail] : others) options.push_back(rules_.sequence({key, tail}));
+    plan.other.rule = rules_.choice(std::move(options));
+    return rules_.members(std::move(plan));
+  }
+
+  RuleId with_unique_others(Members::Plan plan, std::vector<Distinct::Kind> others) {
+    return rules_.members(std::move(plan), {.kinds = std::move(others),
+                                            .spellings = notation_.key_spellings(),
+                                            .separator = rules_.literal(","),
+                                            .space = notation_.space()});
+  }
+
+  Shape shape_of(const SchemaSet& set) {
+    std::vector<std::string_view> keys = sets_.keys_of(set);
+    if (notation_.sorts_keys()) std::ranges::stable_sort(keys, {}, lower_case);
+    std::vector<SchemaId> name_schemas;
+    for (const Schema& schema : sets_.each(set)) name_schemas.push_back(schema.property_names);
+    const Dfa& names = names_of(sets_.set_of(name_schemas));
+
+    Shape shape{.count = sets_.members_of(set)};
+    std::unordered_map<std::string_view, int> indices;
+    for (const std::string_view key : keys) {
+      indices[key] = static_cast<int>(shape.declared.size());
+      const bool is_allowed = names.matches(to_code_points(key));
+      const RuleId rule = is_allowed ? notation_.exact_key(key) : kNever;
+      shape.declared.push_back({rule, sets_.set_of(sets_.value_schemas(set, key))});
+    }
+    for (const Schema& schema : sets_.each(set)) {
+      for (const std::string& key : schema.required) shape.declared[indices.at(key)].required = true;
+      for (const auto& [key, needed] : schema.dependencies) {
+        shape.dependencies.emplace_back(indices.at(key), indices.at(needed));
+      }
+    }
+    const auto required = std::ranges::count_if(shape.declared, &Shape::Member::required);
+    shape.others_must_differ = shape.count.least - required > 1;
+    shape.others = other_members(set, names, keys, shape.others_must_differ ? notation_.comparable() : notation_);
+    return shape;
+  }
+
+  std::vector<Shape::Member> other_members(const SchemaSet& set, const Dfa& names,
+                                           const std::vector<std::string_view>& keys, Notation& notation) {
+    std::vector<const Dfa*> patterns;
+    std::vector<std::pair<SchemaId, SchemaId>> owners_and_values;  // by pattern
+    for (const SchemaId id : set) {
+      const Schema& schema = sets_[id];
+      if (schema.pattern_properties.empty() && sets_[schema.other_properties].types == 0) return {};
+      for (const auto& [pattern, value] : schema.pattern_properties) {
+        patterns.push_back(pattern.get());
+        owners_and_values.emplace_back(id, value);
+      }
+    }
+    std::vector<std::u32string> declared;
+    std::ranges::transform(keys, std::back_inserter(declared), to_code_points);
+    effort_.move_to(sets_[place_of(set)].path);
+    Dfa undeclared = without(names, one_of(std::move(declared), effort_), effort_);
+    // Validators disagree on what `.` and `$` make of a line break, and so on which schemas such a key has.
+    if (!patterns.empty()) undeclared = both(undeclared, compile_regex(".*", Match::whole, effort_), effort_);
+
+    std::vector<Shape::Member> others;
+    for (const TextClass& kind : classify(undeclared, patterns, effort_)) {
+      std::vector<SchemaId> values;
+      std::set<SchemaId> unmatched(set.begin(), set.end());
+      for (const int pattern : kind.patterns) {
+        const auto [owner, value] = owners_and_values[pattern];
+        values.push_back(value);
+        unmatched.erase(owner);
+      }
+      for (const SchemaId id : unmatched) values.push_back(sets_[id].other_properties);
+      SchemaSet value = sets_.set_of(values);
+      if (sets_.types_of(value) != 0) others.push_back({notation.key_in(kind.texts), std::move(value)});
+    }
+    return others;
+  }
+
+  /// The strings that fit, as a language that can be combined further.
+  const Dfa& names_of(const SchemaSet& set) {
+    return remember(names_, set, [&] {
+      std::vector<std::u32string> constants;
+      Dfa names;
+      std::set<SchemaSet> done;
+      collect_names(set, constants, names, done);
+      return constants.empty() ? names : either(names, one_of(std::move(constants), effort_), effort_);
+    });
+  }
+
+  void collect_names(const SchemaSet& set, std::vector<std::u32string>& constants, Dfa& names,
+                     std::set<SchemaSet>& done) {
+    effort_.spend(1 + set.size());
+    if ((sets_.types_of(set) & kString) == 0 || done.contains(set)) return;
+    const SchemaSets::Nested nested(sets_, place_of(set));
+    if (const Cases::Split* split = cases_.split(set)) {
+      for (const SchemaSet& option : split->cases) collect_names(option, constants, names, done);
+    } else if (const Strings strings = sets_.strings_of(set); strings.length.least <= strings.length.most) {
+      require_writable(set);
+      if (strings.constant) {
+        constants.push_back(to_code_points(*strings.constant));
+      } else {
+        names = either(names, both(sets_.matches_of(strings), of_length(strings.length, effort_), effort_), effort_);
+      }
+    }
+    done.insert(set);
+  }
+
   Notation& notation_;
   Rules& rules_;
   Effort& effort_;
-  int nesting_ = 0;
+  SchemaSets sets_;
+  Overlap overlap_;
+  Cases cases_;
+  RuleId comma_;  // these two have their white space
+  RuleId colon_;
   std::map<std::pair<SchemaSet, int>, Compiled> values_;
-  std::map<SchemaSet, RuleId> strings_;
+  std::map<SchemaSet, RuleId> comparable_values_;
+  std::map<std::pair<Strings, const Notation*>, RuleId> strings_;
   std::map<SchemaSet, Shape> shapes_;
+  std::map<SchemaSet, Dfa> names_;
 };
 
 }  // namespace

@@ -2,13 +2,16 @@
 
 #include <algorithm>
 #include <array>
+#include <nlohmann/json.hpp>
 
+#include "base/json.h"
 #include "grammar/remember.h"
 
 namespace fresco::grammar {
 namespace {
 
 constexpr char32_t kPastBasicPlane = 0x10000;
+constexpr std::array<CharRange, 3> kNeedEscapes{{{0, 0x1F}, {'"', '"'}, {'\\', '\\'}}};
 
 /// Numbers whose digits each take a range of their own.
 using Block = std::vector<CharRange>;
@@ -63,11 +66,28 @@ RuleId Spelling::escaped(const CharSet& set) {
     for (std::size_t i = 0; i < kEscaped.size(); ++i) {
       if (contains(set, kEscaped[i])) escapes.push_back(rules_.literal(kEscapes.substr(i, 1)));
     }
-    std::vector<CharRange> not_plain = complement(set);
-    not_plain.insert(not_plain.end(), {{0, 0x1F}, {'"', '"'}, {'\\', '\\'}});
-    const RuleId as_it_is = plain(complement(merged(std::move(not_plain))));
-    return rules_.choice({as_it_is, rules_.sequence({rules_.literal("\\"), rules_.choice(std::move(escapes))})});
+    return rules_.choice({unescaped(set), rules_.sequence({rules_.literal("\\"), rules_.choice(std::move(escapes))})});
   });
+}
+
+RuleId Spelling::escaped_if_needed(const CharSet& set) {
+  return remember(escaped_if_needed_, set, [&] {
+    std::vector<RuleId> options{unescaped(set)};
+    for (const CharRange& range : kNeedEscapes) {
+      for (char32_t character = range.first; character <= range.last; ++character) {
+        if (!contains(set, character)) continue;
+        const std::string quoted = to_json_text(std::string(1, static_cast<char>(character)));
+        options.push_back(rules_.literal(quoted.substr(1, quoted.size() - 2)));
+      }
+    }
+    return rules_.choice(std::move(options));
+  });
+}
+
+RuleId Spelling::unescaped(const CharSet& set) {
+  std::vector<CharRange> left_out = complement(set);
+  left_out.insert(left_out.end(), kNeedEscapes.begin(), kNeedEscapes.end());
+  return plain(complement(merged(std::move(left_out))));
 }
 
 RuleId Spelling::utf8(const CharRange& range) {

@@ -5,29 +5,12 @@
 #include <random>
 
 #include "base/text.h"
-#include "support/files.h"
-#include "support/grammars.h"
+#include "grammar/expectations.h"
 
 namespace fresco::test {
 namespace {
 
 using testing::HasSubstr;
-using Texts = std::vector<std::string>;
-
-void expect_language(const Request& request, const Texts& valid, const Texts& invalid) {
-  Language language(request);
-  for (const std::string& text : valid) EXPECT_TRUE(language.has(text)) << text;
-  for (const std::string& text : invalid) EXPECT_FALSE(language.has(text)) << text;
-}
-
-void expect_schema(const std::string& schema, const Texts& valid, const Texts& invalid) {
-  SCOPED_TRACE(schema);
-  expect_language(schema_request(schema), valid, invalid);
-}
-
-std::string refusal_of(const std::string& schema) {
-  return error_of(ErrorKind::invalid, [&] { Language{schema}; });
-}
 
 TEST(SchemaTest, AnyValueIsJson) {
   const auto nested = [](int depth) { return std::string(depth, '[') + std::string(depth, ']'); };
@@ -37,14 +20,29 @@ TEST(SchemaTest, AnyValueIsJson) {
                  "\"\xED\xA0\x80\"", "\"\xC0\x80\"", "1e999", nested(65), "[" + std::string(65, ' ') + "]"});
 }
 
-TEST(SchemaTest, KeysComeAsWrittenAndOthersLast) {
-  expect_schema(R"({"properties": {"z": {"const": 1}, "a": {"const": 2}, "m": false}, "required": ["a"],
-                    "additionalProperties": {"type": "null"}})",
-                {R"({"a":2})", R"({"z":1,"a":2,"zz":null,"":null})"},
-                {"{}", R"({"z":1})", R"({"a":2,"z":1})", R"({"a":2,"a":null})", R"({"a":2,"\u0061":null})",
-                 R"({"a":2,"m":null})", R"({"a":2,"b":1})", R"({,"a":2})"});
-  expect_schema(R"({"propertyNames": {"enum": ["a", "bc"]}, "properties": {"d": {}}})", {R"({"bc":1,"a":2})"},
-                {R"({"b":1})", R"({"d":1})"});
+TEST(SchemaTest, UnknownKeywordsAndFormatsAreNotes) {
+  expect_schema(R"({"id": "a", "markdownDescription": {"type": "null"}, "type": "string", "format": "path"})",
+                {R"("any thing")"}, {"null"});
+  expect_schema(R"({"type": "integer", "format": "uint32", "maximum": 8})", {"8"}, {"9"});
+  expect_schema(R"({"then": false, "additionalItems": false, "minContains": 3})", {"[1]"}, {});
+}
+
+TEST(SchemaTest, DraftsDiffer) {
+  const auto in_draft = [](int draft, const std::string& keywords) {
+    return fmt::format(R"({{"$schema": "http://json-schema.org/draft-0{}/schema#", {}}})", draft, keywords);
+  };
+  expect_schema(in_draft(4, R"("minimum": 1, "exclusiveMinimum": true, "maximum": 3, "exclusiveMaximum": false)"),
+                {"1.5", "3"}, {"1", "3.5"});
+  expect_schema(in_draft(7, R"("type": "integer", "nullable": true)"), {"1"}, {"null"});
+  expect_schema(in_draft(7, R"("prefixItems": [{}], "items": {"type": "null"})"), {"[null]"}, {"[1]"});
+  // Draft 4 has no `const`, so its validators would find that a value fits both.
+  EXPECT_THAT(refusal_of(in_draft(4, R"("oneOf": [{"const": 1}, {"const": 2}])")),
+              HasSubstr("cannot rule out schema.oneOf[1].const"));
+
+  const std::string nested = R"("definitions": {"a": {"type": "null"}}, "items":
+      {"id": "other.json", "definitions": {"a": {"type": "integer"}}, "items": {"$ref": "#/definitions/a"}})";
+  expect_schema(in_draft(4, nested), {"[[1]]"}, {"[[null]]"});
+  expect_schema(in_draft(7, nested), {"[[null]]"}, {"[[1]]"});
 }
 
 TEST(SchemaTest, Arrays) {
@@ -104,6 +102,23 @@ TEST(SchemaTest, BoundsAgreeWithArithmetic) {
   }
 }
 
+TEST(SchemaTest, DecimalMultiplesAgreeWithArithmetic) {
+  for (const int first : {1, 10, 25, 250, 1500, 7000}) {  // all in thousandths
+    for (const int second : {1, 40, 300}) {
+      const Json divisors = Json::array({{{"multipleOf", first / 1000.0}}, {{"multipleOf", second / 1000.0}}});
+      Language language(Json{{"allOf", divisors}, {"minimum", -3}}.dump());
+      for (int value = -3100; value < 22000; value += value % 5 == 0 && value > 100 ? 50 : 1) {
+        const std::string text = fmt::format("{}", value / 1000.0);
+        const bool fits = value % first == 0 && value % second == 0 && value >= -3000;
+        ASSERT_EQ(language.has(text), fits) << text << " in " << divisors;
+      }
+    }
+  }
+  expect_schema(R"({"multipleOf": 0.01})", {"19.99", "19.990", "20", "-0.5"}, {"19.995", "1e-3"});
+  expect_schema(R"({"multipleOf": 0.05, "enum": [0.15, 0.16, 3]})", {"0.15", "3"}, {"0.16"});
+  expect_schema(R"({"multipleOf": 2.5, "type": "integer"})", {"5"}, {"2", "2.5"});
+}
+
 TEST(SchemaTest, BoundsHoldAfterRounding) {
   expect_schema(R"({"exclusiveMaximum": 1})", {"0.9999999999999999"}, {"0.99999999999999999"});
   expect_schema(R"({"type": "integer", "maximum": 9223372036854775807})", {"9223372036854775807"},
@@ -126,6 +141,15 @@ TEST(SchemaTest, Formats) {
   expect_format("ipv4", {"0.10.200.255"}, {"1.2.3.256", "01.2.3.4"});
   expect_format("ipv6", {"::", "1:2:3:4:5:6:7:8", "fe80::1.2.3.4"}, {"1::2::3", "1:2:3:4:5:6:7"});
   expect_format("uri", {"https://u@a.org:1/b%20?c#d", "urn:a"}, {"/a", "a://b c"});
+  expect_format("uri-reference", {"../a?b", "#c", "", "a/b:c"}, {"1:a", "a b"});
+  expect_format("iri", {"http://münchen.de/é"}, {"/é"});
+  expect_format("uri-template", {"/a/{b}{?c,d*}"}, {"/a/{b", "{}"});
+  expect_format("json-pointer", {"", "/a~1b/0"}, {"a", "/~2"});
+  expect_format("relative-json-pointer", {"0#", "12/a"}, {"/a", "01"});
+  expect_format("regex", {R"(^(?:[a-z\\d_.-]{2,16}|\\.)+?$)", "(a(b|[^1-9]))*"},
+                {"(a", "a)", "[a", "*a", "a**", "[z-a]", "a{3,2}"});
+  expect_format("uuid4", {"123e4567-e89b-42d3-a456-426614174000"},
+                {"123e4567-e89b-12d3-a456-426614174000", "123e4567-e89b-42d3-c456-426614174000"});
   expect_format("uuid", {"123e4567-e89b-12d3-a456-426614174000"}, {"123e4567e89b12d3a456426614174000"});
 }
 
@@ -179,15 +203,15 @@ TEST(SchemaTest, RefusesByNameAndPath) {
       {"[", "schema is not valid JSON"},
       {"5", "schema is 5"},
       {R"({"type": "whole-number"})", "schema.type is \"whole-number\"; fresco supports array, boolean"},
-      {R"({"properties": {"a": {"uniqueItems": true}}})",
-       "schema.properties.a.uniqueItems is a keyword that fresco cannot"},
-      {R"({"items": {"not": {"type": "null"}}})", "schema.items.not is a keyword"},
-      {R"({"format": "colour"})", "schema.format is \"colour\"; fresco supports date, "},
-      {R"({"multipleOf": 0.5})", "schema.multipleOf is 0.5"},
+      {R"({"properties": {"a": {"contains": {}}}})", "schema.properties.a.contains is a keyword that fresco cannot"},
+      {R"({"items": {"unevaluatedProperties": false}})", "schema.items.unevaluatedProperties is a keyword"},
+      {R"({"format": "idn-email"})", "schema.format is a format that fresco cannot"},
+      {R"({"multipleOf": 0})", "schema.multipleOf is 0"},
+      {R"({"multipleOf": 1.23456})", "schema.multipleOf is 1.23456"},
+      {R"({"multipleOf": 9999, "allOf": [{"multipleOf": 9998}]})", "common multiple is past 10000"},
+      {R"({"patternProperties": {"(": {}}})", "schema.patternProperties.( has a ("},
       {R"({"anyOf": [{"pattern": "("}]})", "schema.anyOf[0].pattern has a ("},
       {R"({"anyOf": []})", "schema.anyOf is a list of 0"},
-      {R"({"oneOf": [{"type": "integer"}, {"type": "number"}]})",
-       "schema.oneOf has alternatives that one value can both"},
       {R"({"$ref": "https://example.org/a"})", "schema.$ref is"},
       {R"({"$ref": "#/$defs/a"})", "schema.$ref points at nothing"},
       {R"({"$ref": "#"})", "refers to itself"},

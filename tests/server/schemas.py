@@ -14,7 +14,7 @@ def number(rng):
     if rng.random() < 0.7:
         schema[rng.choice(["maximum", "exclusiveMaximum"])] = low + rng.choice([8, 12.5, 1000])
     if rng.random() < 0.2:
-        schema["multipleOf"] = rng.choice([2, 3, 7])
+        schema["multipleOf"] = rng.choice([2, 3, 7, 0.25])  # jsonschema divides doubles, which is exact for these
     return schema
 
 
@@ -49,6 +49,9 @@ def array(rng, depth):
         schema["maxItems"] = least + rng.choice([0, 2])
     if rng.random() < 0.3:
         schema["prefixItems"] = [scalar(rng), scalar(rng)]
+    elif rng.random() < 0.4:
+        items = rng.choice([{"type": ["string", "number"]}, {"type": "integer"}, {"enum": ["a", "ab", 1, None]}])
+        schema |= {"items": items, "uniqueItems": True}
     return schema
 
 
@@ -73,6 +76,10 @@ def value(rng, depth):
         {"anyOf": [{"$ref": "#"}, {"type": "null"}]},
         {"allOf": [{"$ref": "#/$defs/Shared"}]},
         {"oneOf": tagged},
+        {"properties": {"a": {}, "b": {}}, "oneOf": [{"required": ["a"]}, {"required": ["b"]}]},
+        {"type": "string", "if": {"pattern": "^[A-Z]"}, "then": {"maxLength": 3}, "not": {"enum": ["", "Ada"]}},
+        {"type": "object", "patternProperties": {"^[a-z]": scalar(rng)}, "minProperties": 2, "maxProperties": 3},
+        {"type": "object", "dependentRequired": {"name": ["age"], "age": ["city"]}, "minProperties": 1},
         {"type": "object", "propertyNames": {"pattern": "^[a-z]+$"}, "additionalProperties": scalar(rng)},
     ]
     return rng.choice(options)

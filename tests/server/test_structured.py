@@ -159,7 +159,10 @@ def test_bad_constraints_are_refused_with_their_place(demo):
         for level in range(40)
     }
     cases = [
-        (json_schema({"properties": {"a": {"if": {}}}}), "response_format.json_schema.schema.properties.a.if"),
+        (
+            json_schema({"properties": {"a": {"contains": {}}}}),
+            "response_format.json_schema.schema.properties.a.contains",
+        ),
         (json_schema({"type": "string", "minLength": 2, "maxLength": 1}), "response_format.json_schema.schema"),
         (json_schema({"$ref": "#/$defs/0", "$defs": doubling | {"40": {}}}), None),
         (strict_call({"type": "string"}), "tools[0].parameters"),

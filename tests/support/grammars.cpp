@@ -26,4 +26,21 @@ bool Language::has(const std::string& reply) {
   return automaton_.accepts(automaton_.next(automaton_.next(Automaton::kStart, symbols), kEnd));
 }
 
+std::optional<std::string> Language::completion_of(const std::string& start) {
+  using grammar::Automaton;
+  Automaton::State state = automaton_.next(Automaton::kStart, start);
+  if (state == Automaton::kDead) return {};
+  std::string reply = start;
+  while (!automaton_.accepts(state)) {
+    const int distance = automaton_.distance(state);
+    const std::string_view symbols = demo_lexicon().symbols(automaton_.way_out(state));
+    state = automaton_.next(state, symbols);
+    if (symbols != grammar::kEnd) reply += symbols;
+    if (automaton_.distance(state) < distance) continue;
+    ADD_FAILURE() << "the way out leads nowhere in " << reply;
+    break;
+  }
+  return reply;
+}
+
 }  // namespace fresco::test

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "grammar/guide.h"
@@ -18,6 +19,9 @@ class Language {
   explicit Language(const std::string& schema) : Language(schema_request(schema)) {}
 
   [[nodiscard]] bool has(const std::string& reply);
+  /// The reply that starts so and goes on by the way out, or nothing if none starts so. It fails the test if a token
+  /// of that way does not lower the distance.
+  [[nodiscard]] std::optional<std::string> completion_of(const std::string& start);
 
  private:
   std::shared_ptr<const grammar::ReplyGrammar> grammar_;
