@@ -42,7 +42,7 @@ fresco_library(fresco_grammar grammar
           reply_grammar.cpp rules.cpp schema.cpp schema_compiler.cpp schema_set.cpp spelling.cpp stacks.cpp
   PUBLIC fresco_chat)
 
-fresco_library(fresco_backend backend SOURCES batch.cpp team.cpp PUBLIC fresco_quant)
+fresco_library(fresco_backend backend SOURCES batch.cpp rank_group.cpp PUBLIC fresco_quant)
 
 fresco_library(fresco_cpu backend/cpu
   SOURCES attention.cpp cpu_backend.cpp feed_forward.cpp flash_tile.cpp gemm.cpp head.cpp logit_row.cpp
@@ -73,21 +73,27 @@ fresco_library(fresco_model model
 
 fresco_library(fresco_schedule schedule SOURCES page_table.cpp pages.cpp sequence.cpp PUBLIC fresco_backend)
 
-fresco_library(fresco engine
-  SOURCES admission.cpp autoregression.cpp batcher.cpp bench.cpp conversion.cpp devices.cpp draft_speller.cpp engine.cpp
-          generation.cpp inspection.cpp memory_plan.cpp picture_cache.cpp prompt_reader.cpp ranks.cpp request_queue.cpp
-          runner.cpp seeding.cpp steering.cpp stream.cpp workload.cpp
-  PUBLIC fresco_chat fresco_cpu fresco_driver fresco_grammar fresco_model fresco_schedule
-         $<TARGET_NAME_IF_EXISTS:fresco_cuda>)
-target_compile_definitions(fresco PRIVATE FRESCO_CUDA=$<BOOL:${FRESCO_CUDA}> FRESCO_VERSION="${PROJECT_VERSION}")
+fresco_library(fresco_runtime runtime
+  SOURCES devices.cpp expert_counts.cpp memory_plan.cpp ranks.cpp runner.cpp
+  PUBLIC fresco_cpu fresco_driver fresco_model fresco_schedule $<TARGET_NAME_IF_EXISTS:fresco_cuda>)
 # A build without CUDA judges the driver by the CUDA of pixi.toml.
-set_property(SOURCE engine/devices.cpp PROPERTY COMPILE_DEFINITIONS
-  FRESCO_CUDA_MAJOR=$<IF:$<BOOL:${FRESCO_CUDA}>,${CUDAToolkit_VERSION_MAJOR},13>)
+set_property(SOURCE runtime/devices.cpp PROPERTY COMPILE_DEFINITIONS
+  FRESCO_CUDA=$<BOOL:${FRESCO_CUDA}> FRESCO_CUDA_MAJOR=$<IF:$<BOOL:${FRESCO_CUDA}>,${CUDAToolkit_VERSION_MAJOR},13>)
 
-# The one copy of the engine that is installed, with the libraries above inside it. The command line also uses parts
-# of base and checkpoint that the engine does not, so those are taken whole.
+fresco_library(fresco_decode decode
+  SOURCES autoregressive_decoder.cpp diffusion_decoder.cpp starting_canvas.cpp
+  PUBLIC fresco_grammar fresco_runtime)
+
+fresco_library(fresco engine
+  SOURCES admission.cpp batcher.cpp draft_speller.cpp engine.cpp generation.cpp picture_cache.cpp prompt_reader.cpp
+          request_queue.cpp stream.cpp
+  PUBLIC fresco_decode)
+set_property(SOURCE engine/engine.cpp PROPERTY COMPILE_DEFINITIONS FRESCO_VERSION="${PROJECT_VERSION}")
+
+# The one copy of the engine that is installed, with the libraries above inside it. The command line and the benchmark
+# use parts of some that the engine does not, so those are taken whole.
 add_library(fresco_shared SHARED
-  $<TARGET_OBJECTS:fresco> $<TARGET_OBJECTS:fresco_base> $<TARGET_OBJECTS:fresco_checkpoint>)
+  $<TARGET_OBJECTS:fresco> $<TARGET_OBJECTS:fresco_base> $<TARGET_OBJECTS:fresco_checkpoint> $<TARGET_OBJECTS:fresco_runtime>)
 add_library(fresco::fresco ALIAS fresco_shared)
 target_link_libraries(fresco_shared PRIVATE fresco)
 target_link_options(fresco_shared PRIVATE
@@ -102,6 +108,8 @@ set_target_properties(fresco_shared PROPERTIES OUTPUT_NAME fresco EXPORT_NAME fr
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 # The libraries below leave it to the program which engine it links: fresco_shared, or for tests the static fresco.
+fresco_library(fresco_benchmark benchmark SOURCES benchmark.cpp workload.cpp PUBLIC fresco_headers)
+
 fresco_library(fresco_net net SOURCES certificates.cpp PUBLIC fresco_headers CURL::libcurl)
 
 fresco_library(fresco_hub hub
@@ -128,9 +136,10 @@ configure_file(server/page.cpp.in page.cpp @ONLY)
 target_sources(fresco_server PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/page.cpp)
 
 fresco_library(fresco_cli cli
-  SOURCES bench.cpp chat.cpp command_line.cpp completions.cpp generate.cpp inputs.cpp line_editor.cpp live_canvas.cpp
-          models.cpp outputs.cpp program.cpp reply_printer.cpp serve.cpp signals.cpp terminal.cpp terminfo.cpp
-  PUBLIC fresco_hub fresco_server
+  SOURCES bench.cpp chat.cpp command_line.cpp completions.cpp conversion.cpp flag_names.cpp generate.cpp inputs.cpp
+          inspection.cpp line_editor.cpp live_canvas.cpp models.cpp outputs.cpp program.cpp reply_printer.cpp serve.cpp
+          signals.cpp terminal.cpp terminfo.cpp
+  PUBLIC fresco_benchmark fresco_hub fresco_server
   PRIVATE CLI11::CLI11 PkgConfig::line_editing)
 target_compile_definitions(fresco_cli PRIVATE FRESCO_DEMO_MODEL="${FRESCO_DEMO_MODEL}")
 

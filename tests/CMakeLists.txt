@@ -38,18 +38,18 @@ add_executable(fresco_tests
   model/model_test.cpp
   schedule/prefix_test.cpp
   schedule/sequence_test.cpp
+  runtime/memory_plan_test.cpp
+  runtime/ranks_test.cpp
+  decode/starting_canvas_test.cpp
   engine/engine_test.cpp
   engine/generation_test.cpp
-  engine/memory_plan_test.cpp
-  engine/ranks_test.cpp
-  engine/seeding_test.cpp
   engine/sharing_test.cpp
-  engine/workload_test.cpp
+  benchmark/workload_test.cpp
   protocol/nothing_lost_test.cpp
   protocol/request_test.cpp
   protocol/template_test.cpp)
 target_include_directories(fresco_tests PRIVATE .)
-target_link_libraries(fresco_tests PRIVATE fresco_protocol fresco GTest::gmock_main hwy::hwy ${RAPIDCHECK_LIBRARY})
+target_link_libraries(fresco_tests PRIVATE fresco_benchmark fresco_protocol fresco GTest::gmock_main hwy::hwy ${RAPIDCHECK_LIBRARY})
 target_compile_options(fresco_tests PRIVATE -O1)  # they compile in half the time
 
 # Tests name their files from the project's root. Property tests have a fixed seed.
@@ -85,14 +85,6 @@ foreach(device cpu cuda:0,0)
   add_parity_test(probe tests/parity/probe-model ${device} 2)
 endforeach()
 add_parity_test(tiny models/demo cpu 4)
-
-add_test(NAME parity.probe.nccl
-  COMMAND Python3::Interpreter tests/parity/parity.py tests/parity/probe.json
-          -- $<TARGET_FILE:fresco_main> generate -m tests/parity/probe-model --device cuda
-  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-set_tests_properties(parity.probe.nccl PROPERTIES
-  ENVIRONMENT FRESCO_DEBUG_FIRST_RANK=1
-  SKIP_REGULAR_EXPRESSION "install an NVIDIA driver;this build has no CUDA;install NCCL")
 
 # Lets the Python tests set the decoders beside Pillow's.
 add_executable(print_pixels image/print_pixels.cpp)

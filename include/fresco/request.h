@@ -1,16 +1,16 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
-namespace fresco {
+#include "fresco/options.h"
+#include "fresco/sampling.h"
+#include "fresco/token.h"
 
-using Token = std::int32_t;
-using Tokens = std::vector<Token>;
+namespace fresco {
 
 enum class Role : std::uint8_t { system, developer, user, assistant, tool };
 
@@ -48,9 +48,6 @@ struct ToolCall {
   bool operator==(const ToolCall&) const = default;
 };
 
-/// How many soft tokens an image may become, at most.
-inline constexpr std::array kImageBudgets{70, 140, 280, 560, 1120};
-
 struct Image {
   std::string bytes;          ///< A PNG, JPEG, WebP or GIF file.
   std::string name;           ///< What errors call it.
@@ -76,57 +73,6 @@ struct Message {
   std::string call_id;                    ///< The call that a tool message answers...
   std::string tool_name;                  ///< ...or, if no call has that id, the tool.
   std::vector<std::string> loaded_tools;  ///< Deferred tools that are declared after this message. Not an assistant's.
-};
-
-enum class Mode : std::uint8_t {
-  diffusion,       ///< A canvas of tokens at a time.
-  autoregressive,  ///< Left to right, which is slower.
-};
-
-/// How a denoising step chooses the rows that keep their token.
-enum class Sampler : std::uint8_t {
-  entropy_bound,         ///< The surest rows, within the checkpoint's entropy budget; afresh each step.
-  confidence_threshold,  ///< Rows whose top probability reaches `threshold`; for the rest of the block.
-};
-
-inline constexpr int kMaxAlternatives = 20;
-inline constexpr int kMaxStopStrings = 64;
-inline constexpr int kMaxStopBytes = 1024;
-inline constexpr float kMinRepetitionPenalty = 0.01F;
-inline constexpr float kMaxRepetitionPenalty = 100;
-inline constexpr float kMaxPenalty = 2;  ///< For presence and frequency, of either sign.
-/// A reply is stuck in a loop once this many of its tokens repeat exactly, with a period of at most `kMaxLoopPeriod`.
-inline constexpr int kLoopTokens = 2048;
-inline constexpr int kMaxLoopPeriod = 64;
-
-struct Sampling {
-  std::optional<Mode> mode;             ///< Unset: diffusion, unless the checkpoint is Gemma 4.
-  std::optional<int> max_tokens;        ///< Unset or too large: to the end of the context.
-  float temperature = 1;                ///< 1 is the model's own behaviour; 0 takes the argmax.
-  std::optional<std::uint64_t> seed;    ///< Unset: random.
-  std::vector<std::string> stop;        ///< The answer ends before the first of these. They cut no thought or call.
-  std::optional<int> logprobs;          ///< If set, the answer's tokens come with this many alternatives each.
-  std::optional<int> reasoning_budget;  ///< If set, the thought is closed after this many tokens.
-
-  // Only in autoregressive mode.
-  std::optional<int> top_k;    ///< 0 keeps all. Unset: the checkpoint's.
-  std::optional<float> top_p;  ///< Unset: the checkpoint's.
-  float min_p = 0;
-  float repetition_penalty = 1;  ///< Divides the logits of the prompt's and the reply's tokens.
-  float presence_penalty = 0;    ///< Taken off the logits of the reply's tokens...
-  float frequency_penalty = 0;   ///< ...and this once for each time that they came.
-
-  // Only in diffusion mode.
-  std::optional<int> max_denoising_steps;  ///< Per block. Unset: the checkpoint's.
-  Sampler sampler = Sampler::entropy_bound;
-  float threshold = 0.9F;                ///< For `confidence_threshold`; from 0 to 1.
-  int min_canvas_length = 64;            ///< The least that a canvas shrinks to when few tokens are left.
-  std::optional<int> max_canvas_length;  ///< Unset or too large: the checkpoint's.
-  bool full_canvas = false;              ///< Always use the checkpoint's canvas length.
-  bool debug_canvas = false;             ///< Fixed noise in place of random, to compare with other engines.
-
-  /// Whether a reply that repeats a few tokens for `kLoopTokens` ends, as if its budget were spent.
-  bool end_loops = true;
 };
 
 /// A row of the first canvas.

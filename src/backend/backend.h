@@ -35,7 +35,7 @@ struct DeviceTraits {
   int prompt_chunk;      ///< How many prompt rows one pass should take.
   bool is_card = false;  ///< It has memory of its own, and can offload.
   bool has_fp8 = false;
-  /// If it is one of a team, and so wants `all_reduce` called: how many of the ranks share this device. Else 0.
+  /// If it is one of a group, and so wants `all_reduce` called: how many of the ranks share this device. Else 0.
   int ranks_here = 0;
 };
 
@@ -97,7 +97,7 @@ class Backend {
 
   virtual void embed(const Embed& op) = 0;
   virtual void linear(const Linear& op) = 0;
-  virtual void add_norm(const AddNorm& op) = 0;
+  virtual void add_rms_norm(const AddRmsNorm& op) = 0;
   virtual void attention(const Attention& op) = 0;
   virtual void gated_mlp(const GatedMlp& op) = 0;
   virtual void route(const Route& op) = 0;

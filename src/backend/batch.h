@@ -7,7 +7,8 @@
 #include <vector>
 
 #include "base/numbers.h"
-#include "fresco/request.h"
+#include "fresco/sampling.h"
+#include "fresco/token.h"
 
 namespace fresco {
 

@@ -81,14 +81,14 @@ struct Choice {
 
 /// Everything between two products, on the residual stream:
 ///   mixture  = the sum of a row's experts' results by their weights
-///   update   = branch + mixture, each normed if it has a gain; itself normed if there is `update_gain`
+///   update   = branch + mixture, each normed if it has a gain; itself normed if there is `update_norm`
 ///   residual = (residual + update) * the scale of the row's kind; normed if `renormalise`
 ///   outputs  = norm(residual) * gain
 /// What is unused is null.
-struct AddNorm {
+struct AddRmsNorm {
   struct Branch {
     const float* values = nullptr;
-    const float* gain = nullptr;
+    const float* norm_weight = nullptr;
     /// What an unscaled `Linear` left out.
     const float* row_scales = nullptr;
     const float* channel_scales = nullptr;
@@ -97,10 +97,10 @@ struct AddNorm {
     const Bf16* results = nullptr;  ///< [rows][top_k][width]
     const Choice* choices = nullptr;
     int top_k = 0;
-    const float* gain = nullptr;
+    const float* norm_weight = nullptr;
   };
   struct Output {
-    const float* gain = nullptr;
+    const float* norm_weight = nullptr;
     Bf16* values = nullptr;
   };
 
@@ -110,7 +110,7 @@ struct AddNorm {
   float* residual = nullptr;
   Branch branch;
   Mixture mixture;
-  const float* update_gain = nullptr;
+  const float* update_norm = nullptr;
   int canvas_rows = 0;
   float canvas_scale = 1;
   float prompt_scale = 1;
@@ -128,8 +128,8 @@ struct Attention {
   int head_size;     ///< 256 or 512.
   bool has_values;   ///< If not, a value is its key before the gain and the rotation.
   const float* qkv;  ///< [rows][queries, keys, values if any]
-  const float* query_gain;
-  const float* key_gain;
+  const float* query_norm;
+  const float* key_norm;
   const float* frequencies;  ///< Channel `i` turns with `i + head_size / 2`, by position times `frequencies[i]`.
   float epsilon;
   int window;  ///< 0 on a global layer.

@@ -62,8 +62,8 @@ struct PatchAttention {
   const PatchGrid* grid;
   int heads;
   const float* qkv;  ///< [rows][queries, keys, values]
-  const float* query_gain;
-  const float* key_gain;
+  const float* query_norm;
+  const float* key_norm;
   const float* frequencies;  ///< [PatchTurn::kPairs]
   float epsilon;
   Bf16* out;  ///< [rows][heads][kPatchHeadSize]
@@ -78,7 +78,7 @@ struct PoolPatches {
   const float* in;
   float scale;
   const float* bias;
-  const float* gain;
+  const float* norm_weight;
   float* out;  ///< [tokens][width]
 };
 

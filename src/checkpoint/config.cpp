@@ -180,7 +180,7 @@ std::optional<VisionConfig> read_vision_config(const Field& root) {
   if (!vision.present()) return {};
   const auto require = [&](const char* key, int value) {
     if (vision[key].integer(1, kMaxWidth) != value)
-      vision[key].refuse(fmt::format("{}; use --no-vision for text alone", value));
+      vision[key].refuse(fmt::format("{}; use `vision = false` for text alone", value));
   };
   const VisionConfig config{
       .hidden = multiple_of(8, kMaxHidden, vision["hidden_size"]),

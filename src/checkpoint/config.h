@@ -5,7 +5,8 @@
 
 #include "base/json.h"
 #include "base/limits.h"
-#include "fresco/request.h"
+#include "fresco/options.h"
+#include "fresco/token.h"
 
 namespace fresco {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "checkpoint/tensor_source.h"
-#include "fresco/engine.h"
+#include "fresco/options.h"
 
 namespace fresco {
 

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/completions.h"
-#include "engine/memory_plan.h"
+#include "runtime/memory_plan.h"
 
 namespace fresco::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "engine/bench.h"
+#include "benchmark/benchmark.h"
 #include "fresco/engine.h"
 #include "server/server.h"
 

@@ -7,14 +7,14 @@
 #include "base/text.h"
 #include "checkpoint/schemes.h"
 #include "checkpoint/synthetic.h"
+#include "cli/conversion.h"
+#include "cli/inspection.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
-#include "engine/conversion.h"
-#include "engine/inspection.h"
-#include "engine/memory_plan.h"
 #include "hub/download.h"
 #include "hub/settings.h"
 #include "hub/store.h"
+#include "runtime/memory_plan.h"
 
 namespace fresco::cli {
 namespace {

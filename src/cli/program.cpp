@@ -4,6 +4,7 @@
 
 #include "base/overloaded.h"
 #include "cli/commands.h"
+#include "cli/flag_names.h"
 #include "cli/terminal.h"
 #include "cli/terminfo.h"
 
@@ -27,7 +28,7 @@ ExitCode run_program(const std::vector<std::string>& arguments) {
     report_error(error.what());
     return kUsage;
   } catch (const Error& error) {
-    report_error(error.what());
+    report_error(with_flag_names(error.what()));
     return error.kind() == ErrorKind::invalid ? kUsage : kFailure;
   } catch (const std::exception& error) {
     report_error(error.what());

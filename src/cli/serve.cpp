@@ -10,7 +10,7 @@
 #include "cli/models.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
-#include "engine/memory_plan.h"
+#include "runtime/memory_plan.h"
 
 namespace fresco::cli {
 namespace {

@@ -98,11 +98,11 @@ void require_room(const Job& job, int context_tokens) {
 
 /// Makes the first canvas long enough for the seed's rows, and refuses what would have to overrule them.
 void fit_seed(Job& job) {
-  const int rows = static_cast<int>(job.seeding.rows().size());
+  const int rows = static_cast<int>(job.start.rows().size());
   if (rows == 0) return;
-  const char* name = job.seeding.has_gaps() ? "fill" : "a starting canvas";
+  const char* name = job.start.has_gaps() ? "fill" : "a starting canvas";
   if (job.plan.autoregressive) fail(ErrorKind::invalid, "{} needs diffusion mode; leave one of them out", name);
-  if (job.seeding.has_gaps()) {
+  if (job.start.has_gaps()) {
     if (job.plan.max_tokens < rows) {
       fail(ErrorKind::invalid, "fill needs {} tokens, and max_tokens or the context leaves {}; raise that", rows,
            job.plan.max_tokens);
@@ -110,7 +110,7 @@ void fit_seed(Job& job) {
     job.plan.max_tokens = rows;
     job.demands.thought_tokens.reset();
   }
-  if (job.seeding.has_pins() && (job.demands.grammar || job.demands.thought_tokens)) {
+  if (job.start.has_pins() && (job.demands.grammar || job.demands.thought_tokens)) {
     fail(ErrorKind::invalid,
          "{} cannot be held beside strict or forced tools, a constraint or a reasoning budget; leave those out", name);
   }
@@ -148,15 +148,6 @@ SequencePlan plan_sequence(const Sampling& sampling, const Config& config, int r
   };
 }
 
-TokenRule token_rule(const Sampling& sampling, const Config& config) {
-  return {{sampling.temperature, sampling.top_k.value_or(config.generation.top_k),
-           sampling.top_p.value_or(config.generation.top_p), sampling.min_p},
-          sampling.repetition_penalty,
-          sampling.presence_penalty,
-          sampling.frequency_penalty,
-          config.softcap};
-}
-
 Admission::Admission(const Tokenizer& tokenizer, const Config& config, const EngineOptions& options)
     : tokenizer_(tokenizer),
       config_(config),
@@ -190,7 +181,7 @@ Job Admission::admit(const Request& request, int context_tokens) const {
     const auto name_tokens = static_cast<int>(in_thought ? 0 : tokenizer_.encode(kThoughtName).size());
     job.demands.thought_tokens = std::min(*sampling.reasoning_budget, context_tokens) + name_tokens;
   }
-  job.seeding = Seeding(request, tokenizer_, job.plan.max_canvas_length);
+  job.start = StartingCanvas(request, tokenizer_, job.plan.max_canvas_length);
   fit_seed(job);
   require_room(job, context_tokens);
   job.reply = reply_options(request, job.demands);

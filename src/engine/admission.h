@@ -1,25 +1,16 @@
 // What happens to a request before it is queued, on the caller's thread: all that can refuse it.
 #pragma once
 
-#include "backend/cpu/logit_row.h"
 #include "chat/reply_parser.h"
 #include "checkpoint/config.h"
+#include "decode/starting_canvas.h"
+#include "decode/token_rule.h"
 #include "engine/prompt_reader.h"
-#include "engine/seeding.h"
 #include "fresco/engine.h"
 #include "grammar/guide.h"
 #include "schedule/sequence.h"
 
 namespace fresco {
-
-/// How autoregressive mode draws a token, with every default filled in.
-struct TokenRule {
-  cpu::DrawRule draw;
-  float repetition_penalty = 1;
-  float presence_penalty = 0;
-  float frequency_penalty = 0;
-  float softcap = 0;
-};
 
 /// A request that is known to be valid and to fit.
 struct Job {
@@ -29,7 +20,7 @@ struct Job {
   Tokens stop_tokens;
   ReplyOptions reply;
   grammar::Demands demands;
-  Seeding seeding;
+  StartingCanvas start;
   bool drafts = false;
   bool count_experts = false;
   std::optional<int> logprobs;
@@ -39,8 +30,6 @@ struct Job {
 
 /// `room` is how many tokens the context has left after the prompt.
 SequencePlan plan_sequence(const Sampling& sampling, const Config& config, int room);
-
-TokenRule token_rule(const Sampling& sampling, const Config& config);
 
 /// Thread-safe.
 class Admission {

@@ -19,7 +19,7 @@ std::vector<DraftSpan> DraftSpeller::spell(std::span<const Guess> guesses) const
   int row = 0;
   for (; row < room && std::ranges::count(job_->stop_tokens, guesses[row].token) == 0; ++row) {
     trial.push(guesses[row].token);
-    if (job_->seeding.at_gap_edge(row)) trial.end_character();
+    if (job_->start.at_gap_edge(row)) trial.end_character();
     collect(guesses[row]);
   }
   if (row < room) {

@@ -3,8 +3,8 @@
 #include <memory>
 
 #include "chat/reply_parser.h"
+#include "decode/reply_decoder.h"
 #include "engine/admission.h"
-#include "engine/decoding.h"
 
 namespace fresco {
 

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "checkpoint/checkpoint.h"
 #include "engine/batcher.h"
-#include "engine/devices.h"
+#include "runtime/devices.h"
 #include "tokenizer/decoder.h"
 
 namespace fresco {

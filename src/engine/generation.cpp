@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/stopwatch.h"
-#include "engine/autoregression.h"
-#include "engine/steering.h"
+#include "decode/autoregressive_decoder.h"
+#include "decode/diffusion_decoder.h"
 
 namespace fresco {
 namespace {
@@ -18,10 +18,11 @@ SequencePlan plan_of(const Ticket& ticket) {
   return plan;
 }
 
-std::unique_ptr<Decoding> decoding_for(const Job& job, Sequence& sequence, Model& model,
-                                       const grammar::Lexicon& lexicon) {
-  if (!job.plan.autoregressive) return std::make_unique<Steering>(sequence, model, lexicon, job.demands, job.seeding);
-  return std::make_unique<Autoregression>(sequence, lexicon, job.prompt, job.token_rule, job.demands);
+std::unique_ptr<ReplyDecoder> decoder_for(const Job& job, Sequence& sequence, Model& model,
+                                          const grammar::Lexicon& lexicon) {
+  if (!job.plan.autoregressive)
+    return std::make_unique<DiffusionDecoder>(sequence, model, lexicon, job.demands, job.start);
+  return std::make_unique<AutoregressiveDecoder>(sequence, lexicon, job.prompt, job.token_rule, job.demands);
 }
 
 }  // namespace
@@ -33,7 +34,7 @@ Generation::Generation(Runner& runner, const Tokenizer& tokenizer, const grammar
       runner_(runner),
       tokenizer_(tokenizer),
       sequence_(job_.prompt, plan_of(ticket_), slot, runner.pools()),
-      decoding_(decoding_for(job_, sequence_, runner.model(), lexicon)),
+      decoder_(decoder_for(job_, sequence_, runner.model(), lexicon)),
       parser_(tokenizer, job_.reply),
       usage_{.prompt_tokens = static_cast<int>(job_.prompt.tokens.size())},
       retries_left_(job_.retries_empty_reply ? kEmptyReplyRetries : 0) {
@@ -43,7 +44,7 @@ Generation::Generation(Runner& runner, const Tokenizer& tokenizer, const grammar
 
 void Generation::record(const std::optional<Step>& step, double seconds) {
   const Stopwatch watch;
-  const std::optional<Settled> block = step ? decoding_->review(*step) : std::nullopt;
+  const std::optional<Settled> block = step ? decoder_->review(*step) : std::nullopt;
   if (step && job_.drafts) send_draft(*step);
   seconds += watch.seconds();
   usage_.cached_tokens = sequence_.reused_tokens();
@@ -71,30 +72,30 @@ void Generation::end_block(const Step& step, const Settled& settled) {
   const Tokens& block = settled.tokens;
   const auto stop = std::ranges::find_first_of(block, job_.stop_tokens);
   const bool may_retry = usage_.blocks == 0 && retries_left_ > 0 && !settled.hurried_from;
-  if (may_retry && stop != block.end() && says_nothing({block.begin(), stop}) && decoding_->retry()) {
+  if (may_retry && stop != block.end() && says_nothing({block.begin(), stop}) && decoder_->retry()) {
     retries_left_ -= 1;
     return;
   }
   const auto [kept, ended] = parse_block(step, settled);
   channel().send(Block{usage_.blocks, block, usage_.steps - steps_before_block_, kept});
-  if (LabelLogits labels = decoding_->label_logits(step); !labels.rows.empty()) channel().send(std::move(labels));
+  if (LabelLogits labels = decoder_->label_logits(step); !labels.rows.empty()) channel().send(std::move(labels));
   steps_before_block_ = usage_.steps;
   usage_.blocks += 1;
   usage_.canvas_tokens += step.segment.length;
   usage_.completion_tokens += kept;
   emit_parsed();
-  decoding_->commit(block);
+  decoder_->commit(block);
   speller_.reset();
   if (job_.ends_loops && !ended) {
     for (const Token token : std::span(block).first(kept)) loop_.push(token);
-    if (loop_.found()) sequence_.limit_tokens_left(decoding_->tokens_needed());
+    if (loop_.found()) sequence_.limit_tokens_left(decoder_->tokens_needed());
   }
   if (ended || sequence_.tokens_left() <= 0) finish(ended ? FinishReason::stop : FinishReason::length);
 }
 
 std::pair<int, bool> Generation::parse_block(const Step& step, const Settled& settled) {
   const Tokens& block = settled.tokens;
-  const auto odds = job_.logprobs ? decoding_->odds(step, block, *job_.logprobs) : std::vector<TokenOdds>();
+  const auto odds = job_.logprobs ? decoder_->odds(step, block, *job_.logprobs) : std::vector<TokenOdds>();
   const int room = std::min(static_cast<int>(block.size()), sequence_.tokens_left());
   for (int row = 0; row < room; ++row) {
     if (row >= settled.hurried_from.value_or(room)) {
@@ -106,16 +107,16 @@ std::pair<int, bool> Generation::parse_block(const Step& step, const Settled& se
       usage_.reasoning_tokens += parser_.in_thought() ? 1 : 0;
       parser_.push(block[row], odds.empty() ? std::nullopt : std::optional(with_bytes(odds[row])));
     }
-    if (job_.seeding.at_gap_edge(row)) parser_.end_character();
+    if (job_.start.at_gap_edge(row)) parser_.end_character();
     if (is_stop || parser_.ended()) return {row + 1, true};
   }
   return {room, false};
 }
 
 void Generation::send_draft(const Step& step) {
-  Draft draft = decoding_->draft(step);
+  Draft draft = decoder_->draft(step);
   draft.block = usage_.blocks;
-  std::vector<Guess> guesses = decoding_->guesses(step);
+  std::vector<Guess> guesses = decoder_->guesses(step);
   if (guesses.empty()) {
     channel().send(std::move(draft));
     return;

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "chat/reply_parser.h"
-#include "engine/decoding.h"
+#include "decode/loop_detector.h"
+#include "decode/reply_decoder.h"
 #include "engine/draft_speller.h"
-#include "engine/loop_detector.h"
 #include "engine/request_queue.h"
 
 namespace fresco {
@@ -34,7 +34,7 @@ class Generation {
   Runner& runner_;
   const Tokenizer& tokenizer_;
   Sequence sequence_;
-  std::unique_ptr<Decoding> decoding_;
+  std::unique_ptr<ReplyDecoder> decoder_;
   ReplyParser parser_;
   std::shared_ptr<const DraftSpeller> speller_;  // of this block, from its first draft on
   LoopDetector loop_;

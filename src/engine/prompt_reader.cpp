@@ -97,7 +97,8 @@ void PromptReader::add_image(const Image& image, Prompt& prompt) const {
 
 PromptPicture PromptReader::prepare(const Image& image) const {
   if (!vision_) {
-    refuse(image, "cannot be seen, as no vision tower is loaded; use a checkpoint that has one, without --no-vision");
+    refuse(image,
+           "cannot be seen, as no vision tower is loaded; use a checkpoint that has one, without `vision = false`");
   }
   const int budget = checked_budget(image.tokens.value_or(vision_->default_budget));
   const Digest key = sha256({bytes_of(budget), std::as_bytes(std::span(image.bytes))});

@@ -117,7 +117,7 @@ std::span<const float> Model::next_logits(int index) const {
   return {host_next_logits_.get() + area(index, config_.vocabulary), static_cast<std::size_t>(config_.vocabulary)};
 }
 
-void Model::see(const Picture& picture, std::vector<KernelTime>* times) {
+void Model::encode_image(const Picture& picture, std::vector<KernelTime>* times) {
   start_seeing(picture, 0, times);
   backend_.copy_out(soft_tokens_.get(), 1);
 }
@@ -184,13 +184,13 @@ void Model::wire_input(const BatchView& batch) {
                   .out = residual_.get(),
                   .soft_out = soft});
   if (const int rows = batch.shape.canvas_rows; rows > 0) {
-    add_norm(rows, {.residual = soft, .outputs = {{{weights_.conditioning_norm.get(), normed_.get()}}}});
+    add_rms_norm(rows, {.residual = soft, .outputs = {{{weights_.conditioning_norm.get(), normed_.get()}}}});
     backend_.gated_mlp({rows, normed_.get(), weights_.conditioning.view(), dense_.get()});
-    add_norm(rows, {.residual = residual_.get(), .branch = {dense_.get()}, .renormalise = true});
+    add_rms_norm(rows, {.residual = residual_.get(), .branch = {dense_.get()}, .renormalise = true});
   }
-  add_norm(batch.shape.rows, {.residual = residual_.get(),
-                              .outputs = {{{weights_.layers.front().input_norm.get(), normed_.get()}}},
-                              .fp8_out = input_of(weights_.layers.front().qkv)});
+  add_rms_norm(batch.shape.rows, {.residual = residual_.get(),
+                                  .outputs = {{{weights_.layers.front().input_norm.get(), normed_.get()}}},
+                                  .fp8_out = input_of(weights_.layers.front().qkv)});
 }
 
 void Model::wire_attention(const BatchView& batch, int layer) {
@@ -204,8 +204,8 @@ void Model::wire_attention(const BatchView& batch, int layer) {
                       .head_size = config_.attention(layer).head_size,
                       .has_values = pool == kSlidingPool,
                       .qkv = qkv_.get(),
-                      .query_gain = weights.query_norm.get(),
-                      .key_gain = weights.key_norm.get(),
+                      .query_norm = weights.query_norm.get(),
+                      .key_norm = weights.key_norm.get(),
                       .frequencies = frequencies_[pool].get(),
                       .epsilon = config_.epsilon,
                       .window = pool == kSlidingPool ? config_.window : 0,
@@ -216,17 +216,17 @@ void Model::wire_attention(const BatchView& batch, int layer) {
   // Each rank's rows have scales of their own, so those cannot wait until after the sum.
   backend_.linear(
       {"attention.out", rows, attended_.get(), weights.out.view, dense_.get(), input_of(weights.out), !sharded_});
-  AddNorm::Branch branch{dense_.get(), weights.attention_out_norm.get(), input_of(weights.out).scales,
-                         weights.out.view.fp8_scales};
+  AddRmsNorm::Branch branch{dense_.get(), weights.attention_out_norm.get(), input_of(weights.out).scales,
+                            weights.out.view.fp8_scales};
   if (sharded_) {
     backend_.all_reduce({rows, config_.hidden, dense_.get()});
     branch.row_scales = branch.channel_scales = nullptr;
   }
-  add_norm(rows, {.residual = residual_.get(),
-                  .branch = branch,
-                  .outputs = {{{weights.mlp_in_norm.get(), normed_.get()},
-                               {weights.router_norm.get(), router_in_.get()},
-                               {weights.experts_in_norm.get(), experts_in_.get()}}}});
+  add_rms_norm(rows, {.residual = residual_.get(),
+                      .branch = branch,
+                      .outputs = {{{weights.mlp_in_norm.get(), normed_.get()},
+                                   {weights.router_norm.get(), router_in_.get()},
+                                   {weights.experts_in_norm.get(), experts_in_.get()}}}});
 }
 
 void Model::wire_feed_forward(const BatchView& batch, int layer) {
@@ -252,23 +252,23 @@ void Model::wire_feed_forward(const BatchView& batch, int layer) {
                         .shared = {rows, normed_.get(), weights.mlp.view(), dense_.get()},
                         .first_expert = own.first};
   backend_.experts(experts);
-  AddNorm::Mixture mixture{expert_results_.get(), choices, config_.top_k, weights.experts_out_norm.get()};
+  AddRmsNorm::Mixture mixture{expert_results_.get(), choices, config_.top_k, weights.experts_out_norm.get()};
   if (sharded_) {
     backend_.all_reduce({rows, config_.hidden, dense_.get(), &experts, mixture_.get()});
-    mixture = {mixture_.get(), whole_choices_.get(), 1, mixture.gain};
+    mixture = {mixture_.get(), whole_choices_.get(), 1, mixture.norm_weight};
   }
   const bool last = layer + 1 == config_.layers();
   const Gain& next_norm = last ? weights_.final_norm : weights_.layers[layer + 1].input_norm;
   const Weight& next_weight = last ? Weight{} : weights_.layers[layer + 1].qkv;
-  add_norm(rows, {.residual = residual_.get(),
-                  .branch = {dense_.get(), weights.mlp_out_norm.get()},
-                  .mixture = mixture,
-                  .update_gain = weights.feed_forward_norm.get(),
-                  .canvas_rows = batch.shape.canvas_rows,
-                  .canvas_scale = weights.canvas_scale,
-                  .prompt_scale = weights.prompt_scale,
-                  .outputs = {{{next_norm.get(), normed_.get()}}},
-                  .fp8_out = input_of(next_weight)});
+  add_rms_norm(rows, {.residual = residual_.get(),
+                      .branch = {dense_.get(), weights.mlp_out_norm.get()},
+                      .mixture = mixture,
+                      .update_norm = weights.feed_forward_norm.get(),
+                      .canvas_rows = batch.shape.canvas_rows,
+                      .canvas_scale = weights.canvas_scale,
+                      .prompt_scale = weights.prompt_scale,
+                      .outputs = {{{next_norm.get(), normed_.get()}}},
+                      .fp8_out = input_of(next_weight)});
 }
 
 void Model::wire_output(const BatchView& batch) {
@@ -284,11 +284,11 @@ void Model::wire_output(const BatchView& batch) {
   backend_.accept({batch, slots(), config_.vocabulary});
 }
 
-void Model::add_norm(int rows, AddNorm op) {
+void Model::add_rms_norm(int rows, AddRmsNorm op) {
   op.rows = rows;
   op.width = config_.hidden;
   op.epsilon = config_.epsilon;
-  backend_.add_norm(op);
+  backend_.add_rms_norm(op);
 }
 
 Fp8Rows Model::input_of(const Weight& weight) const {

@@ -39,7 +39,7 @@ class Model {
   void forward(const Batch& batch, std::vector<KernelTime>* times = nullptr);
 
   /// Only the part of a pass that turns one picture into soft tokens. It waits for them.
-  void see(const Picture& picture, std::vector<KernelTime>* times = nullptr);
+  void encode_image(const Picture& picture, std::vector<KernelTime>* times = nullptr);
 
   [[nodiscard]] CanvasResult result(const Segment& canvas);
 
@@ -75,7 +75,7 @@ class Model {
   void wire_attention(const BatchView& batch, int layer);
   void wire_feed_forward(const BatchView& batch, int layer);
   void wire_output(const BatchView& batch);
-  void add_norm(int rows, AddNorm op);
+  void add_rms_norm(int rows, AddRmsNorm op);
 
   [[nodiscard]] CanvasSlots slots() const { return {canvases_.get(), config_.canvas_length}; }
   /// Where its input goes, if it wants FP8.

@@ -29,7 +29,7 @@ void check_ranks(const Config& config, int ranks) {
   }
   if (std::ranges::binary_search(counts, ranks)) return;
   fail(ErrorKind::invalid,
-       "--tensor-parallel is {}, which does not divide this model's {} heads and {} experts; give {}", ranks,
+       "`tensor_parallel` is {}, which does not divide this model's {} heads and {} experts; give {}", ranks,
        config.heads, config.experts, fmt::join(counts, ", "));
 }
 

@@ -53,9 +53,9 @@ void VisionTower::wire(int rows) {
   backend_.cut_patches(
       {rows, grid_.get(), pixels_.get(), weights_.position_table.view, patches_.get(), residual_.get()});
   backend_.linear({"vision.embed", rows, patches_.get(), weights_.patch_projection.view, update_.get()});
-  add_norm(rows, {.residual = residual_.get(),
-                  .branch = {update_.get()},
-                  .outputs = {{{weights_.layers.front().input_norm.get(), normed_.get()}}}});
+  add_rms_norm(rows, {.residual = residual_.get(),
+                      .branch = {update_.get()},
+                      .outputs = {{{weights_.layers.front().input_norm.get(), normed_.get()}}}});
   for (int layer = 0; layer < config_.layers; ++layer) wire_layer(rows, layer);
 
   const int tokens = rows / (config_.pool_side * config_.pool_side);
@@ -66,9 +66,9 @@ void VisionTower::wire(int rows) {
                          .in = residual_.get(),
                          .scale = std::sqrt(static_cast<float>(config_.hidden)),
                          .bias = weights_.pooled_bias.get(),
-                         .gain = weights_.pooled_gain.get(),
+                         .norm_weight = weights_.pooled_scale.get(),
                          .out = update_.get()});
-  add_norm(tokens, {.residual = update_.get(), .outputs = {{{ones_.get(), normed_.get()}}}});
+  add_rms_norm(tokens, {.residual = update_.get(), .outputs = {{{ones_.get(), normed_.get()}}}});
   backend_.linear({"vision.project", tokens, normed_.get(), weights_.projection.view, soft_tokens_.get()});
 }
 
@@ -79,26 +79,26 @@ void VisionTower::wire_layer(int rows, int layer) {
                             .grid = grid_.get(),
                             .heads = config_.heads,
                             .qkv = qkv_.get(),
-                            .query_gain = weights.query_norm.get(),
-                            .key_gain = weights.key_norm.get(),
+                            .query_norm = weights.query_norm.get(),
+                            .key_norm = weights.key_norm.get(),
                             .frequencies = frequencies_.get(),
                             .epsilon = config_.epsilon,
                             .out = attended_.get()});
   backend_.linear({"vision.out", rows, attended_.get(), weights.out.view, update_.get()});
-  add_norm(rows, {.residual = residual_.get(),
-                  .branch = {update_.get(), weights.attention_out_norm.get()},
-                  .outputs = {{{weights.mlp_in_norm.get(), normed_.get()}}}});
+  add_rms_norm(rows, {.residual = residual_.get(),
+                      .branch = {update_.get(), weights.attention_out_norm.get()},
+                      .outputs = {{{weights.mlp_in_norm.get(), normed_.get()}}}});
   backend_.gated_mlp({rows, normed_.get(), weights.mlp.view(), update_.get()});
-  AddNorm last{.residual = residual_.get(), .branch = {update_.get(), weights.mlp_out_norm.get()}};
+  AddRmsNorm last{.residual = residual_.get(), .branch = {update_.get(), weights.mlp_out_norm.get()}};
   if (layer + 1 < config_.layers) last.outputs[0] = {weights_.layers[layer + 1].input_norm.get(), normed_.get()};
-  add_norm(rows, last);
+  add_rms_norm(rows, last);
 }
 
-void VisionTower::add_norm(int rows, AddNorm op) {
+void VisionTower::add_rms_norm(int rows, AddRmsNorm op) {
   op.rows = rows;
   op.width = config_.hidden;
   op.epsilon = config_.epsilon;
-  backend_.add_norm(op);
+  backend_.add_rms_norm(op);
 }
 
 }  // namespace fresco

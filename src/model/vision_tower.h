@@ -22,7 +22,7 @@ class VisionTower {
  private:
   void wire(int rows);
   void wire_layer(int rows, int layer);
-  void add_norm(int rows, AddNorm op);
+  void add_rms_norm(int rows, AddRmsNorm op);
 
   Backend& backend_;
   VisionConfig config_;

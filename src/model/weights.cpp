@@ -89,7 +89,7 @@ class Loader {
         .position_table =
             place(matrix(root + "patch_embedder.position_embedding_table", {2, config.positions, hidden})),
         .pooled_bias = gain(root + "std_bias", hidden),
-        .pooled_gain = gain(root + "std_scale", hidden),
+        .pooled_scale = gain(root + "std_scale", hidden),
         .projection = place(projection("model.encoder.embed_vision.embedding_projection", config_.hidden, hidden)),
     };
     for (int index = 0; index < config.layers; ++index) {

@@ -61,7 +61,7 @@ struct VisionWeights {
   Weight position_table;
   std::vector<VisionLayerWeights> layers;
   Gain pooled_bias;
-  Gain pooled_gain;
+  Gain pooled_scale;
   Weight projection;
 };
 

@@ -10,7 +10,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "fresco/request.h"
+#include "fresco/token.h"
 
 namespace fresco {
 

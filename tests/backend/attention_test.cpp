@@ -27,16 +27,16 @@ class AttentionTest : public OnEachBackend {
     const Scene scene = put_batch(specs);
     const int size = layer.head_size;
     const int rows = scene.packed.shape.rows;
-    query_gain_ = random(size, 0.4F);
-    key_gain_ = random(size, 0.4F);
+    query_norm_ = random(size, 0.4F);
+    key_norm_ = random(size, 0.4F);
     frequencies_ = random(size / 2, 0.3F);
     Attention op{.batch = scene.host(),
                  .heads = layer.heads,
                  .kv_heads = layer.kv_heads,
                  .head_size = size,
                  .has_values = layer.window > 0,
-                 .query_gain = put(query_gain_),
-                 .key_gain = put(key_gain_),
+                 .query_norm = put(query_norm_),
+                 .key_norm = put(key_norm_),
                  .frequencies = put(frequencies_),
                  .epsilon = kEpsilon,
                  .window = layer.window,
@@ -97,7 +97,7 @@ class AttentionTest : public OnEachBackend {
     const int row = segment.first_row + index;
     const int position = segment.position + index;
     for (int head = 0; head < op.kv_heads; ++head) {
-      const Floats key = rotated(normed(input(op, row, op.heads + head), key_gain_), frequencies_, position);
+      const Floats key = rotated(normed(input(op, row, op.heads + head), key_norm_), frequencies_, position);
       const Floats value = normed(input(op, row, op.heads + head + (op.has_values ? op.kv_heads : 0)));
       ASSERT_TRUE(is_close(cached(keys_, op, segment, position, head), key, kBf16Tolerance));
       ASSERT_TRUE(is_close(cached(values_, op, segment, position, head), value, kBf16Tolerance));
@@ -107,7 +107,7 @@ class AttentionTest : public OnEachBackend {
   [[nodiscard]] Floats attend(const Attention& op, const Segment& segment, int index, int head) const {
     const int position = segment.position + index;
     const int kv_head = head / (op.heads / op.kv_heads);
-    Floats query = rotated(normed(input(op, segment.first_row + index, head), query_gain_), frequencies_, position);
+    Floats query = rotated(normed(input(op, segment.first_row + index, head), query_norm_), frequencies_, position);
     for (float& value : query) value = to_float(to_bf16(value));
     std::vector<double> sums(op.head_size);
     double mass = 0;
@@ -123,8 +123,8 @@ class AttentionTest : public OnEachBackend {
     return out;
   }
 
-  Floats query_gain_;
-  Floats key_gain_;
+  Floats query_norm_;
+  Floats key_norm_;
   Floats frequencies_;
   Floats qkv_;
   Floats keys_;

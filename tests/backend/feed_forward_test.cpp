@@ -5,8 +5,8 @@
 #include <set>
 
 #include "backend/cpu/gemm.h"
-#include "engine/devices.h"
 #include "quant/small_floats.h"
+#include "runtime/devices.h"
 #include "support/backend_fixture.h"
 
 namespace fresco::test {

@@ -61,16 +61,16 @@ TEST_P(Rowwise, NormsBranchesAndScalesEachKindOfRow) {
     for (const float weight : random(area(kRows, 2))) choices.push_back({0, weight});
     std::array<Floats, 6> gains;
     for (Floats& gain : gains) gain = random(width);
-    AddNorm op{.rows = kRows,
-               .width = width,
-               .epsilon = kEpsilon,
-               .residual = put(residual),
-               .branch = {put(branch), put(gains[3])},
-               .mixture = {put_bf16(results), put(choices), 2, put(gains[4])},
-               .update_gain = put(gains[5]),
-               .canvas_rows = 2,
-               .canvas_scale = 0.5F,
-               .prompt_scale = 0.75F};
+    AddRmsNorm op{.rows = kRows,
+                  .width = width,
+                  .epsilon = kEpsilon,
+                  .residual = put(residual),
+                  .branch = {put(branch), put(gains[3])},
+                  .mixture = {put_bf16(results), put(choices), 2, put(gains[4])},
+                  .update_norm = put(gains[5]),
+                  .canvas_rows = 2,
+                  .canvas_scale = 0.5F,
+                  .prompt_scale = 0.75F};
     for (int i = 0; i < 3; ++i) op.outputs[i] = {put(gains[i]), room_for<Bf16>(size)};
     run(&Backend::add_norm, op);
 
@@ -99,12 +99,12 @@ TEST_P(Rowwise, AddsAPlainBranchAndRenormalises) {
   constexpr int kWidth = 640;
   const Floats residual = random(kWidth, 9);
   const Floats branch = random(kWidth, 4);
-  const AddNorm op{.rows = 1,
-                   .width = kWidth,
-                   .epsilon = kEpsilon,
-                   .residual = put(residual),
-                   .branch = {put(branch)},
-                   .renormalise = true};
+  const AddRmsNorm op{.rows = 1,
+                      .width = kWidth,
+                      .epsilon = kEpsilon,
+                      .residual = put(residual),
+                      .branch = {put(branch)},
+                      .renormalise = true};
   run(&Backend::add_norm, op);
   EXPECT_TRUE(is_close(get(op.residual, kWidth), normed(sum(residual, branch)), 1e-5));
 }

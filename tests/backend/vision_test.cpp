@@ -53,8 +53,8 @@ TEST_P(Vision, EveryPatchAttendsToAll) {
   constexpr int kHeads = 3;
   for (const PatchGrid grid : {PatchGrid{1, 1}, {3, 21}, {8, 8}, {33, 9}}) {
     const int rows = round_up(grid.patches() + 1, 256);
-    const Floats query_gain = random(kPatchHeadSize, 0.6F);
-    const Floats key_gain = random(kPatchHeadSize, 0.6F);
+    const Floats query_norm = random(kPatchHeadSize, 0.6F);
+    const Floats key_norm = random(kPatchHeadSize, 0.6F);
     const Floats frequencies = random(PatchTurn::kPairs);
     Floats qkv = random(area(grid.patches() * 3 * kHeads, kPatchHeadSize), 3);
     qkv.resize(area(rows * 3 * kHeads, kPatchHeadSize), NAN);
@@ -62,8 +62,8 @@ TEST_P(Vision, EveryPatchAttendsToAll) {
                             put(std::vector{grid}),
                             kHeads,
                             put(qkv),
-                            put(query_gain),
-                            put(key_gain),
+                            put(query_norm),
+                            put(key_norm),
                             put(frequencies),
                             kEpsilon,
                             room_for<Bf16>(area(rows * kHeads, kPatchHeadSize))};
@@ -77,9 +77,9 @@ TEST_P(Vision, EveryPatchAttendsToAll) {
     for (int head = 0; head < kHeads; ++head) {
       Floats keys;
       for (int patch = 0; patch < grid.patches(); ++patch)
-        std::ranges::copy(prepared(patch, kHeads + head, key_gain), std::back_inserter(keys));
+        std::ranges::copy(prepared(patch, kHeads + head, key_norm), std::back_inserter(keys));
       for (int patch = 0; patch < grid.patches(); ++patch) {
-        const Floats scores = product(keys, prepared(patch, head, query_gain));
+        const Floats scores = product(keys, prepared(patch, head, query_norm));
         const float top = std::ranges::max(scores);
         float mass = 0;
         for (const float score : scores) mass += std::exp(score - top);

@@ -1,5 +1,5 @@
 #include "chat/prompt.h"
-#include "engine/seeding.h"
+#include "decode/starting_canvas.h"
 #include "fuzz.h"
 #include "protocol/protocol.h"
 
@@ -10,5 +10,5 @@ void fresco::fuzz::try_input(std::string_view input) {
       .tokenize = [](std::string_view text, bool /*markers*/) { return tokenizer().encode(text); }};
   const Request request = kParsers[input.size() % kParsers.size()](std::string(input), defaults).request;
   require(!render_prompt(tokenizer(), request, 8192).tokens.empty());
-  require(Seeding(request, tokenizer(), 256).rows().size() <= 256);
+  require(StartingCanvas(request, tokenizer(), 256).rows().size() <= 256);
 }

@@ -4,8 +4,8 @@
 #include <random>
 
 #include "backend/rules.h"
-#include "engine/memory_plan.h"
 #include "image/picture.h"
+#include "runtime/memory_plan.h"
 #include "schedule/sequence.h"
 #include "support/files.h"
 

@@ -8,8 +8,8 @@
 #include <numeric>
 #include <regex>
 
-#include "engine/devices.h"
 #include "quant/small_floats.h"
+#include "runtime/devices.h"
 
 namespace fresco::test {
 namespace {

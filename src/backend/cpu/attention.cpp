@@ -37,11 +37,11 @@ void prepare_row(const Attention& op, int row) {
     }
   };
   for (int head = 0; head < op.heads; ++head) {
-    rotate(head_at(head), op.query_gain, op.out + area(row * op.heads + head, size));
+    rotate(head_at(head), op.query_norm, op.out + area(row * op.heads + head, size));
   }
   for (int head = 0; head < op.kv_heads; ++head) {
     const std::size_t entry = op.cache_offset(segment, position, head);
-    rotate(head_at(op.heads + head), op.key_gain, op.keys + entry);
+    rotate(head_at(op.heads + head), op.key_norm, op.keys + entry);
     const float* value = head_at(op.heads + (op.has_values ? op.kv_heads : 0) + head);
     const float factor = norm_factor(value, size, op.epsilon);
     for (int i = 0; i < size; ++i) op.values[entry + i] = to_bf16(value[i] * factor);

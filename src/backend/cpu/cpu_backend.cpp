@@ -24,7 +24,7 @@ DeviceTraits CpuBackend::traits() const {
   return {.name = fmt::format("CPU, {} thread{}", threads, threads == 1 ? "" : "s"),
           .row_granule = 1,
           .prompt_chunk = 512,
-          .ranks_here = team_ ? team_->ranks() : 0};
+          .ranks_here = group_ ? group_->ranks() : 0};
 }
 
 MemoryUse CpuBackend::memory() const {
@@ -105,17 +105,17 @@ void CpuBackend::timed(const char* name, void (*kernel)(cpu::Workshop&, const Op
 
 void CpuBackend::all_reduce(const AllReduce& op) {
   const Stopwatch watch;
-  if (team_) cpu::all_reduce(shop_, op, *team_, rank_);
+  if (group_) cpu::all_reduce(shop_, op, *group_, rank_);
   times_.push_back({"all_reduce", watch.milliseconds()});
 }
 
 void CpuBackend::abandon_ranks() {
-  if (team_) team_->abandon();
+  if (group_) group_->abandon();
 }
 
 void CpuBackend::embed(const Embed& op) { timed("embed", cpu::embed, op); }
 void CpuBackend::linear(const Linear& op) { timed(op.name, cpu::linear, op); }
-void CpuBackend::add_norm(const AddNorm& op) { timed("add_norm", cpu::add_norm, op); }
+void CpuBackend::add_rms_norm(const AddRmsNorm& op) { timed("add_norm", cpu::add_norm, op); }
 void CpuBackend::attention(const Attention& op) {
   timed(op.window > 0 ? "attention.sliding" : "attention.global", cpu::attention, op);
 }

@@ -4,19 +4,19 @@
 
 #include "backend/backend.h"
 #include "backend/cpu/kernels.h"
-#include "backend/team.h"
+#include "backend/rank_group.h"
 
 namespace fresco {
 
 /// Runs each operation at once, on a pool of threads. Weights that a file holds as bf16 are used in place.
 class CpuBackend : public Backend {
  public:
-  explicit CpuBackend(std::optional<int> threads = {}, std::shared_ptr<Team> team = {}, int rank = 0)
-      : shop_(threads), team_(std::move(team)), rank_(rank) {}
+  explicit CpuBackend(std::optional<int> threads = {}, std::shared_ptr<RankGroup> group = {}, int rank = 0)
+      : shop_(threads), group_(std::move(group)), rank_(rank) {}
 
   [[nodiscard]] DeviceTraits traits() const override;
   [[nodiscard]] MemoryUse memory() const override;
-  [[nodiscard]] bool lost() const override { return team_ && team_->abandoned(); }
+  [[nodiscard]] bool lost() const override { return group_ && group_->abandoned(); }
 
   Buffer<void> allocate_bytes(std::size_t bytes) override;
   Weight upload(const Matrix& matrix, const WeightRole& role) override;
@@ -30,7 +30,7 @@ class CpuBackend : public Backend {
 
   void embed(const Embed& op) override;
   void linear(const Linear& op) override;
-  void add_norm(const AddNorm& op) override;
+  void add_rms_norm(const AddRmsNorm& op) override;
   void attention(const Attention& op) override;
   void gated_mlp(const GatedMlp& op) override;
   void route(const Route& op) override;
@@ -48,7 +48,7 @@ class CpuBackend : public Backend {
   void timed(const char* name, void (*kernel)(cpu::Workshop&, const Operation&), const Operation& op);
 
   cpu::Workshop shop_;
-  std::shared_ptr<Team> team_;  // null for the only rank
+  std::shared_ptr<RankGroup> group_;  // null for the only rank
   int rank_;
   std::vector<KernelTime> times_;  // of the latest run
 };

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "backend/cpu/panels.h"
-#include "backend/team.h"
+#include "backend/rank_group.h"
 #include "backend/vision_operations.h"
 #include "base/thread_pool.h"
 
@@ -25,12 +25,12 @@ struct Workshop {
 
 void embed(Workshop& shop, const Embed& op);
 void linear(Workshop& shop, const Linear& op);
-void add_norm(Workshop& shop, const AddNorm& op);
+void add_rms_norm(Workshop& shop, const AddRmsNorm& op);
 void attention(Workshop& shop, const Attention& op);
 void gated_mlp(Workshop& shop, const GatedMlp& op);
 void route(Workshop& shop, const Route& op);
 void experts(Workshop& shop, const Experts& op);
-void all_reduce(Workshop& shop, const AllReduce& op, Team& team, int rank);
+void all_reduce(Workshop& shop, const AllReduce& op, RankGroup& group, int rank);
 void head(Workshop& shop, const Head& op);
 void accept(Workshop& shop, const Accept& op);
 void cut_patches(Workshop& shop, const CutPatches& op);

@@ -11,7 +11,7 @@ namespace fresco::cpu {
 namespace {
 
 /// Of the experts from `first` to before `end`.
-std::vector<float> mix(const AddNorm::Mixture& mixture, int row, int width, int first = 0, int end = kMaxExperts) {
+std::vector<float> mix(const AddRmsNorm::Mixture& mixture, int row, int width, int first = 0, int end = kMaxExperts) {
   std::vector<float> sum(width);
   for (int choice = row * mixture.top_k; choice < (row + 1) * mixture.top_k; ++choice) {
     const Bf16* result = mixture.results + area(choice, width);
@@ -22,17 +22,17 @@ std::vector<float> mix(const AddNorm::Mixture& mixture, int row, int width, int 
   return sum;
 }
 
-void add_branches(const AddNorm& op, int row, float* residual) {
+void add_branches(const AddRmsNorm& op, int row, float* residual) {
   std::vector<float> update(op.width);
   const auto add = [&](const float* branch, const float* gain) {
     const float factor = gain != nullptr ? norm_factor(branch, op.width, op.epsilon) : 1;
     for (int i = 0; i < op.width; ++i) update[i] += branch[i] * (gain != nullptr ? factor * gain[i] : 1);
   };
-  if (op.branch.values != nullptr) add(op.branch.values + area(row, op.width), op.branch.gain);
-  if (op.mixture.results != nullptr) add(mix(op.mixture, row, op.width).data(), op.mixture.gain);
-  if (op.update_gain != nullptr) {
+  if (op.branch.values != nullptr) add(op.branch.values + area(row, op.width), op.branch.norm_weight);
+  if (op.mixture.results != nullptr) add(mix(op.mixture, row, op.width).data(), op.mixture.norm_weight);
+  if (op.update_norm != nullptr) {
     const float factor = norm_factor(update.data(), op.width, op.epsilon);
-    for (int i = 0; i < op.width; ++i) update[i] *= factor * op.update_gain[i];
+    for (int i = 0; i < op.width; ++i) update[i] *= factor * op.update_norm[i];
   }
   const float scale = row < op.canvas_rows ? op.canvas_scale : op.prompt_scale;
   for (int i = 0; i < op.width; ++i) residual[i] = (residual[i] + update[i]) * scale;
@@ -69,7 +69,7 @@ void embed(Workshop& shop, const Embed& op) {
 }
 
 // The second meeting keeps a rank from reusing its share while another still reads it.
-void all_reduce(Workshop& shop, const AllReduce& op, Team& team, int rank) {
+void all_reduce(Workshop& shop, const AllReduce& op, RankGroup& group, int rank) {
   const std::size_t count = area(op.rows, op.width);
   float* share = shop.output.floats(2 * count);
   std::copy_n(op.values, count, share);
@@ -80,7 +80,7 @@ void all_reduce(Workshop& shop, const AllReduce& op, Team& team, int rank) {
           share + count + area(row, op.width));
     });
   }
-  const std::vector<const void*> shares = team.meet(rank, share);
+  const std::vector<const void*> shares = group.meet(rank, share);
   const auto sum_at = [&](std::size_t index) {
     return std::accumulate(shares.begin(), shares.end(), 0.0F,
                            [&](float sum, const void* each) { return sum + static_cast<const float*>(each)[index]; });
@@ -91,10 +91,10 @@ void all_reduce(Workshop& shop, const AllReduce& op, Team& team, int rank) {
       if (op.experts != nullptr) op.mixture[i] = to_bf16(sum_at(count + i));
     }
   });
-  team.meet(rank, share);
+  group.meet(rank, share);
 }
 
-void add_norm(Workshop& shop, const AddNorm& op) {
+void add_rms_norm(Workshop& shop, const AddRmsNorm& op) {
   shop.pool.for_each(op.rows, [&](int row) {
     float* residual = op.residual + area(row, op.width);
     add_branches(op, row, residual);

@@ -37,8 +37,8 @@ void prepare_patch(const PatchAttention& op, int patch, const PatchCache& cache)
     }
   };
   for (int head = 0; head < op.heads; ++head) {
-    rotate(head_at(head), op.query_gain, op.out + area(patch * op.heads + head, kPatchHeadSize));
-    rotate(head_at(op.heads + head), op.key_gain, cache.keys + cache.offset(head, patch));
+    rotate(head_at(head), op.query_norm, op.out + area(patch * op.heads + head, kPatchHeadSize));
+    rotate(head_at(op.heads + head), op.key_norm, cache.keys + cache.offset(head, patch));
     const float* value = head_at(2 * op.heads + head);
     const float factor = norm_factor(value, kPatchHeadSize, op.epsilon);
     for (int i = 0; i < kPatchHeadSize; ++i) cache.values[cache.offset(head, patch) + i] = to_bf16(value[i] * factor);
@@ -94,7 +94,7 @@ void pool_patches(Workshop& shop, const PoolPatches& op) {
                      std::plus{});
     }
     for (int i = 0; i < op.width; ++i)
-      out[i] = (out[i] * op.scale / static_cast<float>(pooled) - op.bias[i]) * op.gain[i];
+      out[i] = (out[i] * op.scale / static_cast<float>(pooled) - op.bias[i]) * op.norm_weight[i];
   });
 }
 

@@ -162,7 +162,7 @@ class CudaBackend final : public Backend {
 
   void embed(const Embed& op) override { sm80::embed(queue_.begin_operation(), op); }
   void linear(const Linear& op) override { products().linear(op); }
-  void add_norm(const AddNorm& op) override { sm80::add_norm(queue_.begin_operation(), op); }
+  void add_rms_norm(const AddRmsNorm& op) override { sm80::add_rms_norm(queue_.begin_operation(), op); }
 
   void attention(const Attention& op) override {
     sm80::rotate_and_cache(queue_.begin_operation(), op);

@@ -43,7 +43,7 @@ class Library {
 /// The communicators of all ranks. They must outlive the graphs that use them.
 class Clique {
  public:
-  explicit Clique(std::span<const int> cards) : communicators_(cards.size()), team_(static_cast<int>(cards.size())) {
+  explicit Clique(std::span<const int> cards) : communicators_(cards.size()), group_(static_cast<int>(cards.size())) {
     library_.check(library_.find<int(Communicator*, int, const int*)>("ncclCommInitAll")(
                        communicators_.data(), static_cast<int>(cards.size()), cards.data()),
                    "connecting the cards");
@@ -55,7 +55,7 @@ class Clique {
   }
 
   void sum(int rank, std::span<const Bf16> share, Bf16* total, Queue& queue) {
-    queue.together(team_, rank, [&] {
+    queue.together(group_, rank, [&] {
       library_.check(
           all_reduce_(share.data(), total, share.size(), kBfloat16, kSum, communicators_[rank], queue.stream()),
           "summing the shares");
@@ -65,11 +65,11 @@ class Clique {
   // An abort ends the communicator's kernels at once, but returns only when no graph holds it any more.
   void abandon() {
     std::call_once(aborted_, [&] {
-      team_.abandon();
+      group_.abandon();
       for (Communicator communicator : communicators_) std::thread(abort_, communicator).detach();
     });
   }
-  [[nodiscard]] bool abandoned() { return team_.abandoned(); }
+  [[nodiscard]] bool abandoned() { return group_.abandoned(); }
 
  private:
   using AllReduceCall = int(const void*, void*, std::size_t, int, int, Communicator, cudaStream_t);
@@ -80,7 +80,7 @@ class Clique {
   EndingCall* destroy_ = library_.find<EndingCall>("ncclCommDestroy");
   EndingCall* abort_ = library_.find<EndingCall>("ncclCommAbort");
   std::vector<Communicator> communicators_;
-  Team team_;
+  RankGroup group_;
   std::once_flag aborted_;
 };
 

@@ -64,24 +64,24 @@ void* Queue::take_scratch(std::size_t bytes) {
   return static_cast<std::byte*>(scratch_.get()) + offset;
 }
 
-void Queue::together(Team& team, int rank, const std::function<void()>& work) {
-  team_ = &team;
+void Queue::together(RankGroup& group, int rank, const std::function<void()>& work) {
+  group_ = &group;
   rank_ = rank;
   if (!measuring_) work();
 }
 
 std::size_t Queue::agreed_scratch() const {
-  if (team_ == nullptr) return scratch_wanted_;
+  if (group_ == nullptr) return scratch_wanted_;
   std::size_t most = 0;
-  for (const void* wanted : team_->meet(rank_, &scratch_wanted_))
+  for (const void* wanted : group_->meet(rank_, &scratch_wanted_))
     most = std::max(most, *static_cast<const std::size_t*>(wanted));
-  team_->meet(rank_, nullptr);  // all have read
+  group_->meet(rank_, nullptr);  // all have read
   return most;
 }
 
 Queue::Pass Queue::compile(const Backend::Wiring& wiring) {
   scratch_wanted_ = 0;
-  team_ = nullptr;
+  group_ = nullptr;
   record(wiring, true);
   const std::size_t wanted = agreed_scratch();
   const bool grows = wanted > scratch_bytes_;
@@ -93,7 +93,7 @@ Queue::Pass Queue::compile(const Backend::Wiring& wiring) {
     scratch_ = allocate_device(wanted);
     scratch_bytes_ = wanted;
   }
-  if (grows || team_ != nullptr) record(wiring, false);
+  if (grows || group_ != nullptr) record(wiring, false);
   for (Stretch& stretch : recorded_) {
     cudaGraphExec_t executable = nullptr;
     check(cudaGraphInstantiate(&executable, stretch.graph.get()), "instantiating a graph");

@@ -6,7 +6,7 @@
 
 #include "backend/backend.h"
 #include "backend/cuda/runtime.h"
-#include "backend/team.h"
+#include "backend/rank_group.h"
 
 namespace fresco::cuda {
 
@@ -45,9 +45,9 @@ class Queue {
   /// Lets the next operation's `side` start here, beside the rest of this one, whose scratch then lasts through both.
   void offer_fork();
 
-  /// Calls `work` only in a pass's last recording, when scratch is valid. All ranks of the team then record the same
+  /// Calls `work` only in a pass's last recording, when scratch is valid. All ranks of the group then record the same
   /// passes equally often, as NCCL demands: they agree on one size of scratch, and so drop their graphs together.
-  void together(Team& team, int rank, const std::function<void()>& work);
+  void together(RankGroup& group, int rank, const std::function<void()>& work);
 
   /// Ends the graph that is being recorded and starts another. Whenever they run, `work` is called between them.
   void hand_to_host(std::function<void()> work);
@@ -92,7 +92,7 @@ class Queue {
   std::optional<Nodes> fork_for_next_;
   std::optional<Nodes> early_fork_;
   bool measuring_ = false;
-  Team* team_ = nullptr;  // null unless this pass has work for all ranks
+  RankGroup* group_ = nullptr;  // null unless this pass has work for all ranks
   int rank_ = 0;
   Pass recorded_;
   std::map<PassShape, Pass> graphs_;

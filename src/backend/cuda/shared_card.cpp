@@ -1,44 +1,44 @@
 // The ranks meet on the host, between two graphs: a kernel that waited for another rank could keep it off the card.
 #include "backend/cuda/collective.h"
-#include "backend/team.h"
+#include "backend/rank_group.h"
 
 namespace fresco::cuda {
 namespace {
 
 class SharedCard final : public Collective {
  public:
-  SharedCard(std::shared_ptr<Team> team, int rank) : team_(std::move(team)), rank_(rank) {}
+  SharedCard(std::shared_ptr<RankGroup> group, int rank) : group_(std::move(group)), rank_(rank) {}
 
   Addends exchange(Queue& queue, std::span<const Bf16> share) override {
-    auto* all = queue.scratch<Bf16>(share.size() * team_->ranks());
+    auto* all = queue.scratch<Bf16>(share.size() * group_->ranks());
     const auto gather = [this, share, all, stream = queue.stream()] {
       check(cudaStreamSynchronize(stream), "running a pass");
       Bf16* to = all;
-      for (const void* from : team_->meet(rank_, share.data())) {
+      for (const void* from : group_->meet(rank_, share.data())) {
         check(cudaMemcpyAsync(to, from, share.size_bytes(), cudaMemcpyDeviceToDevice, stream), "copying a share");
         to += share.size();
       }
       check(cudaStreamSynchronize(stream), "copying a share");
-      team_->meet(rank_, share.data());
+      group_->meet(rank_, share.data());
     };
-    queue.together(*team_, rank_, [&] { queue.hand_to_host(gather); });
-    return {all, team_->ranks()};
+    queue.together(*group_, rank_, [&] { queue.hand_to_host(gather); });
+    return {all, group_->ranks()};
   }
 
-  void abandon() override { team_->abandon(); }
-  [[nodiscard]] bool abandoned() const override { return team_->abandoned(); }
+  void abandon() override { group_->abandon(); }
+  [[nodiscard]] bool abandoned() const override { return group_->abandoned(); }
 
  private:
-  std::shared_ptr<Team> team_;
+  std::shared_ptr<RankGroup> group_;
   int rank_;
 };
 
 }  // namespace
 
 Collectives share_one_card(int ranks) {
-  const auto team = std::make_shared<Team>(ranks);
+  const auto group = std::make_shared<RankGroup>(ranks);
   Collectives collectives;
-  for (int rank = 0; rank < ranks; ++rank) collectives.push_back(std::make_unique<SharedCard>(team, rank));
+  for (int rank = 0; rank < ranks; ++rank) collectives.push_back(std::make_unique<SharedCard>(group, rank));
   return collectives;
 }
 

@@ -9,7 +9,7 @@
 namespace fresco::cuda::sm80 {
 
 void embed(Queue& queue, const Embed& op);
-void add_norm(Queue& queue, const AddNorm& op);
+void add_rms_norm(Queue& queue, const AddRmsNorm& op);
 
 /// `gate_up` is [rows][2 width].
 void apply_gate(Queue& queue, const float* gate_up, int rows, int width, Bf16* out);

@@ -2,8 +2,8 @@
 //
 // A canvas gives an expert about 24 tokens, so the job is to stream each touched weight once. The weights are therefore
 // the tensor cores' tall operand, decoded in registers: a block takes one band and up to 64 tokens, at the narrowest of
-// four widths that holds them. A ring of asynchronous copies keeps the bus busy. Decoding leaves few instructions to
-// spare, so the loop only moves its pointers on.
+// four widths that holds them. A ring of asynchronous copies keeps the bus busy. ReplyDecoder leaves few instructions
+// to spare, so the loop only moves its pointers on.
 //
 // A dense matrix may have too few bands to fill the card. Its blocks then have several teams of warps, each with a ring
 // of its own, which take the band's tiles in turn.

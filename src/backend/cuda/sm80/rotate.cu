@@ -24,8 +24,8 @@ __global__ void __launch_bounds__(kWarps* kWarpSize) rotate_kernel(const Attenti
   const int position = segment.position + row - segment.first_row;
   const std::size_t first_in_cache = op.cache_offset(segment, position, 0);
   if (const int i = thread_index(); i < HeadSize) {
-    gains[0][i] = op.query_gain[i];
-    gains[1][i] = op.key_gain[i];
+    gains[0][i] = op.query_norm[i];
+    gains[1][i] = op.key_norm[i];
     if (i < kHalf) sincosf(static_cast<float>(position) * op.frequencies[i], &sines[i], &cosines[i]);
   }
   __syncthreads();

@@ -84,7 +84,7 @@ struct Channels {
   static_assert(kParts == 2);
 };
 
-__device__ Channels mix(const AddNorm::Mixture& mixture, int width) {
+__device__ Channels mix(const AddRmsNorm::Mixture& mixture, int width) {
   constexpr int kAtOnce = 8;
   Channels sum{};
   for (int first = 0; first < mixture.top_k; first += kAtOnce) {
@@ -105,15 +105,15 @@ __device__ Channels mix(const AddNorm::Mixture& mixture, int width) {
 }
 
 /// The vectors that a row is multiplied by, in the order of their use.
-__host__ __device__ std::array<const float*, 7> gains_of(const AddNorm& op) {
-  return {op.branch.channel_scales, op.branch.gain,     op.mixture.gain,   op.update_gain,
-          op.outputs[0].gain,       op.outputs[1].gain, op.outputs[2].gain};
+__host__ __device__ std::array<const float*, 7> gains_of(const AddRmsNorm& op) {
+  return {op.branch.channel_scales,  op.branch.norm_weight,     op.mixture.norm_weight,   op.update_norm,
+          op.outputs[0].norm_weight, op.outputs[1].norm_weight, op.outputs[2].norm_weight};
 }
 
 /// Each thread's channels of them travel to shared memory beside its row, so that no later norm waits for a load.
 class Gains {
  public:
-  __device__ explicit Gains(const AddNorm& op) : width_(op.width) {
+  __device__ explicit Gains(const AddRmsNorm& op) : width_(op.width) {
     extern __shared__ uint4 memory[];
     next_ = reinterpret_cast<float*>(memory);
     float* to = next_;
@@ -141,7 +141,7 @@ class Gains {
   int width_;
 };
 
-__global__ void __maxnreg__(88) add_norm_kernel(const AddNorm op) {
+__global__ void __maxnreg__(88) add_norm_kernel(const AddRmsNorm op) {
   const auto factor = [&](float squares) { return norm_factor(squares, op.width, op.epsilon); };
   Gains gains(op);
   await_inputs();
@@ -151,15 +151,15 @@ __global__ void __maxnreg__(88) add_norm_kernel(const AddNorm op) {
 
   if (op.branch.channel_scales != nullptr) update = update * op.branch.row_scales[block_x()] * gains.take();
   const float2 branches = both_across_block<0>(update.squares(), mixture.squares(), Sum{});
-  if (op.branch.gain != nullptr) update = update * factor(branches.x) * gains.take();
-  if (op.mixture.gain != nullptr) mixture = mixture * factor(branches.y) * gains.take();
+  if (op.branch.norm_weight != nullptr) update = update * factor(branches.x) * gains.take();
+  if (op.mixture.norm_weight != nullptr) mixture = mixture * factor(branches.y) * gains.take();
   update = update + mixture;
-  if (op.update_gain != nullptr)
+  if (op.update_norm != nullptr)
     update = update * factor(both_across_block<1>(update.squares(), 0, Sum{}).x) * gains.take();
   residual = (residual + update) * (block_x() < op.canvas_rows ? op.canvas_scale : op.prompt_scale);
   if (op.renormalise) residual = residual * factor(both_across_block<2>(residual.squares(), 0, Sum{}).x);
   residual.store(op.residual, op.width);
-  if (op.outputs[0].gain == nullptr) return;
+  if (op.outputs[0].norm_weight == nullptr) return;
 
   const Channels first = residual * gains.take();
   const auto [squares, top] = both_across_block<3>(residual.squares(), first.peak(), Max{});
@@ -171,7 +171,7 @@ __global__ void __maxnreg__(88) add_norm_kernel(const AddNorm op) {
   }
 #pragma unroll
   for (int i = 1; i < 3; ++i) {
-    if (op.outputs[i].gain != nullptr)
+    if (op.outputs[i].norm_weight != nullptr)
       (residual * factor(squares) * gains.take()).store(op.outputs[i].values, op.width);
   }
 }
@@ -211,7 +211,7 @@ void embed(Queue& queue, const Embed& op) {
   launch(queue, "embed", embed_kernel, {dim3(op.batch.shape.rows), op.table.columns / 4}, op);
 }
 
-void add_norm(Queue& queue, const AddNorm& op) {
+void add_rms_norm(Queue& queue, const AddRmsNorm& op) {
   const auto gains =
       static_cast<int>(std::ranges::count_if(gains_of(op), [](const float* values) { return values != nullptr; }));
   launch(queue, "add_norm", add_norm_kernel,

@@ -64,7 +64,7 @@ __global__ void __launch_bounds__(kRotateWarps* kWarpSize)
 #pragma unroll 2
   for (int head = warp_index(); head < 3 * op.heads; head += kRotateWarps) {
     const float* in = op.qkv + area(patch * 3 * op.heads + head, kPatchHeadSize);
-    const float* gain = head < op.heads ? op.query_gain : op.key_gain;
+    const float* gain = head < op.heads ? op.query_norm : op.key_norm;
     float values[kParts]{};
     float sum = 0;
 #pragma unroll
@@ -150,7 +150,7 @@ __global__ void pool_patches_kernel(const PoolPatches op) {
   for (int i = 0; i < pooled; ++i)
     sum = sum + load4(op.in + area(grid.pooled_patch(block_x(), i, op.side), op.width) + channel);
   store4(op.out + area(block_x(), op.width) + channel,
-         (sum * (op.scale / static_cast<float>(pooled)) - load4(op.bias + channel)) * load4(op.gain + channel));
+         (sum * (op.scale / static_cast<float>(pooled)) - load4(op.bias + channel)) * load4(op.norm_weight + channel));
 }
 
 }  // namespace

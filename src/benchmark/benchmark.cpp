@@ -1,0 +1,236 @@
+#include "benchmark/benchmark.h"
+
+#include <algorithm>
+#include <list>
+#include <map>
+
+#include "base/error.h"
+#include "base/host.h"
+#include "base/statistics.h"
+#include "base/stopwatch.h"
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/synthetic.h"
+#include "engine/admission.h"
+#include "image/resize.h"
+#include "runtime/devices.h"
+#include "runtime/runner.h"
+
+namespace fresco {
+namespace {
+
+/// How many experts a layer of the trained model touches with a full canvas, by its technical report.
+constexpr int kStandardExpertsTouched = 84;
+/// Prefill, commit and the profile are each measured this often, after a first time that records their graphs.
+constexpr int kRounds = 3;
+
+/// What an agent's turn adds to its history, in the measure of the prefix cache.
+constexpr int kTurnTokens = 200;
+
+double fill_cache(Runner& runner, std::span<Sequence* const> sequences) {
+  const Stopwatch watch;
+  while (std::ranges::any_of(sequences, &Sequence::has_uncached_tokens)) runner.advance(sequences);
+  return watch.milliseconds();
+}
+
+/// Runs once, profiled if it is given somewhere to put the times.
+using Pass = std::function<void(std::vector<KernelTime>*)>;
+
+/// The milliseconds of each round, after one that records the graph.
+std::vector<double> time_rounds(const Pass& pass, int rounds) {
+  pass(nullptr);
+  std::vector<double> times;
+  for (int round = 0; round < rounds; ++round) {
+    const Stopwatch watch;
+    pass(nullptr);
+    times.push_back(watch.milliseconds());
+  }
+  return times;
+}
+
+std::vector<KernelTotal> profile(const Pass& pass) {
+  std::map<std::string, std::vector<double>> totals;
+  std::map<std::string, int> calls;
+  for (int round = 0; round < kRounds; ++round) {
+    std::vector<KernelTime> times;
+    pass(&times);
+    calls.clear();
+    for (const auto& [name, milliseconds] : times) {
+      totals[name].resize(kRounds);
+      totals[name][round] += milliseconds;
+      calls[name] += 1;
+    }
+  }
+  std::vector<KernelTotal> kernels;
+  kernels.reserve(totals.size());
+  for (const auto& [name, rounds] : totals) kernels.push_back({name, calls[name], median(rounds)});
+  std::ranges::sort(kernels, std::greater{}, &KernelTotal::milliseconds);
+  return kernels;
+}
+
+void measure_steps(Runner& runner, const Pass& step, int steps, BenchReport& report) {
+  const std::vector<double> times = time_rounds(step, steps);
+  report.step_ms = median(times);
+  report.fastest_step_ms = std::ranges::min(times);
+  report.slowest_step_ms = std::ranges::max(times);
+  report.experts = runner.expert_counts();
+  report.kernels = profile(step);
+}
+
+Tokens random_tokens(int count, int vocabulary, std::uint64_t seed = 0) {
+  Tokens tokens(count);
+  for (int i = 0; i < count; ++i) tokens[i] = static_cast<Token>(scramble(scramble(seed) + i) % vocabulary);
+  return tokens;
+}
+
+/// Starts a sequence in each slot, one after the other. Gives them, and the milliseconds that each prompt took.
+std::pair<std::vector<Sequence*>, std::vector<double>> read_prompts(Runner& runner, const Config& config,
+                                                                    const SequencePlan& plan, const BenchReport& report,
+                                                                    std::list<Sequence>& owned) {
+  std::vector<Sequence*> sequences;
+  std::vector<double> times;
+  for (int slot = 0; slot < report.parallel; ++slot) {
+    sequences.push_back(&owned.emplace_back(Prompt{random_tokens(report.prompt_tokens, config.vocabulary, slot)}, plan,
+                                            slot, runner.pools()));
+    times.push_back(fill_cache(runner, {&sequences.back(), 1}));
+  }
+  return {sequences, times};
+}
+
+/// Steps go on whether or not the canvas settles, so that every run does the same work.
+void measure(Runner& runner, const Config& config, int steps, BenchReport& report) {
+  const Sampling sampling{.seed = 0, .max_denoising_steps = 1 + steps + kRounds, .max_canvas_length = report.canvas};
+  const SequencePlan plan = plan_sequence(sampling, config, 2 * report.canvas);
+  std::vector<double> prefills;
+  std::vector<double> commits;
+  for (int round = 0; round <= kRounds; ++round) {
+    std::list<Sequence> owned;
+    const auto [sequences, times] = read_prompts(runner, config, plan, report, owned);
+    if (round > 0) std::ranges::copy(times, std::back_inserter(prefills));
+    const Pass step = [&](std::vector<KernelTime>* kernels) { runner.advance(sequences, kernels); };
+    if (round == kRounds) measure_steps(runner, step, steps, report);
+    for (Sequence& sequence : owned) sequence.commit(random_tokens(report.canvas, config.vocabulary));
+    const double milliseconds = fill_cache(runner, sequences);
+    if (round > 0) commits.push_back(milliseconds);
+  }
+  report.prefill_ms = median(prefills);
+  report.first_step_ms = median(commits);
+}
+
+/// A step includes the draw of its token, at the checkpoint's own settings.
+void measure_tokens(Runner& runner, const Config& config, int steps, BenchReport& report) {
+  std::list<Sequence> owned;
+  const SequencePlan plan = plan_sequence({.mode = Mode::autoregressive}, config, 1 + steps + kRounds);
+  const auto [sequences, prefills] = read_prompts(runner, config, plan, report, owned);
+  report.prefill_ms = median(prefills);
+  const TokenRule rule = token_rule({}, config);
+  cpu::LogitRow row;
+  const Pass step = [&](std::vector<KernelTime>* kernels) {
+    auto sequence = sequences.begin();
+    for (const std::optional<Step>& outcome : runner.advance(sequences, kernels)) {
+      if (!outcome) throw std::logic_error("a sequence took no step");
+      row.load(outcome->logits, rule.softcap);
+      (*sequence++)->commit(std::array{row.draw(rule.draw, draw_point(outcome->rule(), 0))});
+    }
+  };
+  measure_steps(runner, step, steps, report);
+}
+
+/// From a prompt's ids to the start of its first step, when the one before had all but its last tokens.
+double measure_turn(Runner& runner, const Config& config, int prompt_tokens) {
+  SequencePlan plan = plan_sequence({}, config, 1);
+  plan.shares_prefix = true;
+  Prompt prompt{random_tokens(prompt_tokens, config.vocabulary)};
+  std::uint64_t turn = 0;
+  const Pass take_turn = [&](std::vector<KernelTime>* /*kernels*/) {
+    std::ranges::copy(random_tokens(kTurnTokens, config.vocabulary, ++turn), prompt.tokens.end() - kTurnTokens);
+    Sequence sequence(prompt, plan, 0, runner.pools());
+    fill_cache(runner, std::array{&sequence});
+  };
+  take_turn(nullptr);
+  return median(time_rounds(take_turn, kRounds));
+}
+
+/// From a resized picture's pixels in host memory to its soft tokens.
+VisionReport measure_vision(Model& model, const VisionConfig& config, int budget, int rounds) {
+  Picture picture = Picture::blank(fit_to_budget({1, 1}, budget, config.pool_side * kPatchPixels));
+  std::ranges::copy(random_tokens(static_cast<int>(picture.pixels.size()), 256), picture.pixels.begin());
+  const Pass see = [&](std::vector<KernelTime>* kernels) { model.encode_image(picture, kernels); };
+  return {picture.size.width, median(time_rounds(see, rounds)), profile(see)};
+}
+
+BenchReport bench(const Config& config, const TensorSource& tensors, const BenchOptions& options,
+                  std::optional<int> touched) {
+  const bool autoregressive = config.is_gemma4 || options.mode == Mode::autoregressive;
+  BenchReport report{.layers = config.layers(),
+                     .parallel = options.engine.parallel,
+                     .canvas = autoregressive ? 1 : options.canvas.value_or(config.canvas_length),
+                     .prompt_tokens = options.prompt_tokens};
+  if (report.canvas > config.canvas_length) {
+    fail(ErrorKind::invalid, "`canvas` is {}; this model takes at most {}", report.canvas, config.canvas_length);
+  }
+  if (report.prompt_tokens > config.context - report.canvas) {
+    fail(ErrorKind::invalid, "`prompt_tokens` is {}; with this canvas the model takes at most {}", report.prompt_tokens,
+         config.context - report.canvas);
+  }
+  const int least_context =
+      std::max(report.prompt_tokens + (autoregressive ? 1 + options.steps + kRounds : report.canvas),
+               options.image_tokens.value_or(0));
+  if (options.engine.context_tokens.value_or(least_context) < least_context) {
+    fail(ErrorKind::invalid, "`context_tokens` is too small for this workload; give at least {}", least_context);
+  }
+  if (touched) check_experts_touched(config, report.parallel * report.canvas, *touched);
+
+  const bool first_alone = environment_variable("FRESCO_DEBUG_FIRST_RANK").has_value();
+  Backends backends = open_backends(options.engine, first_alone ? RanksOpened::first_card_alone : RanksOpened::all);
+  Backend* backend = backends.front().get();
+  report.device = backend->traits().name;
+  report.bytes_per_second = backend->measure_read_bandwidth();
+  report.link_bytes_per_second = backend->measure_link_bandwidth();
+  EngineOptions engine = options.engine;
+  engine.context_tokens = engine.context_tokens.value_or(least_context);
+  const Stopwatch watch;
+  Runner runner(std::move(backends), config, tensors, engine);
+  report.load_seconds = watch.seconds();
+  if (touched) {
+    const auto choices = uneven_routing(config, runner.model().max_rows(), report.parallel * report.canvas, *touched);
+    runner.ranks().for_each([&](Model& model, int /*rank*/) { model.pin_routing(choices); });
+  }
+
+  autoregressive ? measure_tokens(runner, config, options.steps, report)
+                 : measure(runner, config, options.steps, report);
+  if (engine.prefix_cache && report.prompt_tokens > kTurnTokens)
+    report.turn_ms = measure_turn(runner, config, report.prompt_tokens);
+  if (config.vision && options.image_tokens) {
+    report.vision = measure_vision(runner.model(), *config.vision, *options.image_tokens, options.steps);
+  }
+  const MemoryPlan& plan = runner.plan();
+  report.weight_bytes = plan.weights.bytes;
+  report.cache_bytes = plan.cache_bytes;
+  report.peak_bytes = runner.backend().memory().peak_bytes;
+  report.step_bytes = step_bytes(config, plan.weights, report.experts.touched, report.prompt_tokens, report.parallel);
+  report.offloaded_layers = plan.offloaded_layers;
+  report.fetched_bytes = share_of(plan.weights.last_experts(plan.offloaded_layers), report.experts.touched, config);
+  return report;
+}
+
+}  // namespace
+
+BenchReport run_bench(const BenchOptions& options) {
+  if (!options.model) {
+    Config config = synthetic_config(options.layers);
+    if (options.image_tokens) config.vision = synthetic_vision_config();
+    return bench(
+        config, SyntheticTensors(), options,
+        options.experts_touched.value_or(options.mode == Mode::autoregressive
+                                             ? std::min(config.top_k * options.engine.parallel, kStandardExpertsTouched)
+                                             : kStandardExpertsTouched));
+  }
+  const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(*options.model);
+  const Config config = checkpoint->config_with(options.image_tokens.has_value());
+  if (options.image_tokens && !config.vision) {
+    fail(ErrorKind::invalid, "this checkpoint has no vision tower; leave `image_tokens` out");
+  }
+  return bench(config, *checkpoint, options, options.experts_touched);
+}
+
+}  // namespace fresco

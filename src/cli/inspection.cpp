@@ -1,0 +1,97 @@
+#include "cli/inspection.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/synthetic.h"
+#include "runtime/devices.h"
+
+namespace fresco {
+namespace {
+
+struct Alternative {
+  Quantization quantization;
+  const char* advice;
+};
+
+/// From the most exact to the smallest.
+constexpr auto kAlternatives = std::to_array<Alternative>({
+    {Quantization::fp8, "--quantize fp8 or the snapshot RedHatAI/diffusiongemma-26B-A4B-it-FP8-dynamic"},
+    {Quantization::int4, "--quantize int4 or the snapshot mlx-community/diffusiongemma-26B-A4B-it-4bit"},
+    {Quantization::int3, "--quantize int3"},
+});
+
+std::optional<MemoryPlan> try_plan(const Config& config, const Footprint& weights, const Machine& machine,
+                                   const EngineOptions& options) {
+  try {
+    return plan_memory(config, weights, machine, options);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::device) throw;
+    return {};
+  }
+}
+
+Footprint footprint_at(const Config& config, const Machine& machine, Quantization quantization) {
+  return measure_weights(config, quantised(SyntheticTensors(), machine.device, quantization), {0, machine.ranks});
+}
+
+}  // namespace
+
+std::string describe_fit(const Config& config, const Footprint& weights, const Machine& machine,
+                         const EngineOptions& options) {
+  const auto plan = try_plan(config, weights, machine, options);
+  const std::string place =
+      fmt::format("the {} ({:.1f} GB free)", machine.device.name, gigabytes(machine.device_bytes));
+  std::string text =
+      plan ? fmt::format("fits {} with a {}", place, describe_plan(plan->context_tokens, plan->offloaded_layers))
+           : fmt::format("does not fit {}", place);
+  int offloaded = plan ? plan->offloaded_layers : config.layers() + 1;
+  std::string advice;
+  for (const auto& [quantization, name] : kAlternatives) {
+    const auto other = try_plan(config, footprint_at(config, machine, quantization), machine, options);
+    if (!other || other->offloaded_layers >= offloaded) continue;
+    offloaded = other->offloaded_layers;
+    advice = fmt::format("; {} would fit with a {}", name, describe_plan(other->context_tokens, offloaded));
+  }
+  return text + advice;
+}
+
+std::string foresee_fit(const Config& config, std::size_t stored_bytes, const EngineOptions& options) {
+  const Machine machine = Machine::of(open_backends(options), options);
+  stored_bytes /= machine.ranks;
+  const auto distance = [&](const Footprint& each) {
+    return std::max(each.bytes, stored_bytes) - std::min(each.bytes, stored_bytes);
+  };
+  Footprint weights = std::ranges::min(
+      {footprint_at(config, machine, Quantization::none), footprint_at(config, machine, Quantization::int8),
+       footprint_at(config, machine, Quantization::int4)},
+      {}, distance);
+  weights.bytes = std::max(weights.bytes, stored_bytes);
+  if (const Footprint asked = footprint_at(config, machine, options.quantize);
+      options.quantize != Quantization::none && asked.bytes < weights.bytes) {
+    weights = asked;
+  }
+  return describe_fit(config, weights, machine, options);
+}
+
+Inspection inspect(const std::filesystem::path& model, const EngineOptions& options) {
+  const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(model);
+  const Machine machine = Machine::of(open_backends(options), options);
+  const Config config = checkpoint->config_with(options.vision);
+  const auto measure = [&](int ranks) {
+    return measure_weights(config, quantised(*checkpoint, machine.device, options.quantize), {0, ranks});
+  };
+  const Footprint first_rank = measure(machine.ranks);
+  return {.layout = checkpoint->layout(),
+          .config = config,
+          .tensors = checkpoint->stored().count(),
+          .unused_tensors = checkpoint->stored().untaken(),
+          .stored_bytes = checkpoint->stored().bytes(),
+          .weights = machine.ranks == 1 ? first_rank : measure(1),
+          .first_rank = first_rank,
+          .fit = describe_fit(config, first_rank, machine, options)};
+}
+
+}  // namespace fresco

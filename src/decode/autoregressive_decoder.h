@@ -1,0 +1,36 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "backend/cpu/logit_row.h"
+#include "decode/reply_decoder.h"
+#include "decode/token_rule.h"
+#include "grammar/guide.h"
+
+namespace fresco {
+
+/// Draws each token on the host, where penalties, filters and a grammar can see the whole vocabulary.
+class AutoregressiveDecoder final : public ReplyDecoder {
+ public:
+  AutoregressiveDecoder(Sequence& sequence, const grammar::Lexicon& lexicon, const Prompt& prompt,
+                        const TokenRule& rule, const grammar::Demands& demands);
+
+  std::optional<Settled> review(const Step& step) override;
+  [[nodiscard]] Draft draft(const Step& step) const override;
+  [[nodiscard]] std::vector<TokenOdds> odds(const Step& step, std::span<const Token> tokens,
+                                            int alternatives) const override;
+  void commit(std::span<const Token> tokens) override;
+  [[nodiscard]] int tokens_needed() const override { return guide_.tokens_needed(); }
+
+ private:
+  void penalise();
+
+  Sequence& sequence_;
+  const TokenRule& rule_;
+  grammar::Guide guide_;
+  cpu::LogitRow row_;
+  Token last_token_;
+  std::unordered_map<Token, int> counts_;  // in the reply; 0 for those of the prompt. Empty with no penalty
+};
+
+}  // namespace fresco

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "decode/reply_decoder.h"
+#include "decode/starting_canvas.h"
+#include "grammar/guide.h"
+
+namespace fresco {
+
+/// Decides when a sequence's block ends, and with which tokens. Under demands that is the guide's path in place of the
+/// argmax: accepted rows read the path's token at the next step, and it is the path that has to settle. Pinned rows
+/// overrule the argmax in the same way.
+///
+/// Listing each row's likely tokens slows the head, so a step only does so if the one before needed them.
+class DiffusionDecoder final : public ReplyDecoder {
+ public:
+  DiffusionDecoder(Sequence& sequence, Model& model, const grammar::Lexicon& lexicon, const grammar::Demands& demands,
+                   const StartingCanvas& start);
+
+  std::optional<Settled> review(const Step& step) override;
+  [[nodiscard]] Draft draft(const Step& step) const override;
+  [[nodiscard]] std::vector<Guess> guesses(const Step& step) const override;
+  [[nodiscard]] LabelLogits label_logits(const Step& step) const override;
+  [[nodiscard]] std::vector<TokenOdds> odds(const Step& step, std::span<const Token> tokens,
+                                            int alternatives) const override;
+  void commit(std::span<const Token> tokens) override;
+  bool retry() override;
+  [[nodiscard]] int tokens_needed() const override { return guide_.tokens_needed(); }
+
+ private:
+  [[nodiscard]] bool has_pins() const { return written_.empty() && start_.has_pins(); }
+  std::optional<Settled> review_pinned(const Step& step);
+  [[nodiscard]] bool settles(const Step& step, const Tokens& path);
+  void prepare_step(bool expects_repair);
+
+  Sequence& sequence_;
+  Model& model_;
+  const grammar::Demands& demands_;
+  const StartingCanvas& start_;
+  grammar::Guide guide_;
+  Tokens written_;
+  Tokens last_path_;
+  CanvasStatus status_{};
+};
+
+}  // namespace fresco

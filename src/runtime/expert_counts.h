@@ -1,0 +1,19 @@
+#pragma once
+
+#include <span>
+
+#include "checkpoint/config.h"
+
+namespace fresco {
+
+/// How the rows of one pass were spread over the experts. Each figure is the mean over the layers.
+struct ExpertCounts {
+  double touched = 0;
+  double mean_load = 0;  ///< Over the touched experts.
+  double busiest_load = 0;
+};
+
+/// `loads` is [layer][expert].
+ExpertCounts count_experts(const Config& config, std::span<const int> loads);
+
+}  // namespace fresco

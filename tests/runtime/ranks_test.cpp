@@ -1,0 +1,140 @@
+#include "runtime/ranks.h"
+
+#include <future>
+
+#include "backend/cpu/cpu_backend.h"
+#include "checkpoint/synthetic.h"
+#include "engine/batcher.h"
+#include "support/backend_fixture.h"
+#include "support/files.h"
+#include "support/statistics.h"
+
+namespace fresco::test {
+namespace {
+
+using testing::HasSubstr;
+
+TEST(RanksTest, EachHoldsItsShareAndWhatIsCopied) {
+  const Config config = synthetic_config(30);
+  const SyntheticTensors tensors;
+  const QuantisedTensors fp8(tensors, Recipe::of(Quantization::fp8, true));
+  const auto whole = static_cast<double>(measure_weights(config, fp8).bytes);
+  for (const int ranks : {2, 4, 8}) {
+    const Footprint first = measure_weights(config, fp8, {0, ranks});
+    EXPECT_LT(first.copied_bytes, 1.7e9) << "the embedding is most of it";
+    EXPECT_NEAR(static_cast<double>(first.bytes - first.copied_bytes),
+                (whole - static_cast<double>(first.copied_bytes)) / ranks, 3e7);
+    for (int rank = 1; rank < ranks; ++rank) EXPECT_LE(measure_weights(config, fp8, {rank, ranks}).bytes, first.bytes);
+  }
+  EXPECT_THAT(error_of(ErrorKind::invalid, [&] { measure_weights(config, fp8, {0, 3}); }),
+              HasSubstr("give 1, 2, 4, 8, 16"));
+}
+
+using RanksOnDevice = OnEachBackend;
+FRESCO_ON_EACH_BACKEND(RanksOnDevice);
+
+TEST_P(RanksOnDevice, EveryRankGetsTheSumOfAllShares) {
+  constexpr int kRanks = 3;
+  constexpr int kRows = 5;
+  constexpr int kWidth = 384;
+  constexpr int kCount = kRows * kWidth;
+  // Each row chooses each expert, and each rank holds one. What it does not hold is NaN.
+  const Floats values = random(area(kRanks, kCount));
+  const Floats results = random(area(kRanks, kCount));
+  std::vector<Choice> choices(area(kRows, kRanks));
+  Floats sums(kCount);
+  Floats mixtures(kCount);
+  for (int i = 0; i < kRows * kRanks; ++i) choices[i] = {i % kRanks, 0.25F * static_cast<float>(i % 4)};
+  for (int i = 0; i < kRanks * kCount; ++i) {
+    sums[i % kCount] += values[i];
+    mixtures[i / kWidth / kRanks * kWidth + i % kWidth] += results[i] * choices[i / kWidth].weight;
+  }
+  const Backends backends = open_backends(here({.tensor_parallel = kRanks}));
+  const auto run_rank = [&](int rank) {
+    Backend& backend = *backends[rank];
+    std::vector<Bf16> own(results.size());
+    for (int i = 0; i < kRanks * kCount; ++i) own[i] = to_bf16(i / kWidth % kRanks == rank ? results[i] : NAN);
+    const std::span share = row_of(values, rank, kCount);
+    const auto sum = backend.copy_in(Floats(share.begin(), share.end()));
+    const auto out = backend.copy_in(own);
+    const auto chosen = backend.copy_in(choices);
+    const auto mixture = backend.allocate<Bf16>(kCount);
+    const Experts experts{
+        .choices = chosen.get(), .top_k = kRanks, .experts = 1, .out = out.get(), .first_expert = rank};
+    backend.run(BatchShape{}, [&] { backend.all_reduce({kRows, kWidth, sum.get(), &experts, mixture.get()}); });
+    Floats mixed(kCount);
+    std::ranges::transform(backend.copy_out(mixture.get(), kCount), mixed.begin(), to_float);
+    return std::pair(backend.copy_out(sum.get(), kCount), mixed);
+  };
+  std::array others{std::async(std::launch::async, run_rank, 1), std::async(std::launch::async, run_rank, 2)};
+  const auto first = run_rank(0);
+  EXPECT_TRUE(is_close(first.first, sums, kBf16Tolerance));
+  EXPECT_TRUE(is_close(first.second, mixtures, 2 * kBf16Tolerance));
+  for (auto& other : others) EXPECT_EQ(other.get(), first);
+}
+
+TEST_P(RanksOnDevice, ARankThatGivesUpEndsTheOthersWait) {
+  const Backends backends = open_backends(here({.tensor_parallel = 2}));
+  const auto values = backends[0]->allocate<float>(128);
+  auto waiting = std::async(std::launch::async, [&] {
+    backends[0]->run(BatchShape{}, [&] { backends[0]->all_reduce({1, 128, values.get()}); });
+  });
+  backends[1]->abandon_ranks();
+  EXPECT_THAT(error_of(ErrorKind::device, [&] { waiting.get(); }), HasSubstr("another rank has failed"));
+  EXPECT_TRUE(backends[0]->lost());
+}
+
+TEST_P(RanksOnDevice, ShardsOfEveryEncodingGiveTheWholeModelsLogits) {
+  using enum Quantization;
+  const auto first_logits = [](Quantization quantization, int ranks) {
+    Engine engine(kDemoModel, here({.quantize = quantization, .tensor_parallel = ranks}));
+    Stream stream = engine.submit({.prompt = "Hello!", .drafts = true, .sampling = {.max_tokens = 64, .seed = 1}});
+    while (const std::optional<Event> event = stream.next(std::chrono::minutes(1))) {
+      if (const auto* draft = std::get_if<Draft>(&*event)) return draft->top_logit;
+    }
+    return Floats();
+  };
+  // A card rounds each rank's activations to FP8 on a scale of their own.
+  const double bound = device() == "cpu" ? 0.02 : 0.07;
+  for (const Quantization quantization : {fp8, int8, int4, nvfp4, int3}) {
+    EXPECT_LT(median_gap(first_logits(quantization, 4), first_logits(quantization, 1)), bound);
+  }
+}
+
+class FailingBackend final : public CpuBackend {
+ public:
+  using CpuBackend::CpuBackend;
+  void route(const Route& /*op*/) override { throw Error(ErrorKind::device, "it fell off the bus"); }
+};
+
+TEST(RanksTest, WhenOneFailsNoneWaitsAndTheEngineHasFailed) {
+  const auto group = std::make_shared<RankGroup>(2);
+  Backends backends;
+  backends.push_back(std::make_unique<CpuBackend>(1, group, 0));
+  backends.push_back(std::make_unique<FailingBackend>(1, group, 1));
+  const Config config = config_in(kDemoModel);
+  Runner runner(std::move(backends), config, *open_checkpoint(kDemoModel), {.tensor_parallel = 2});
+  const Admission admission(demo_tokenizer(), config, {});
+  Batcher batcher(runner, demo_tokenizer(), admission.lexicon());
+  const auto channel = std::make_shared<Channel>();
+  batcher.start({std::make_shared<Job>(admission.admit({.prompt = "Hello!"}, 512)), 0, channel});
+  batcher.advance();
+  channel->receive({});
+  EXPECT_EQ(error_of(ErrorKind::device, [&] { channel->receive({}); }), "it fell off the bus");
+  EXPECT_TRUE(batcher.failed());
+}
+
+TEST(RanksTest, ListsOfCardsAreCheckedBeforeAnythingIsLoaded) {
+  const auto refusal = [](const char* device, int ranks, ErrorKind kind = ErrorKind::invalid) {
+    return error_of(kind, [&] { Engine("missing", {.device = device, .tensor_parallel = ranks}); });
+  };
+  EXPECT_THAT(refusal("cuda:0,1", 1), HasSubstr("set it to 2"));
+  EXPECT_THAT(refusal("cuda:1", 2), HasSubstr("name a card for each rank"));
+  EXPECT_THAT(refusal("cuda:0,0,1,1", 4), HasSubstr("repeats a card"));
+  for (const char* device : {"cuda:", "cuda:0,", "cuda:0,,1", "cuda:0,-1", "cuda:0,cuda:1", "cpu,cpu"})
+    EXPECT_THAT(refusal(device, 2), HasSubstr("is unknown"));
+  EXPECT_THAT(refusal("cuda:0,999", 2, ErrorKind::device), testing::ContainsRegex("no card|no CUDA"));
+}
+
+}  // namespace
+}  // namespace fresco::test
