@@ -1,5 +1,6 @@
 #pragma once
 
+#include "fresco/error.h"
 #include "fresco/events.h"
 #include "runtime/runner.h"
 

@@ -158,7 +158,7 @@ TEST_P(FeedForward, LeavesFp8ScalesToTheNextNorm) {
   const Placed weight = place(kWidth, kWidth, kFp8);
   if (weight.view.fp8_scales == nullptr) GTEST_SKIP() << "this backend's products scale their own results";
   const Fp8Rows in = room_for_fp8(kRows, kWidth);
-  run(&Backend::add_norm, {.rows = kRows,
+  run(&Backend::add_rms_norm, {.rows = kRows,
                            .width = kWidth,
                            .residual = put(random(area(kRows, kWidth))),
                            .outputs = {{{put(random(kWidth)), room_for<Bf16>(area(kRows, kWidth))}}},
@@ -168,7 +168,7 @@ TEST_P(FeedForward, LeavesFp8ScalesToTheNextNorm) {
   auto* sum = room_for<float>(area(kRows, kWidth));
   run(&Backend::linear, {"test", kRows, nullptr, weight.view, scaled, in});
   run(&Backend::linear, {"test", kRows, nullptr, weight.view, unscaled, in, true});
-  run(&Backend::add_norm, {.rows = kRows,
+  run(&Backend::add_rms_norm, {.rows = kRows,
                            .width = kWidth,
                            .residual = sum,
                            .branch = {unscaled, nullptr, in.scales, weight.view.fp8_scales}});

@@ -72,7 +72,7 @@ TEST_P(Rowwise, NormsBranchesAndScalesEachKindOfRow) {
                   .canvas_scale = 0.5F,
                   .prompt_scale = 0.75F};
     for (int i = 0; i < 3; ++i) op.outputs[i] = {put(gains[i]), room_for<Bf16>(size)};
-    run(&Backend::add_norm, op);
+    run(&Backend::add_rms_norm, op);
 
     for (int row = 0; row < kRows; ++row) {
       const auto weighted = [&](int choice) { return scaled(row_of(results, choice, width), choices[choice].weight); };
@@ -90,7 +90,7 @@ TEST_P(Rowwise, NormsBranchesAndScalesEachKindOfRow) {
     op.residual = put(residual);
     op.fp8_out = room_for_fp8(kRows, width);
     const Floats first = get(op.outputs[0].values, size);
-    run(&Backend::add_norm, op);
+    run(&Backend::add_rms_norm, op);
     for (int row = 0; row < kRows; ++row) EXPECT_TRUE(is_rounding_of(op.fp8_out, row, row_of(first, row, width)));
   }
 }
@@ -105,7 +105,7 @@ TEST_P(Rowwise, AddsAPlainBranchAndRenormalises) {
                       .residual = put(residual),
                       .branch = {put(branch)},
                       .renormalise = true};
-  run(&Backend::add_norm, op);
+  run(&Backend::add_rms_norm, op);
   EXPECT_TRUE(is_close(get(op.residual, kWidth), normed(sum(residual, branch)), 1e-5));
 }
 

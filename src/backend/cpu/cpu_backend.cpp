@@ -115,7 +115,7 @@ void CpuBackend::abandon_ranks() {
 
 void CpuBackend::embed(const Embed& op) { timed("embed", cpu::embed, op); }
 void CpuBackend::linear(const Linear& op) { timed(op.name, cpu::linear, op); }
-void CpuBackend::add_rms_norm(const AddRmsNorm& op) { timed("add_norm", cpu::add_norm, op); }
+void CpuBackend::add_rms_norm(const AddRmsNorm& op) { timed("add_norm", cpu::add_rms_norm, op); }
 void CpuBackend::attention(const Attention& op) {
   timed(op.window > 0 ? "attention.sliding" : "attention.global", cpu::attention, op);
 }
