@@ -8,9 +8,8 @@ namespace {
 void ask(fresco::Engine& engine, const std::string& question) {
   fresco::Request request;
   request.prompt = std::vector<fresco::Message>{{.role = fresco::Role::user, .content = question}};
-  fresco::Stream stream = engine.submit(request);
-  while (const std::optional<fresco::Event> event = stream.next(std::chrono::milliseconds::max())) {
-    if (const auto* more = std::get_if<fresco::Text>(&*event)) std::cout << more->text << std::flush;
+  for (const fresco::Event& event : engine.submit(request)) {
+    if (const auto* more = std::get_if<fresco::Text>(&event)) std::cout << more->text << std::flush;
   }
   std::cout << '\n';
 }

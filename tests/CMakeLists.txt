@@ -7,6 +7,7 @@ add_executable(fresco_tests
   support/backend_fixture.cpp
   support/files.cpp
   support/grammars.cpp
+  base/host_test.cpp
   base/json_test.cpp
   base/text_test.cpp
   quant/matrix_test.cpp
@@ -43,6 +44,8 @@ add_executable(fresco_tests
   decode/starting_canvas_test.cpp
   engine/engine_test.cpp
   engine/generation_test.cpp
+  engine/picture_cache_test.cpp
+  engine/request_queue_test.cpp
   engine/sharing_test.cpp
   benchmark/workload_test.cpp
   protocol/nothing_lost_test.cpp

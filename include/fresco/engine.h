@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstddef>
 #include <filesystem>
+#include <iterator>
 #include <memory>
 #include <optional>
 #include <string>
@@ -30,14 +31,41 @@ struct Load {
 class Channel;
 
 /// The events of one request, in order. Destroying it cancels the request.
+///
+///     for (const Event& event : engine.submit(request)) ...
 class Stream {
  public:
+  /// Waits for each event in turn, and ends after `Finished`. Throws `Error` if the request fails.
+  class Iterator {
+   public:
+    using value_type = Event;
+    using difference_type = std::ptrdiff_t;
+
+    explicit Iterator(Stream& stream) : stream_(&stream) { ++*this; }
+
+    const Event& operator*() const { return event_; }
+    Iterator& operator++();
+    void operator++(int) { ++*this; }
+    bool operator==(std::default_sentinel_t /*end*/) const { return stream_ == nullptr; }
+
+   private:
+    Stream* stream_;  // null at the end
+    Event event_;
+  };
+
   Stream(Stream&& other) noexcept = default;
   Stream& operator=(Stream&& other) noexcept;
   ~Stream();
 
-  /// The next event, or nothing if none comes within `wait`. Throws `Error` if the request failed.
+  Iterator begin() { return Iterator(*this); }
+  static std::default_sentinel_t end() { return {}; }
+
+  /// The next event, or nothing if none comes within `wait` or the stream is `done`. Throws `Error` if the request
+  /// failed.
   std::optional<Event> next(std::chrono::milliseconds wait);
+
+  /// Whether no more events will come, because `Finished` has been read or the request's error has been thrown.
+  [[nodiscard]] bool done() const;
 
   /// Waits for `Finished`, and folds the events that `next` has not taken.
   Reply collect();
@@ -62,10 +90,12 @@ class Engine {
   /// Cancels every unfinished request.
   ~Engine();
 
-  /// Checks and queues a request. Throws `Error`: invalid, image, too_long, busy, or device once it has `failed`.
+  /// Checks and queues a request. Throws `Error`: invalid, image, too_long, too_large, busy, or device once it has
+  /// `failed`.
   [[nodiscard]] Stream submit(const Request& request);
 
-  /// Several replies to one request, which take one place in the queue. Reply `i` has the request's seed plus `i`.
+  /// Several replies to one request, which take one place in the queue. Reply `i` has the request's seed plus `i`. A
+  /// free slot goes to the request that has the fewest replies running.
   [[nodiscard]] std::vector<Stream> submit(const Request& request, int replies);
 
   /// The ids that the model would read.

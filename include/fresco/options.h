@@ -17,6 +17,8 @@ enum class Quantization : std::uint8_t { none, fp8, int8, int4, nvfp4, int3 };
 inline constexpr std::array kImageBudgets{70, 140, 280, 560, 1120};
 
 inline constexpr int kMaxParallel = 64;
+inline constexpr int kMaxTensorParallel = 64;
+inline constexpr int kMaxThreads = 1024;
 
 struct EngineOptions {
   /// `cpu`, `cuda`, `cuda:N`, a card for each rank as in `cuda:0,1`, or `auto`: `cuda` if there is a usable card, else

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "fresco/memory_meter.h"
 #include "fresco/options.h"
 #include "fresco/sampling.h"
 #include "fresco/token.h"
@@ -114,6 +116,10 @@ struct Request {
   Sampling sampling;
   bool preserve_all_thinking = false;  ///< Whether the model sees every earlier thought.
   bool continue_reply = false;         ///< Whether the reply goes on from the last message, which is the assistant's.
+  /// Only requests with the same salt share the prefix cache. Give each tenant its own, so that none can test guesses
+  /// at another's prompts.
+  std::string cache_salt;
+  std::shared_ptr<MemoryMeter> memory;  ///< Unset: the request takes what it needs.
 };
 
 }  // namespace fresco

@@ -1,8 +1,12 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <variant>
 #include <vector>
 
 namespace fresco {
@@ -57,5 +61,34 @@ struct Sampling {
   /// Whether a reply that repeats a few tokens for `kLoopTokens` ends, as if its budget were spent.
   bool end_loops = true;
 };
+
+/// A number of `Sampling`, and the values that it may have.
+struct SamplingNumber {
+  static constexpr double kNoLimit = std::numeric_limits<int>::max();
+
+  std::string_view name;
+  std::variant<int Sampling::*, std::optional<int> Sampling::*, float Sampling::*, std::optional<float> Sampling::*>
+      member;
+  double least = 0;
+  double most = kNoLimit;
+};
+
+/// The engine, the command line and the server all take their ranges from here.
+inline constexpr auto kSamplingNumbers = std::to_array<SamplingNumber>({
+    {"max_tokens", &Sampling::max_tokens, 1},
+    {"temperature", &Sampling::temperature, 0, 100},
+    {"logprobs", &Sampling::logprobs, 0, kMaxAlternatives},
+    {"reasoning_budget", &Sampling::reasoning_budget, 0},
+    {"top_k", &Sampling::top_k, 0},
+    {"top_p", &Sampling::top_p, 0, 1},
+    {"min_p", &Sampling::min_p, 0, 1},
+    {"repetition_penalty", &Sampling::repetition_penalty, kMinRepetitionPenalty, kMaxRepetitionPenalty},
+    {"presence_penalty", &Sampling::presence_penalty, -kMaxPenalty, kMaxPenalty},
+    {"frequency_penalty", &Sampling::frequency_penalty, -kMaxPenalty, kMaxPenalty},
+    {"max_denoising_steps", &Sampling::max_denoising_steps, 1},
+    {"threshold", &Sampling::threshold, 0, 1},
+    {"min_canvas_length", &Sampling::min_canvas_length, 1},
+    {"max_canvas_length", &Sampling::max_canvas_length, 1},
+});
 
 }  // namespace fresco

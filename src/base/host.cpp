@@ -1,29 +1,75 @@
 #include "base/host.h"
 
+#include <sys/resource.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <cstdint>
 #include <cstdlib>
 #include <fstream>
-#include <limits>
 
 namespace fresco {
 namespace {
 
+namespace fs = std::filesystem;
+
+/// Where one version of cgroups keeps a group's limit and use.
+struct CgroupFiles {
+  std::string_view controller;  ///< As it stands in /proc/self/cgroup, before the group's path.
+  const char* mount;
+  const char* limit;
+  std::string_view used;  ///< A label in memory.stat. It leaves out the page cache, which the kernel can reclaim.
+};
+
+constexpr CgroupFiles kCgroupV2{"::/", "sys/fs/cgroup", "memory.max", "anon"};
+constexpr CgroupFiles kCgroupV1{":memory:/", "sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss"};
+
 /// The number that follows `label`, or with no label the file's first.
-std::optional<std::size_t> number_in(const char* path, std::string_view label = {}) {
+std::optional<std::size_t> number_in(const fs::path& path, std::string_view label = {}) {
   std::ifstream file(path);
   for (std::string word; word != label && file >> word;) continue;
   std::size_t number = 0;
   return file >> number ? std::optional(number) : std::nullopt;
 }
 
+std::size_t room_under(std::size_t limit, std::size_t used) { return limit - std::min(limit, used); }
+
+fs::path own_cgroup(const fs::path& root, const CgroupFiles& files) {
+  std::ifstream memberships(root / "proc/self/cgroup");
+  for (std::string line; std::getline(memberships, line);) {
+    const std::size_t at = line.find(files.controller);
+    if (at != std::string::npos) return line.substr(at + files.controller.size());
+  }
+  return {};
+}
+
+std::size_t room_in_cgroups(const fs::path& root, const CgroupFiles& files) {
+  std::size_t room = SIZE_MAX;
+  for (fs::path group = own_cgroup(root, files);; group = group.parent_path()) {
+    const fs::path folder = root / files.mount / group;
+    if (const std::optional<std::size_t> limit = number_in(folder / files.limit)) {
+      const std::size_t used = number_in(folder / "memory.stat", files.used).value_or(0);
+      room = std::min(room, room_under(*limit, used));
+    }
+    if (!group.has_relative_path()) return room;
+  }
+}
+
 }  // namespace
 
-std::size_t available_host_bytes() {
-  const auto kibibytes = number_in("/proc/meminfo", "MemAvailable:");
-  const std::size_t machine = kibibytes ? *kibibytes * 1024 : std::numeric_limits<std::size_t>::max();
-  const auto limit = number_in("/sys/fs/cgroup/memory.max");
-  if (!limit) return machine;
-  return std::min(machine, *limit - std::min(*limit, number_in("/sys/fs/cgroup/memory.stat", "anon").value_or(0)));
+std::size_t available_host_bytes() { return available_host_bytes("/"); }
+
+std::size_t available_host_bytes(const fs::path& root) {
+  const auto kibibytes = number_in(root / "proc/meminfo", "MemAvailable:");
+  const std::size_t machine = kibibytes ? *kibibytes * 1024 : SIZE_MAX;
+  return std::min({machine, room_in_cgroups(root, kCgroupV2), room_in_cgroups(root, kCgroupV1)});
+}
+
+std::size_t available_address_space() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return SIZE_MAX;
+  const std::size_t mapped_pages = number_in("/proc/self/statm").value_or(0);
+  return room_under(limit.rlim_cur, mapped_pages * getpagesize());
 }
 
 std::optional<std::string> environment_variable(const char* name) {

@@ -1,13 +1,20 @@
 #pragma once
 
 #include <cstddef>
+#include <filesystem>
 #include <optional>
 #include <string>
 
 namespace fresco {
 
-/// The RAM that this process could take without swapping, within its container's limit.
+/// The RAM that this process could take without swapping, within the limits of its cgroup and of those above it.
 std::size_t available_host_bytes();
+
+/// The same, from the `proc` and `sys` folders under `root`.
+std::size_t available_host_bytes(const std::filesystem::path& root);
+
+/// What is left under `ulimit -v`, or `SIZE_MAX` if there is no such limit.
+std::size_t available_address_space();
 
 /// Nothing if it is unset or empty.
 std::optional<std::string> environment_variable(const char* name);

@@ -88,6 +88,16 @@ nlohmann::json parse_json(std::string text, std::string_view what) {
   }
 }
 
+std::size_t json_working_bytes(std::string_view text) {
+  // The parser has two buffers for a string, and each doubles as it grows.
+  constexpr std::size_t kBytesPerByte = 8;
+  // A value's node in the tree, its `Field`, and the struct that it becomes.
+  constexpr std::size_t kBytesPerValue = 512;
+  const auto starts_value = [](char c) { return c == ',' || c == '[' || c == '{'; };
+  const auto values = std::min<std::size_t>(std::ranges::count_if(text, starts_value), kMaxJsonValues);
+  return text.size() * kBytesPerByte + values * kBytesPerValue;
+}
+
 std::string to_json_text(const nlohmann::json& value) {
   return value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }

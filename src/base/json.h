@@ -19,6 +19,10 @@ inline constexpr int kMaxJsonValues = 1'000'000;
 /// lone surrogate becomes U+FFFD. Throws an `Error` of the kind invalid that names `what`.
 nlohmann::json parse_json(std::string text, std::string_view what);
 
+/// A bound on the memory that it takes to parse this text and to copy what it holds a few times, as reading a request
+/// does.
+std::size_t json_working_bytes(std::string_view text);
+
 /// Compact. Bytes that are not UTF-8 become U+FFFD.
 std::string to_json_text(const nlohmann::json& value);
 

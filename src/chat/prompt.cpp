@@ -233,7 +233,7 @@ class ChatWriter {
 }  // namespace
 
 RenderedPrompt render_prompt(const Tokenizer& tokenizer, const Request& request, int max_tokens, ChatFormat format) {
-  PromptWriter out(tokenizer, max_tokens);
+  PromptWriter out(tokenizer, max_tokens, request.memory);
   RenderedPrompt rendered;
   if (const auto* messages = std::get_if<std::vector<Message>>(&request.prompt)) {
     rendered.images = ChatWriter(out, request, format).write(*messages);

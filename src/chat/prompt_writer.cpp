@@ -7,8 +7,8 @@
 
 namespace fresco {
 
-PromptWriter::PromptWriter(const Tokenizer& tokenizer, int max_tokens)
-    : markers(tokenizer), tokenizer_(tokenizer), max_tokens_(max_tokens) {}
+PromptWriter::PromptWriter(const Tokenizer& tokenizer, int max_tokens, std::shared_ptr<MemoryMeter> memory)
+    : markers(tokenizer), tokenizer_(tokenizer), max_tokens_(max_tokens), memory_(std::move(memory)) {}
 
 PromptWriter& PromptWriter::operator<<(std::string_view text) {
   admit(text);
@@ -40,6 +40,7 @@ void PromptWriter::admit(std::string_view text) {
     refuse_long_prompt(max_tokens_, fmt::format("at least {} bytes", bytes_));
   }
   require_utf8(text, "the prompt");
+  memory_.grow_to(bytes_ * Tokenizer::kWorkingBytesPerByte);
 }
 
 void PromptWriter::encode_text() {

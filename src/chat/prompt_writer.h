@@ -3,6 +3,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/memory_lease.h"
 #include "chat/markers.h"
 
 namespace fresco {
@@ -12,7 +13,7 @@ namespace fresco {
 class PromptWriter {
  public:
   /// Text that no `max_tokens` tokens could hold is refused before it is encoded, which takes memory.
-  PromptWriter(const Tokenizer& tokenizer, int max_tokens);
+  PromptWriter(const Tokenizer& tokenizer, int max_tokens, std::shared_ptr<MemoryMeter> memory = {});
 
   PromptWriter& operator<<(std::string_view text);
   PromptWriter& operator<<(Token marker);
@@ -31,6 +32,7 @@ class PromptWriter {
 
   const Tokenizer& tokenizer_;
   int max_tokens_;
+  MemoryLease memory_;
   std::size_t bytes_ = 0;
   std::string text_;
   Tokens tokens_;

@@ -5,6 +5,7 @@
 
 #include "backend/batch.h"
 #include "base/error.h"
+#include "base/memory_lease.h"
 #include "base/text.h"
 #include "chat/markers.h"
 
@@ -80,6 +81,7 @@ StartingCanvas::StartingCanvas(const Request& request, const Tokenizer& tokenize
       fail(ErrorKind::invalid, "prediction has over {} MiB; give less", kMaxPredictionBytes >> 20U);
     }
     require_utf8(prediction->text, "prediction");
+    const MemoryLease tokenizing(request.memory, prediction->text.size() * Tokenizer::kWorkingBytesPerByte);
     prediction_ = answer_opening(request, tokenizer, "prediction");
     std::ranges::copy(tokenizer.encode(prediction->text), std::back_inserter(prediction_));
     prediction_.push_back(Markers(tokenizer).close_turn);

@@ -1,11 +1,12 @@
 #include "engine/admission.h"
 
 #include <algorithm>
-#include <cmath>
 #include <functional>
 
 #include "base/error.h"
 #include "base/random.h"
+#include "base/sampling_numbers.h"
+#include "base/semaphore_guard.h"
 #include "base/text.h"
 #include "chat/prompt.h"
 #include "chat/prompt_writer.h"
@@ -13,37 +14,13 @@
 namespace fresco {
 namespace {
 
-void require_positive(std::string_view name, std::optional<int> value) {
-  if (value && *value < 1) fail(ErrorKind::invalid, "{} is {}; give 1 or more", name, *value);
-}
-
-void require_within(std::string_view name, float value, float least, float most) {
-  if (std::isnan(value) || value < least || value > most)
-    fail(ErrorKind::invalid, "{} is {}; give a number from {} to {}", name, value, least, most);
-}
+/// What compiling a constraint allocates for each step of its `Effort`, at the most that has been measured.
+constexpr std::size_t kBytesPerCompileStep = 64;
+/// A compilation that has taken this many steps waits its turn. Most schemas need far fewer.
+constexpr std::size_t kHeavyCompileSteps = 50'000;
 
 void check(const Sampling& sampling) {
-  require_positive("max_tokens", sampling.max_tokens);
-  require_positive("max_denoising_steps", sampling.max_denoising_steps);
-  require_positive("min_canvas_length", sampling.min_canvas_length);
-  require_positive("max_canvas_length", sampling.max_canvas_length);
-  if (!std::isfinite(sampling.temperature) || sampling.temperature < 0) {
-    fail(ErrorKind::invalid, "temperature is {}; give a finite number, 0 or more", sampling.temperature);
-  }
-  require_within("threshold", sampling.threshold, 0, 1);
-  require_within("top_p", sampling.top_p.value_or(1), 0, 1);
-  require_within("min_p", sampling.min_p, 0, 1);
-  require_within("repetition_penalty", sampling.repetition_penalty, kMinRepetitionPenalty, kMaxRepetitionPenalty);
-  require_within("presence_penalty", sampling.presence_penalty, -kMaxPenalty, kMaxPenalty);
-  require_within("frequency_penalty", sampling.frequency_penalty, -kMaxPenalty, kMaxPenalty);
-  if (const int count = sampling.top_k.value_or(0); count < 0)
-    fail(ErrorKind::invalid, "top_k is {}; give 0 or more", count);
-  if (const int count = sampling.logprobs.value_or(0); count < 0 || count > kMaxAlternatives) {
-    fail(ErrorKind::invalid, "logprobs is {}; give 0 to {}", count, kMaxAlternatives);
-  }
-  if (const int budget = sampling.reasoning_budget.value_or(0); budget < 0) {
-    fail(ErrorKind::invalid, "reasoning_budget is {}; give 0 or more", budget);
-  }
+  check_numbers(sampling);
   if (sampling.stop.size() > kMaxStopStrings) {
     fail(ErrorKind::invalid, "there are {} stop strings; give at most {}", sampling.stop.size(), kMaxStopStrings);
   }
@@ -156,6 +133,17 @@ Admission::Admission(const Tokenizer& tokenizer, const Config& config, const Eng
       reader_(tokenizer, config, options.image_tokens),
       lexicon_(tokenizer, config.vocabulary, grammar_markers(Markers(tokenizer), stop_tokens_)) {}
 
+// Only a few large constraints are compiled at once. Otherwise many could fill the memory together, each half done, and
+// all be refused.
+std::shared_ptr<const grammar::ReplyGrammar> Admission::compile_constraints(const Request& request,
+                                                                            MemoryLease& memory) const {
+  std::optional<SemaphoreGuard> turn;
+  return grammar::compile_reply(request, lexicon_, [&](std::size_t steps) {
+    if (steps >= kHeavyCompileSteps && !turn) turn.emplace(heavy_compilers_);
+    memory.grow_to((steps + grammar::Effort::kStepsPerReport) * kBytesPerCompileStep);
+  });
+}
+
 Job Admission::admit(const Request& request, int context_tokens) const {
   const Sampling& sampling = request.sampling;
   if (request.constraint && !sampling.stop.empty()) {
@@ -163,14 +151,15 @@ Job Admission::admit(const Request& request, int context_tokens) const {
   }
   Job job{.token_rule = token_rule(sampling, config_),
           .stop_tokens = stop_tokens_,
-          .demands = {grammar::compile_reply(request, lexicon_)},
           .drafts = request.drafts,
           .count_experts = request.count_experts,
           .logprobs = sampling.logprobs,
           .ends_loops = sampling.end_loops,
           // A reply that is continued may well be complete already.
-          .retries_empty_reply = !sampling.debug_canvas && !request.continue_reply};
-  job.prompt = reader_.read(request, context_tokens);
+          .retries_empty_reply = !sampling.debug_canvas && !request.continue_reply,
+          .memory = MemoryLease(request.memory)};
+  job.demands.grammar = compile_constraints(request, job.memory);
+  job.prompt = reader_.read(request, context_tokens, job.memory);
   const int prompt_tokens = static_cast<int>(job.prompt.tokens.size());
   if (prompt_tokens > context_tokens) refuse_long_prompt(context_tokens, fmt::format("{}", prompt_tokens));
   job.plan = plan_sequence(sampling, config_, context_tokens - prompt_tokens);

@@ -26,6 +26,7 @@ struct Job {
   std::optional<int> logprobs;
   bool ends_loops = true;
   bool retries_empty_reply = true;
+  MemoryLease memory;  ///< For the prompt, its pictures and the grammar.
 };
 
 /// `room` is how many tokens the context has left after the prompt.
@@ -42,12 +43,15 @@ class Admission {
   [[nodiscard]] const grammar::Lexicon& lexicon() const { return lexicon_; }
 
  private:
+  std::shared_ptr<const grammar::ReplyGrammar> compile_constraints(const Request& request, MemoryLease& memory) const;
+
   const Tokenizer& tokenizer_;
   const Config& config_;
   bool shares_prefix_;
   Tokens stop_tokens_;
   PromptReader reader_;
   grammar::Lexicon lexicon_;
+  mutable std::counting_semaphore<> heavy_compilers_{2};
 };
 
 }  // namespace fresco

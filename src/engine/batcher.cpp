@@ -6,27 +6,38 @@
 
 namespace fresco {
 
+template <class Work>
+void Batcher::attempt(Channel& channel, const Work& work) {
+  try {
+    work();
+  } catch (const std::exception& error) {
+    fail(channel, error);
+  }
+}
+
 void Batcher::start(const Ticket& ticket) {
   int slot = 0;
   while (std::ranges::any_of(running_, [&](Generation& other) { return other.sequence().slot() == slot; })) ++slot;
-  try {
-    running_.emplace_back(runner_, tokenizer_, lexicon_, ticket, slot);
-  } catch (const std::exception& error) {
-    fail(*ticket.channel, error);
-  }
+  attempt(*ticket.channel, [&] { running_.emplace_back(runner_, tokenizer_, lexicon_, ticket, slot); });
   drop_ended();
 }
 
 void Batcher::advance() {
-  std::vector<Generation*> members;
-  for (Generation& generation : running_) {
-    if (generation.channel().cancelled()) {
-      generation.finish(FinishReason::cancelled);
-    } else {
-      members.push_back(&generation);
+  try {
+    std::vector<Generation*> members;
+    for (Generation& generation : running_) {
+      if (generation.channel().cancelled()) {
+        attempt(generation.channel(), [&] { generation.finish(FinishReason::cancelled); });
+      } else {
+        members.push_back(&generation);
+      }
+    }
+    if (!members.empty()) run_pass(members);
+  } catch (const std::bad_alloc& error) {
+    for (const Generation& generation : running_) {
+      if (!generation.channel().ended()) fail(generation.channel(), error);
     }
   }
-  if (!members.empty()) run_pass(members);
   drop_ended();
 }
 
@@ -44,24 +55,24 @@ void Batcher::run_pass(const std::vector<Generation*>& members) {
   } catch (const std::exception& error) {
     if (members.size() == 1) {
       fail(members.front()->channel(), error);
-    } else {  // whose work was too much for the device shows when each runs alone
+    } else {
+      // Run each request alone, so that only the one that caused the failure gets the error.
       for (Generation* member : members) run_pass({member});
     }
     return;
   }
   const double seconds = watch.seconds();
   for (std::size_t i = 0; i < members.size(); ++i) {
-    try {
-      members[i]->record(steps[i], seconds);
-    } catch (const std::exception& error) {
-      fail(members[i]->channel(), error);
-    }
+    attempt(members[i]->channel(), [&] { members[i]->record(steps[i], seconds); });
   }
 }
 
-// A prompt's pages are published before any step has shown whether they are sound.
+// A prompt's pages enter the prefix cache before any step has shown that they hold no NaN, so a failure empties it. A
+// refusal by the request's memory meter says nothing about the pages.
 void Batcher::fail(Channel& channel, const std::exception& error) {
-  std::ranges::for_each(runner_.pools(), &PagePool::forget_all);
+  const auto* ours = dynamic_cast<const Error*>(&error);
+  const bool is_refusal = ours != nullptr && (ours->kind() == ErrorKind::busy || ours->kind() == ErrorKind::too_large);
+  if (!is_refusal) std::ranges::for_each(runner_.pools(), &PagePool::forget_all);
   failed_ = runner_.backend().lost();
   channel.fail(error);
 }

@@ -25,6 +25,9 @@ class Batcher {
   void cancel_all();
 
  private:
+  /// If `work` throws, only this reply fails.
+  template <class Work>
+  void attempt(Channel& channel, const Work& work);
   void run_pass(const std::vector<Generation*>& members);
   void fail(Channel& channel, const std::exception& error);
   void drop_ended();

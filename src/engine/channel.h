@@ -10,27 +10,35 @@
 #include <mutex>
 #include <optional>
 
+#include "base/memory_lease.h"
 #include "fresco/error.h"
 #include "fresco/events.h"
 
 namespace fresco {
 
-/// Carries one request's events from the engine's thread to its `Stream`, and a cancellation back.
+/// Carries one reply's events from the engine's thread to its `Stream`, and a cancellation back. Ending it takes no
+/// memory, so a reader is never left waiting.
 class Channel {
  public:
   /// Work on an event that is left to the reader's thread, so that it does not delay the next pass.
   using Completion = std::function<void(Event&)>;
 
-  /// `borrowed` is what completions refer to: a stream may outlive its engine.
-  explicit Channel(std::shared_ptr<const void> borrowed = {}) : borrowed_(std::move(borrowed)) {}
+  /// `borrowed` keeps alive what completions refer to, since a stream may outlive its engine. `memory` is charged for
+  /// the events that have not been read.
+  explicit Channel(std::shared_ptr<const void> borrowed = {}, std::shared_ptr<MemoryMeter> memory = {})
+      : borrowed_(std::move(borrowed)), memory_(std::move(memory)) {}
 
+  /// Throws if there is no memory for the event.
   void send(Event event, Completion complete = {});
+  void finish(Finished finished) noexcept;
   /// The reader gets an `Error` of its own, once it has had the events before it.
-  void fail(const std::exception& error);
+  void fail(const std::exception& error) noexcept;
 
   std::optional<Event> receive(std::chrono::milliseconds wait);
-  /// What ended the request, once it has been received.
+  /// What ended the reply, once it has been received.
   [[nodiscard]] std::optional<Finished> finished();
+  /// Whether the reader has had `Finished` or the error.
+  [[nodiscard]] bool drained() const { return drained_; }
 
   void cancel() { cancelled_ = true; }
   [[nodiscard]] bool cancelled() const { return cancelled_; }
@@ -39,12 +47,21 @@ class Channel {
   [[nodiscard]] bool live() const { return !cancelled_ && !ended_; }
 
  private:
+  struct Unread {
+    Event event;
+    Completion complete;
+    MemoryLease memory;
+  };
+
   std::shared_ptr<const void> borrowed_;
+  std::shared_ptr<MemoryMeter> memory_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<std::pair<Event, Completion>> events_;
-  std::optional<std::pair<ErrorKind, std::string>> error_;
+  std::deque<Unread> events_;
   std::optional<Finished> finished_;
+  std::optional<ErrorKind> error_kind_;
+  std::string error_message_;  // empty if memory ran out
+  std::atomic<bool> drained_ = false;
   std::atomic<bool> cancelled_ = false;
   std::atomic<bool> ended_ = false;
 };

@@ -26,8 +26,11 @@ struct Engine::Impl {
   /// After a stop, what is still queued is started too, and ends as cancelled.
   void serve(const std::stop_token& stop) {
     while (!batcher.idle() || queue.wait(stop)) {
-      while (const std::optional<Ticket> ticket = batcher.has_room() ? queue.take() : std::nullopt)
+      while (batcher.has_room()) {
+        const std::optional<Ticket> ticket = queue.take();
+        if (!ticket) break;
         batcher.start(*ticket);
+      }
       if (stop.stop_requested()) batcher.cancel_all();
       batcher.advance();
     }
@@ -60,14 +63,17 @@ std::vector<Stream> Engine::submit(const Request& request, int replies) {
   std::vector<std::shared_ptr<Channel>> channels;
   std::vector<Stream> streams;
   streams.reserve(replies);
-  for (int i = 0; i < replies; ++i)
-    streams.push_back(Stream(channels.emplace_back(std::make_shared<Channel>(impl_->tokenizer))));
+  for (int i = 0; i < replies; ++i) {
+    channels.push_back(std::make_shared<Channel>(impl_->tokenizer, request.memory));
+    streams.push_back(Stream(channels.back()));
+  }
   impl_->queue.add(impl_->admission.admit(request, context_tokens()), std::move(channels));
   return streams;
 }
 
 Tokens Engine::prompt_tokens(const Request& request) const {
-  return impl_->admission.reader().read(request, context_tokens()).tokens;
+  MemoryLease memory(request.memory);
+  return impl_->admission.reader().read(request, context_tokens(), memory).tokens;
 }
 
 Tokens Engine::tokenize(std::string_view text, bool markers) const {

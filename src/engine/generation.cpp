@@ -65,7 +65,7 @@ void Generation::finish(FinishReason reason) {
   emit_parsed();
   const bool looped = loop_.found() && reason != FinishReason::cancelled;
   if (looped || (was_hurried_ && reason != FinishReason::cancelled)) reason = FinishReason::length;
-  channel().send(Finished{reason, usage_, parser_.stop_string(), looped});
+  channel().finish({reason, usage_, parser_.stop_string(), looped});
 }
 
 void Generation::end_block(const Step& step, const Settled& settled) {

@@ -3,6 +3,7 @@
 #include <optional>
 #include <semaphore>
 
+#include "base/memory_lease.h"
 #include "chat/markers.h"
 #include "checkpoint/config.h"
 #include "engine/picture_cache.h"
@@ -12,7 +13,7 @@
 
 namespace fresco {
 
-/// Of one request's pictures together, once they are resized. The cache of pictures holds as much.
+/// Of one request's pictures together, once they are resized.
 inline constexpr std::size_t kMaxPictureBytes = 512U << 20U;
 
 /// Makes a request's prompt into what the model reads: ids, with a place for each soft token, and resized pictures.
@@ -22,12 +23,16 @@ class PromptReader {
   /// `image_tokens` replaces the checkpoint's default budget.
   PromptReader(const Tokenizer& tokenizer, const Config& config, std::optional<int> image_tokens);
 
-  [[nodiscard]] Prompt read(const Request& request, int context_tokens) const;
+  /// `memory` grows by what the result holds.
+  [[nodiscard]] Prompt read(const Request& request, int context_tokens, MemoryLease& memory) const;
 
  private:
-  void add_image(const Image& image, Prompt& prompt) const;
-  [[nodiscard]] PromptPicture prepare(const Image& image) const;
-  [[nodiscard]] PromptPicture decode_and_resize(const Image& image, const VisionConfig& vision, int budget) const;
+  using Meter = std::shared_ptr<MemoryMeter>;
+
+  void add_image(const Image& image, const Meter& meter, Prompt& prompt) const;
+  [[nodiscard]] PromptPicture prepare(const Image& image, const Digest& salt, const Meter& meter) const;
+  [[nodiscard]] PromptPicture decode_and_resize(const Image& image, const VisionConfig& vision, int budget,
+                                                const Meter& meter) const;
 
   const Tokenizer& tokenizer_;
   Markers markers_;
@@ -35,7 +40,7 @@ class PromptReader {
   std::optional<VisionConfig> vision_;
   /// A small file can hold a gigabyte of pixels, so only a few are decoded at once.
   mutable std::counting_semaphore<> decoders_{2};
-  mutable PictureCache cache_{kMaxPictureBytes};
+  mutable PictureCache cache_;
 };
 
 }  // namespace fresco

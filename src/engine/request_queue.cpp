@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <tuple>
 
 #include "base/error.h"
 
@@ -18,7 +19,7 @@ void RequestQueue::add(Job job, std::vector<std::shared_ptr<Channel>> channels) 
   if (const auto [load, replies] = count(); max_waiting_ && replies >= slots_ && load.waiting >= *max_waiting_) {
     fail(ErrorKind::busy, "the queue is full, at {} waiting requests; try again later", *max_waiting_);
   }
-  orders_.push_back({std::make_shared<const Job>(std::move(job)), std::move(channels)});
+  orders_.push_back({std::make_shared<const Job>(std::move(job)), std::move(channels), ++turns_});
   arrived_.notify_one();
 }
 
@@ -30,10 +31,18 @@ bool RequestQueue::wait(const std::stop_token& stop) {
 
 std::optional<Ticket> RequestQueue::take() {
   const std::scoped_lock lock(mutex_);
-  const auto order = std::ranges::find_if(orders_, kHasTickets);
-  if (order == orders_.end()) return {};
+  // The lowest goes first. With one slot no request has a reply running, so they take turns.
+  const auto rank = [&](const Order& order) {
+    const auto running = std::ranges::count_if(std::views::take(order.channels, order.handed_out), &Channel::live);
+    return std::tuple(running, order.turn == last_served_, order.turn);
+  };
+  auto waiting = orders_ | std::views::filter(kHasTickets);
+  const auto order = std::ranges::min_element(waiting, {}, rank);
+  if (order == waiting.end()) return {};
   Ticket ticket{order->job, order->handed_out, order->channels[order->handed_out]};
-  if (++order->handed_out == std::ssize(order->channels)) order->job.reset();
+  order->turn = last_served_ = ++turns_;
+  order->handed_out += 1;
+  if (order->handed_out == std::ssize(order->channels)) order->job.reset();
   return ticket;
 }
 
@@ -47,7 +56,7 @@ void RequestQueue::drop_unwanted() {
   std::erase_if(orders_, [](const Order& order) {
     if (std::ranges::any_of(order.channels, &Channel::live)) return false;
     for (const auto& channel : std::views::drop(order.channels, order.handed_out))
-      channel->send(Finished{FinishReason::cancelled});
+      channel->finish({FinishReason::cancelled});
     return true;
   });
 }
@@ -57,7 +66,9 @@ RequestQueue::Census RequestQueue::count() const {
   Census census;
   for (const Order& order : orders_) {
     const auto live = static_cast<int>(std::ranges::count_if(order.channels, &Channel::live));
-    if (live > 0) (census.replies < slots_ ? census.load.running : census.load.waiting) += 1;
+    const auto started = std::views::take(order.channels, order.handed_out);
+    const bool runs = census.replies < slots_ || std::ranges::any_of(started, &Channel::live);
+    if (live > 0) (runs ? census.load.running : census.load.waiting) += 1;
     census.replies += live;
   }
   return census;

@@ -20,8 +20,8 @@ struct Ticket {
   std::shared_ptr<Channel> channel;
 };
 
-/// First come, first served. A request holds one place, however many replies it wants, and only while someone waits for
-/// them.
+/// Requests start in the order of their arrival. One that wants several replies holds one place, and its further
+/// replies yield: a free slot goes to the request that has the fewest running.
 class RequestQueue {
  public:
   RequestQueue(int slots, std::optional<int> max_waiting) : slots_(slots), max_waiting_(max_waiting) {}
@@ -39,6 +39,7 @@ class RequestQueue {
   struct Order {
     std::shared_ptr<const Job> job;  // null once all its tickets are out
     std::vector<std::shared_ptr<Channel>> channels;
+    std::uint64_t turn = 0;  // when it arrived, or last got a slot
     int handed_out = 0;
   };
   struct Census {
@@ -54,6 +55,8 @@ class RequestQueue {
   mutable std::mutex mutex_;
   std::condition_variable_any arrived_;
   std::deque<Order> orders_;  // those that run too
+  std::uint64_t turns_ = 0;
+  std::uint64_t last_served_ = 0;
 };
 
 }  // namespace fresco

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <utility>
 
 #include "base/overloaded.h"
@@ -6,12 +5,6 @@
 #include "fresco/engine.h"
 
 namespace fresco {
-namespace {
-
-/// Longer waits are cut to this, as `milliseconds::max()` would overflow the clock.
-constexpr std::chrono::milliseconds kLongestWait = std::chrono::years(1);
-
-}  // namespace
 
 void Reply::add(const Event& event) {
   std::visit(
@@ -23,41 +16,6 @@ void Reply::add(const Event& event) {
                  [&](const ToolCall& call) { calls.push_back(call); }, [&](const LabelLogits& read) { labels = read; },
                  [&](const Finished& last) { finished = last; }, [](const auto& /*progress*/) {}},
       event);
-}
-
-void Channel::send(Event event, Completion complete) {
-  const std::scoped_lock lock(mutex_);
-  if (std::holds_alternative<Finished>(event)) ended_ = true;
-  events_.emplace_back(std::move(event), std::move(complete));
-  changed_.notify_one();
-}
-
-void Channel::fail(const std::exception& error) {
-  const auto* ours = dynamic_cast<const Error*>(&error);
-  const std::scoped_lock lock(mutex_);
-  ended_ = true;
-  error_.emplace(ours != nullptr ? ours->kind() : ErrorKind::generation, error.what());
-  changed_.notify_one();
-}
-
-std::optional<Event> Channel::receive(std::chrono::milliseconds wait) {
-  std::unique_lock lock(mutex_);
-  changed_.wait_for(lock, std::min(wait, kLongestWait), [&] { return !events_.empty() || error_ || finished_; });
-  if (events_.empty()) {
-    if (error_) throw Error(error_->first, error_->second);
-    return {};
-  }
-  auto [event, complete] = std::move(events_.front());
-  events_.pop_front();
-  if (const auto* last = std::get_if<Finished>(&event)) finished_ = *last;
-  lock.unlock();
-  if (complete) complete(event);
-  return std::move(event);
-}
-
-std::optional<Finished> Channel::finished() {
-  const std::scoped_lock lock(mutex_);
-  return finished_;
 }
 
 Stream::Stream(std::shared_ptr<Channel> channel) : channel_(std::move(channel)) {}
@@ -74,6 +32,19 @@ Stream::~Stream() { cancel(); }
 
 std::optional<Event> Stream::next(std::chrono::milliseconds wait) { return channel_->receive(wait); }
 
+bool Stream::done() const { return channel_->drained(); }
+
+Stream::Iterator& Stream::Iterator::operator++() {
+  while (!stream_->done()) {
+    if (std::optional<Event> event = stream_->next(std::chrono::milliseconds::max())) {
+      event_ = std::move(*event);
+      return *this;
+    }
+  }
+  stream_ = nullptr;
+  return *this;
+}
+
 Reply Stream::collect() {
   Reply reply;
   while (true) {
@@ -81,7 +52,7 @@ Reply Stream::collect() {
       reply.finished = *finished;
       return reply;
     }
-    if (const std::optional<Event> event = next(kLongestWait)) reply.add(*event);
+    if (const std::optional<Event> event = next(std::chrono::milliseconds::max())) reply.add(*event);
   }
 }
 

@@ -123,28 +123,24 @@ void require_forced_tool(const Request& request) {
               "tool_choice");
 }
 
-std::shared_ptr<ReplyGrammar> compile_forced(const Request& request, const Lexicon& lexicon, LooseSchemas schemas) {
-  auto grammar = std::make_shared<ReplyGrammar>(Rules(lexicon));
-  Rules& rules = grammar->rules;
+void compile_forced(const Request& request, LooseSchemas schemas, ReplyGrammar& grammar) {
+  Rules& rules = grammar.rules;
   if (request.constraint) compile_answer(*request.constraint, rules);  // a wrong format is refused all the same
-  grammar->has_margin = true;
-  grammar->reply = whole_reply(rules, CallCompiler(rules, request).forced_calls(schemas), true);
-  return grammar;
+  grammar.has_margin = true;
+  grammar.reply = whole_reply(rules, CallCompiler(rules, request).forced_calls(schemas), true);
 }
 
-std::shared_ptr<ReplyGrammar> compile_unforced(const Request& request, const Lexicon& lexicon) {
-  auto grammar = std::make_shared<ReplyGrammar>(Rules(lexicon));
-  Rules& rules = grammar->rules;
+void compile_unforced(const Request& request, ReplyGrammar& grammar) {
+  Rules& rules = grammar.rules;
   if (const std::optional<Constraint>& format = request.constraint) {
-    grammar->has_margin = format->kind == Constraint::Kind::json_schema;
-    grammar->reply = whole_reply(rules, compile_answer(*format, rules), grammar->has_margin);
+    grammar.has_margin = format->kind == Constraint::Kind::json_schema;
+    grammar.reply = whole_reply(rules, compile_answer(*format, rules), grammar.has_margin);
   }
-  grammar->tools = ToolNames(request.tools);
+  grammar.tools = ToolNames(request.tools);
   for (const Tool& tool : request.tools) {
-    if (tool.allowed && tool.strict) grammar->strict_tools.insert(tool.name);
+    if (tool.allowed && tool.strict) grammar.strict_tools.insert(tool.name);
   }
-  if (!grammar->tools.allowed().empty()) grammar->arguments = CallCompiler(rules, request).keyed_arguments();
-  return grammar;
+  if (!grammar.tools.allowed().empty()) grammar.arguments = CallCompiler(rules, request).keyed_arguments();
 }
 
 }  // namespace
@@ -163,19 +159,28 @@ bool ReplyGrammar::admits(std::string_view tool, std::string_view text) const {
   return end != Automaton::kDead && automaton.accepts(end);
 }
 
-std::shared_ptr<const ReplyGrammar> compile_reply(const Request& request, const Lexicon& lexicon) {
+std::shared_ptr<const ReplyGrammar> compile_reply(const Request& request, const Lexicon& lexicon,
+                                                  const Effort::Observer& observer) {
+  const auto compiled = [&](const auto& compile) {
+    auto grammar = std::make_shared<ReplyGrammar>(Rules(lexicon));
+    grammar->rules.effort().report_to(observer);
+    compile(*grammar);
+    grammar->rules.effort().report_to({});
+    return grammar;
+  };
   if (request.tool_choice.required || !request.tool_choice.name.empty()) {
     require_forced_tool(request);
     try {
-      return compile_forced(request, lexicon, LooseSchemas::hold);
+      return compiled([&](ReplyGrammar& grammar) { compile_forced(request, LooseSchemas::hold, grammar); });
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::invalid) throw;
     }
     // The loose schemas may have used up the effort that a request is allowed. Any other fault shows again.
-    return compile_forced(request, lexicon, LooseSchemas::ignore);
+    return compiled([&](ReplyGrammar& grammar) { compile_forced(request, LooseSchemas::ignore, grammar); });
   }
   const bool has_strict_tool = std::ranges::any_of(request.tools, [](const Tool& t) { return t.allowed && t.strict; });
-  return request.constraint || has_strict_tool ? compile_unforced(request, lexicon) : nullptr;
+  if (!request.constraint && !has_strict_tool) return nullptr;
+  return compiled([&](ReplyGrammar& grammar) { compile_unforced(request, grammar); });
 }
 
 }  // namespace fresco::grammar

@@ -37,6 +37,7 @@ struct ReplyGrammar {
 };
 
 /// Null if it demands nothing. Throws an `Error` that names what is invalid, unsatisfiable or too large.
-std::shared_ptr<const ReplyGrammar> compile_reply(const Request& request, const Lexicon& lexicon);
+std::shared_ptr<const ReplyGrammar> compile_reply(const Request& request, const Lexicon& lexicon,
+                                                  const Effort::Observer& observer = {});
 
 }  // namespace fresco::grammar

@@ -14,12 +14,15 @@ void damaged(std::string_view detail) {
   throw BadImage(fmt::format("is cut or damaged ({}); save it again as PNG, JPEG, WebP or GIF", detail));
 }
 
-Size check_size(std::size_t width, std::size_t height) {
+Size check_size(std::size_t width, std::size_t height, MemoryLease* memory) {
   if (width == 0 || height == 0) damaged("it has no pixels");
   if (width > kMaxSide || height > kMaxSide || width * height > kMaxPixels) {
     throw BadImage(fmt::format("has {} x {} pixels, and the limit is {} megapixels, or {} on a side; scale it down",
                                width, height, kMaxPixels / 1'000'000, kMaxSide));
   }
+  // The pixels with their alpha, and a codec's own copy: a progressive JPEG's coefficients, or WebP's two canvases.
+  constexpr std::size_t kWorkingBytesPerPixel = 12;
+  if (memory != nullptr) memory->grow_to(width * height * kWorkingBytesPerPixel);
   return {static_cast<int>(width), static_cast<int>(height)};
 }
 

@@ -5,6 +5,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "base/memory_lease.h"
 #include "image/picture.h"
 
 namespace fresco::codecs {
@@ -19,7 +20,8 @@ class BadImage : public std::runtime_error {
 
 [[noreturn]] void damaged(std::string_view detail);
 
-Size check_size(std::size_t width, std::size_t height);
+/// Refuses a size past the limits, and charges what decoding it takes to `memory`, if that is not null.
+Size check_size(std::size_t width, std::size_t height, MemoryLease* memory);
 
 /// From RGBA. `out` may be `rgba`.
 void flatten_on_white(const std::uint8_t* rgba, std::size_t pixels, std::uint8_t* out);
@@ -32,9 +34,9 @@ struct Decoded {
   int orientation = 1;
 };
 
-Decoded decode_png(Bytes bytes);
-Decoded decode_jpeg(Bytes bytes);
-Decoded decode_webp(Bytes bytes);
-Decoded decode_gif(Bytes bytes);
+Decoded decode_png(Bytes bytes, MemoryLease* memory);
+Decoded decode_jpeg(Bytes bytes, MemoryLease* memory);
+Decoded decode_webp(Bytes bytes, MemoryLease* memory);
+Decoded decode_gif(Bytes bytes, MemoryLease* memory);
 
 }  // namespace fresco::codecs

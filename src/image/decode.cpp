@@ -8,13 +8,13 @@
 namespace fresco {
 namespace {
 
-codecs::Decoded decode_by_content(std::string_view file) {
+codecs::Decoded decode_by_content(std::string_view file, MemoryLease* memory) {
   const codecs::Bytes bytes(reinterpret_cast<const std::uint8_t*>(file.data()), file.size());
-  if (file.starts_with("\x89PNG")) return codecs::decode_png(bytes);
-  if (file.starts_with("\xFF\xD8")) return codecs::decode_jpeg(bytes);
-  if (file.starts_with("GIF8")) return codecs::decode_gif(bytes);
+  if (file.starts_with("\x89PNG")) return codecs::decode_png(bytes, memory);
+  if (file.starts_with("\xFF\xD8")) return codecs::decode_jpeg(bytes, memory);
+  if (file.starts_with("GIF8")) return codecs::decode_gif(bytes, memory);
   if (file.starts_with("RIFF") && file.size() > 8 && file.substr(8).starts_with("WEBP"))
-    return codecs::decode_webp(bytes);
+    return codecs::decode_webp(bytes, memory);
   throw codecs::BadImage(file.empty()
                              ? "is empty; give a PNG, JPEG, WebP or GIF"
                              : "is in a format that fresco does not read; convert it to PNG, JPEG, WebP or GIF");
@@ -42,9 +42,9 @@ Picture upright(const Picture& stored, int orientation) {
 
 }  // namespace
 
-Picture decode_image(std::string_view bytes, std::string_view name) {
+Picture decode_image(std::string_view bytes, std::string_view name, MemoryLease* memory) {
   try {
-    codecs::Decoded decoded = decode_by_content(bytes);
+    codecs::Decoded decoded = decode_by_content(bytes, memory);
     return decoded.orientation == 1 ? std::move(decoded.picture) : upright(decoded.picture, decoded.orientation);
   } catch (const codecs::BadImage& problem) {
     throw Error(ErrorKind::image, fmt::format("the image {} {}", name, problem.what()), std::string(name));

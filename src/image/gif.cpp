@@ -52,17 +52,17 @@ std::vector<int> row_order(const GifImageDesc& frame) {
 
 }  // namespace
 
-Decoded decode_gif(Bytes bytes) {
+Decoded decode_gif(Bytes bytes, MemoryLease* memory) {
   const Handle<GifFileType*, close_gif> gif(DGifOpen(&bytes, read_bytes, nullptr));
   if (!gif) damaged("its header cannot be read");
   const int transparent = find_first_frame(gif.get());
   const GifImageDesc& frame = gif->Image;
   const ColorMapObject* palette = frame.ColorMap != nullptr ? frame.ColorMap : gif->SColorMap;
   if (palette == nullptr) damaged("it has no palette");
-  check_size(frame.Width, frame.Height);
+  check_size(frame.Width, frame.Height, memory);
 
-  Picture picture = Picture::blank(
-      check_size(std::max(gif->SWidth, frame.Left + frame.Width), std::max(gif->SHeight, frame.Top + frame.Height)));
+  Picture picture = Picture::blank(check_size(std::max(gif->SWidth, frame.Left + frame.Width),
+                                              std::max(gif->SHeight, frame.Top + frame.Height), memory));
   std::ranges::fill(picture.pixels, 255);
   std::vector<GifPixelType> indices(frame.Width);
   for (const int y : row_order(frame)) {

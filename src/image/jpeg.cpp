@@ -23,7 +23,7 @@ void inks_to_rgb(std::vector<std::uint8_t>& data) {
 
 }  // namespace
 
-Decoded decode_jpeg(Bytes bytes) {
+Decoded decode_jpeg(Bytes bytes, MemoryLease* memory) {
   const Handle<tjhandle, tj3Destroy> jpeg(tj3Init(TJINIT_DECOMPRESS));
   // Cameras leave stray bytes that only earn a warning. Missing data earns one too, and would become grey.
   const auto check = [&](int status) {
@@ -36,7 +36,7 @@ Decoded decode_jpeg(Bytes bytes) {
   check(tj3DecompressHeader(jpeg.get(), bytes.data(), bytes.size()));
   const int width = tj3Get(jpeg.get(), TJPARAM_JPEGWIDTH);
   if (width < 1) damaged("it has no frame");
-  const Size size = check_size(width, tj3Get(jpeg.get(), TJPARAM_JPEGHEIGHT));
+  const Size size = check_size(width, tj3Get(jpeg.get(), TJPARAM_JPEGHEIGHT), memory);
 
   const int colours = tj3Get(jpeg.get(), TJPARAM_COLORSPACE);
   const bool inks = colours == TJCS_CMYK || colours == TJCS_YCCK;

@@ -19,8 +19,8 @@ class PngReader {
   PngReader& operator=(const PngReader&) = delete;
   ~PngReader() { png_destroy_read_struct(&png_, &info_, nullptr); }
 
-  Decoded read() {
-    const Size size = read_header();
+  Decoded read(MemoryLease* memory) {
+    const Size size = read_header(memory);
     png_set_expand(png_);
     png_set_strip_16(png_);
     png_set_gray_to_rgb(png_);
@@ -46,7 +46,7 @@ class PngReader {
   }
 
  private:
-  Size read_header() {
+  Size read_header(MemoryLease* memory) {
     png_set_read_fn(png_, &rest_, [](png_structp png, png_bytep out, std::size_t count) {
       Bytes& rest = *static_cast<Bytes*>(png_get_io_ptr(png));
       if (count > rest.size()) damaged("it ends early");
@@ -58,7 +58,7 @@ class PngReader {
     png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
     png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_AS_DEFAULT, reinterpret_cast<png_const_bytep>("eXIf"), 1);
     png_read_info(png_, info_);
-    return check_size(png_get_image_width(png_, info_), png_get_image_height(png_, info_));
+    return check_size(png_get_image_width(png_, info_), png_get_image_height(png_, info_), memory);
   }
 
   Bytes rest_;
@@ -68,6 +68,6 @@ class PngReader {
 
 }  // namespace
 
-Decoded decode_png(Bytes bytes) { return PngReader(bytes).read(); }
+Decoded decode_png(Bytes bytes, MemoryLease* memory) { return PngReader(bytes).read(memory); }
 
 }  // namespace fresco::codecs

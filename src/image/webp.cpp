@@ -7,11 +7,11 @@
 namespace fresco::codecs {
 
 // The animation decoder takes still pictures too.
-Decoded decode_webp(Bytes bytes) {
+Decoded decode_webp(Bytes bytes, MemoryLease* memory) {
   int width = 0;
   int height = 0;
   if (WebPGetInfo(bytes.data(), bytes.size(), &width, &height) == 0) damaged("its header cannot be read");
-  const Size size = check_size(width, height);
+  const Size size = check_size(width, height, memory);
 
   const WebPData file{bytes.data(), bytes.size()};
   const Handle<WebPAnimDecoder*, WebPAnimDecoderDelete> webp(WebPAnimDecoderNew(&file, nullptr));
@@ -19,7 +19,7 @@ Decoded decode_webp(Bytes bytes) {
   std::uint8_t* rgba = nullptr;
   int timestamp = 0;
   if (!webp || WebPAnimDecoderGetInfo(webp.get(), &canvas) == 0 ||
-      check_size(canvas.canvas_width, canvas.canvas_height) != size ||
+      check_size(canvas.canvas_width, canvas.canvas_height, memory) != size ||
       WebPAnimDecoderGetNext(webp.get(), &rgba, &timestamp) == 0) {
     damaged("its first frame cannot be read");
   }

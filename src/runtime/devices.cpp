@@ -19,8 +19,6 @@ namespace fresco {
 namespace {
 
 constexpr bool kHasCuda = FRESCO_CUDA != 0;
-constexpr int kMaxThreads = 1024;
-constexpr int kMaxRanks = 64;
 
 [[noreturn]] void refuse_device(std::string_view device) {
   fail(ErrorKind::invalid, "the device '{}' is unknown; use auto, cpu, cuda, cuda:N, or a list such as cuda:0,1",
@@ -28,10 +26,10 @@ constexpr int kMaxRanks = 64;
 }
 
 void check_options(const EngineOptions& options) {
-  if (options.tensor_parallel < 1 || options.tensor_parallel > kMaxRanks)
-    fail(ErrorKind::invalid, "`tensor_parallel` is {}; give 1 to {}", options.tensor_parallel, kMaxRanks);
+  if (options.tensor_parallel < 1 || options.tensor_parallel > kMaxTensorParallel)
+    fail(ErrorKind::invalid, "`tensor_parallel` is {}; give 1 to {}", options.tensor_parallel, kMaxTensorParallel);
   if (options.threads && (*options.threads < 1 || *options.threads > kMaxThreads)) {
-    fail(ErrorKind::invalid, "threads is {}; give a number from 1 to {}", *options.threads, kMaxThreads);
+    fail(ErrorKind::invalid, "`threads` is {}; give a number from 1 to {}", *options.threads, kMaxThreads);
   }
   if (const std::string& name = options.cuda_kernels;
       name != "auto" && name != "sm80" && name != "sm89" && name != "sm90") {

@@ -20,23 +20,30 @@ Runner::Runner(Backends backends, const Config& config, const TensorSource& tens
       pools_{PagePool(plan_.capacity.pages[kSlidingPool]), PagePool(plan_.capacity.pages[kGlobalPool])} {}
 
 std::vector<std::optional<Step>> Runner::advance(std::span<Sequence* const> sequences, std::vector<KernelTime>* times) {
-  const Batch batch = schedule_pass(sequences, plan_.capacity.prompt_rows);
+  std::vector<std::optional<Step>> steps;
   try {
+    const Batch batch = schedule_pass(sequences, plan_.capacity.prompt_rows);
     ranks_.for_each([&](Model& model, int rank) {
-      std::vector<KernelTime> unused;  // ranks must record the same graphs
+      std::vector<KernelTime> unused;  // every rank must be profiled if one is, or they would record different graphs
       model.forward(batch, rank == 0 || times == nullptr ? times : &unused);
     });
+    steps = steps_of(batch, sequences);
+    std::ranges::for_each(sequences, &Sequence::publish_pages);
   } catch (...) {
     std::ranges::for_each(sequences, &Sequence::pass_failed);
     throw;
   }
   std::ranges::for_each(sequences, &Sequence::pass_ran);
+  return steps;
+}
+
+std::vector<std::optional<Step>> Runner::steps_of(const Batch& batch, std::span<Sequence* const> sequences) {
   std::vector<std::optional<Step>> steps(sequences.size());
   int tokens = 0;
   for (const Segment& segment : batch.segments()) {
     if (segment.kind != SegmentKind::canvas && segment.kind != SegmentKind::token) continue;
-    Step& step =
-        steps[std::ranges::find(sequences, segment.slot, &Sequence::slot) - sequences.begin()].emplace(segment);
+    const auto owner = std::ranges::find(sequences, segment.slot, &Sequence::slot);
+    Step& step = steps[owner - sequences.begin()].emplace(segment);
     if (segment.kind == SegmentKind::token) {
       step.logits = model().next_logits(tokens++);
     } else {

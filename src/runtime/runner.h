@@ -32,7 +32,7 @@ class Runner {
   [[nodiscard]] PerPool<PagePool>& pools() { return pools_; }
 
   /// Runs one pass for these sequences, and gives the step of each that took one. With `times`, it is profiled. If it
-  /// throws, they are where they were.
+  /// throws, none of them has advanced.
   std::vector<std::optional<Step>> advance(std::span<Sequence* const> sequences,
                                            std::vector<KernelTime>* times = nullptr);
 
@@ -45,6 +45,8 @@ class Runner {
   [[nodiscard]] Ranks& ranks() { return ranks_; }
 
  private:
+  std::vector<std::optional<Step>> steps_of(const Batch& batch, std::span<Sequence* const> sequences);
+
   DeviceTraits device_;
   MemoryPlan plan_;
   Ranks ranks_;

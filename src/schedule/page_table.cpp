@@ -22,14 +22,20 @@ PageTable::~PageTable() {
 
 int PageTable::resume(const Prompt& prompt, int length) {
   extend_keys(prompt, length / kPageTokens);
-  int matched = 0;
-  for (int sliding_from = 0; matched < std::ssize(keys_) && pools_[kGlobalPool].has(keys_[matched]);) {
-    if (!pools_[kSlidingPool].has(keys_[matched++])) sliding_from = matched;
+  for (std::vector<int>& pages : pages_) pages.reserve(keys_.size());  // so that no page is lost to a failed allocation
+  int matched = 0;                                                     // pages at the start that the global pool has
+  int sliding_from = 0;  // the sliding pool has all of those from this one on
+  int usable = 0;
+  while (matched < std::ssize(keys_) && pools_[kGlobalPool].has(keys_[matched])) {
+    const bool has_sliding = pools_[kSlidingPool].has(keys_[matched]);
+    matched += 1;
+    if (!has_sliding) sliding_from = matched;
     const int end = matched * kPageTokens;
     const auto is_cut = [&](const PromptPicture& picture) { return picture.is_cut_at(end); };
-    if (sliding_from <= window_page(end) && std::ranges::none_of(prompt.pictures, is_cut)) published_ = matched;
+    if (sliding_from <= window_page(end) && std::ranges::none_of(prompt.pictures, is_cut)) usable = matched;
   }
-  resume_points_ = {published_ * kPageTokens, matched * kPageTokens, length};
+  resume_points_ = {usable * kPageTokens, matched * kPageTokens, length};
+  published_ = usable;
   first_page_[kSlidingPool] = window_page(published_ * kPageTokens);
   for (const Pool pool : {kSlidingPool, kGlobalPool}) {
     for (int page = first_page_[pool]; page < published_; ++page)
@@ -51,6 +57,7 @@ PerPool<PageList> PageTable::cover(int begin, int end) {
     std::vector<int>& pages = pages_[pool];
     const int wanted = ceil_div(end, kPageTokens) - first_page_[pool];
     for (; std::ssize(pages) > wanted; pages.pop_back()) pools_[pool].give_back(pages.back(), false);
+    pages.reserve(wanted);
     while (std::ssize(pages) < wanted) pages.push_back(pools_[pool].take());
     lists[pool] = {first_page_[pool], pages};
   }
@@ -69,7 +76,7 @@ void PageTable::publish(const Prompt& prompt, int end) {
 // A picture enters the chain at its first page. The tokens tell where in that it starts, and how long it is.
 void PageTable::extend_keys(const Prompt& prompt, int pages) {
   for (int page = static_cast<int>(keys_.size()); page < pages; ++page) {
-    PageKey key = keys_.empty() ? PageKey{} : keys_.back();
+    PageKey key = keys_.empty() ? PageKey{.chain = prompt.salt} : keys_.back();
     std::copy_n(&prompt.tokens[area(page, kPageTokens)], kPageTokens, key.tokens.begin());
     key.chain = sha256({bytes_of(key.chain), bytes_of(key.tokens)});
     for (const PromptPicture& picture : prompt.pictures) {

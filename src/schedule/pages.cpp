@@ -7,7 +7,10 @@
 namespace fresco {
 
 // Low pages go out first and are reused first, so a CPU touches no more of its cache than it has to keep.
-PagePool::PagePool(int pages) : pages_(pages), free_(pages) { std::iota(free_.rbegin(), free_.rend(), 0); }
+PagePool::PagePool(int pages) : pages_(pages), free_(pages) {
+  std::iota(free_.rbegin(), free_.rend(), 0);
+  for (int page = 0; page < pages; ++page) pages_[page].place = not_idle_.insert(not_idle_.end(), page);
+}
 
 int PagePool::take() {
   if (unused_pages() == 0) throw std::logic_error("the KV cache has no free page");
@@ -20,14 +23,14 @@ int PagePool::take() {
 
 int PagePool::share(const PageKey& key) {
   const int page = index_.at(key);
-  if (pages_[page].users++ == 0) idle_.erase(pages_[page].place);
+  if (pages_[page].users++ == 0) not_idle_.splice(not_idle_.end(), idle_, pages_[page].place);
   return page;
 }
 
 void PagePool::give_back(int page, bool worth_keeping) {
   if (--pages_[page].users > 0) return;
   if (pages_[page].key) {
-    pages_[page].place = idle_.insert(worth_keeping ? idle_.end() : idle_.begin(), page);
+    idle_.splice(worth_keeping ? idle_.end() : idle_.begin(), not_idle_, pages_[page].place);
   } else {
     free_.push_back(page);
   }
@@ -45,7 +48,7 @@ void PagePool::forget_all() {
 void PagePool::forget(int page) {
   if (const auto key = std::exchange(pages_[page].key, std::nullopt)) index_.erase(*key);
   if (pages_[page].users > 0) return;
-  idle_.erase(pages_[page].place);
+  not_idle_.splice(not_idle_.end(), idle_, pages_[page].place);
   free_.push_back(page);
 }
 

@@ -12,7 +12,8 @@ namespace fresco {
 
 /// All that a full page's keys and values depend on.
 struct PageKey {
-  Digest chain;  ///< Of the tokens and pictures from the start of the sequence to the end of the page.
+  Digest chain;  ///< Of the prompt's salt, and of the tokens and pictures from the start of the sequence to the end of
+                 ///< the page.
   std::array<Token, kPageTokens> tokens;
 
   auto operator<=>(const PageKey&) const = default;
@@ -23,6 +24,7 @@ struct PageKey {
 class PagePool {
  public:
   explicit PagePool(int pages);
+  PagePool(PagePool&&) noexcept = default;  // a copy would point into the original's lists
 
   /// A free page, or else the idle one that is first in line. The memory plan sees to it that there is one.
   int take();
@@ -44,7 +46,7 @@ class PagePool {
   struct Page {
     int users = 0;
     std::optional<Index::iterator> key;
-    std::list<int>::iterator place;  // if it is idle
+    std::list<int>::iterator place;  // in `idle_` if it is idle, and else in `not_idle_`
   };
 
   void forget(int page);
@@ -52,6 +54,7 @@ class PagePool {
   std::vector<Page> pages_;
   std::vector<int> free_;
   std::list<int> idle_;
+  std::list<int> not_idle_;  // keeps the other nodes, so that giving a page back never allocates
   Index index_;
 };
 

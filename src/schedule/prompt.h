@@ -22,6 +22,7 @@ struct PromptPicture {
 struct Prompt {
   Tokens tokens;
   std::vector<PromptPicture> pictures;  ///< In order.
+  Digest salt{};                        ///< Only prompts with the same salt share pages.
 };
 
 }  // namespace fresco

@@ -18,7 +18,7 @@ int Sequence::schedule(Batch& batch, int max_prompt_rows) {
   // The later it asks, the more of its prefix the requests before it have left.
   if (plan_.shares_prefix && !reused_tokens_ && max_prompt_rows > 0)
     reused_tokens_ = cursor_.position = table_.resume(text_, prompt_end());
-  before_pass_ = cursor_;
+  begin_pass();
   const bool was_reading = is_reading_prompt();
   if (has_uncached_tokens()) add_chunk(batch, max_prompt_rows);
   const int prompt_rows = cursor_.position - before_pass_.position;
@@ -26,8 +26,11 @@ int Sequence::schedule(Batch& batch, int max_prompt_rows) {
   return prompt_rows;
 }
 
-void Sequence::pass_ran() {
+void Sequence::publish_pages() {
   if (plan_.shares_prefix) table_.publish(text_, cursor_.position);
+}
+
+void Sequence::pass_ran() {
   if (cursor_.step != before_pass_.step) pinned_.clear();
   shed_pages();
 }
@@ -116,6 +119,7 @@ void Sequence::add_token(Batch& batch) {
 }
 
 Batch schedule_pass(std::span<Sequence* const> sequences, int prompt_rows) {
+  std::ranges::for_each(sequences, &Sequence::begin_pass);
   std::vector<Sequence*> order(sequences.begin(), sequences.end());
   std::ranges::stable_sort(order, {}, &Sequence::is_reading_prompt);
   Batch batch;

@@ -38,7 +38,11 @@ class Sequence {
   /// never cut, and waits until it fits. A committed block shares its pass with the next block's first step. Returns
   /// how many prompt rows it added.
   int schedule(Batch& batch, int max_prompt_rows);
-  /// One of these follows each `schedule`. After a pass that did not run, the same work comes again.
+  /// Marks the place to which `pass_failed` goes back, even if the pass fails before this sequence is scheduled.
+  void begin_pass() { before_pass_ = cursor_; }
+  /// Offers the prefix cache the pages that the pass has filled. Call it before `pass_ran`.
+  void publish_pages();
+  /// One of these ends each pass, and neither allocates. After a pass that failed, the same work comes again.
   void pass_ran();
   void pass_failed();
 
@@ -99,6 +103,7 @@ class Sequence {
 
 /// One pass for all these sequences, which are in the order of their arrival. Each that can takes a step. The prompt
 /// rows go first to committed blocks, which hold a reply up, and then to prompts, first come, first served.
+/// If it throws, call `pass_failed` on each.
 Batch schedule_pass(std::span<Sequence* const> sequences, int prompt_rows);
 
 }  // namespace fresco

@@ -19,6 +19,9 @@ class Field;
 /// Gemma's byte-pair encoding: no splitting into words, ranked merges, and bytes for unknown characters.
 class Tokenizer {
  public:
+  /// The most memory that encoding takes for each byte of text. Text without spaces comes close to it.
+  static constexpr std::size_t kWorkingBytesPerByte = 48;
+
   struct Piece {
     enum class Kind : std::uint8_t { text, byte, marker };
     Kind kind = Kind::text;

@@ -164,6 +164,59 @@ TEST(EngineTest, RefusesBadRequestsByName) {
   }
 }
 
+TEST(EngineTest, AStreamIsARangeThatEndsWithFinished) {
+  static_assert(std::ranges::input_range<Stream>);
+  Engine engine(kDemoModel, {.device = "cpu"});
+  Stream stream = engine.submit(ask("Hello!"));
+  Reply reply;
+  for (const Event& event : stream) {
+    EXPECT_EQ(stream.done(), std::holds_alternative<Finished>(event));
+    reply.add(event);
+  }
+  EXPECT_TRUE(stream.done());
+  EXPECT_FALSE(stream.next(std::chrono::milliseconds::max()));
+  EXPECT_EQ(reply.text, engine.submit(ask("Hello!")).collect().text);
+}
+
+/// Fails as the allocator does, at its `failing`th call.
+class FailingMeter final : public MemoryMeter {
+ public:
+  explicit FailingMeter(int failing) : calls_left(failing) {}
+
+  void take(std::size_t bytes) override {
+    if (--calls_left == 0) throw std::bad_alloc();
+    held += bytes;
+  }
+  void give_back(std::size_t bytes) noexcept override { held -= bytes; }
+
+  std::atomic<int> calls_left;
+  std::atomic<std::size_t> held = 0;
+};
+
+TEST(EngineTest, AFailedAllocationAtAnyPointFailsOnlyItsRequest) {
+  std::vector<std::shared_ptr<FailingMeter>> meters;
+  {
+    Engine engine(kDemoModel, {.device = "cpu"});
+    Request request = ask("Hello!", {.max_tokens = 4, .seed = 1, .max_denoising_steps = 2, .min_canvas_length = 4});
+    int failures_while_running = 0;
+    for (bool has_failed = true; has_failed;) {
+      request.memory = meters.emplace_back(std::make_shared<FailingMeter>(meters.size() + 1));
+      try {
+        engine.submit(request).collect();
+        has_failed = false;
+      } catch (const std::bad_alloc&) {
+        EXPECT_EQ(failures_while_running, 0);
+      } catch (const Error& error) {
+        EXPECT_EQ(error.kind(), ErrorKind::busy);
+        failures_while_running += 1;
+      }
+    }
+    EXPECT_GT(failures_while_running, 3);
+    EXPECT_GT(meters.back()->calls_left, 0);
+  }
+  for (const auto& meter : meters) EXPECT_EQ(meter->held, 0);
+}
+
 TEST(EngineTest, ServesSeveralThreads) {
   Engine engine(kDemoModel);
   std::vector<std::future<Reply>> replies;

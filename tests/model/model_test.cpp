@@ -37,6 +37,7 @@ class ModelTest : public OnEachBackend {
     Batch batch;
     for (Sequence* sequence : sequences) sequence->schedule(batch, chunk);
     model_->forward(batch);
+    std::ranges::for_each(sequences, &Sequence::publish_pages);
     std::ranges::for_each(sequences, &Sequence::pass_ran);
     Floats logits;
     if (const Segment& last = batch.segments().back(); last.kind == SegmentKind::canvas) {

@@ -30,6 +30,7 @@ class PrefixTest : public testing::Test {
     Sequence sequence(std::move(prompt), plan_, 0, pools_);
     while (sequence.steps_left() == plan_.max_steps) {
       schedule_pass(std::array{&sequence}, 256);
+      sequence.publish_pages();
       sequence.pass_ran();
     }
     return sequence.reused_tokens();
@@ -145,6 +146,7 @@ TEST(ScheduleTest, UnderAnyLoadEachCanvasSeesItsOwnTextWithinThePlannedPages) {
     const Batch batch = schedule_pass(sequences, capacity.prompt_rows);
     const bool runs = below(10) > 0;
     if (runs) shadow.run(batch, [&](int slot) -> const Tokens& { return texts[slot]; });
+    if (runs) std::ranges::for_each(sequences, &Sequence::publish_pages);
     std::ranges::for_each(sequences, runs ? &Sequence::pass_ran : &Sequence::pass_failed);
     for (Sequence* sequence : sequences) {
       const int slot = sequence->slot();

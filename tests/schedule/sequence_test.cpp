@@ -49,6 +49,22 @@ TEST_F(SequenceTest, PrefillsThenStepsThenCommits) {
   EXPECT_EQ(place(), std::tuple(SegmentKind::canvas, 386, 64)) << "44 tokens are left, and 64 is the least";
 }
 
+TEST_F(SequenceTest, IfSchedulingThrowsNoSequenceHasAdvanced) {
+  plan_.max_canvas_length = 64;
+  PerPool<PagePool> no_pages{PagePool(0), PagePool(0)};
+  Sequence before({Tokens(10)}, plan_, 0, pools_);
+  Sequence failing({Tokens(10)}, plan_, 1, no_pages);
+  Sequence after({Tokens(130)}, plan_, 2, pools_);
+  next(before);
+  next(after);
+  const std::array all{&before, &failing, &after};
+  EXPECT_THROW(schedule_pass(all, 100), std::logic_error);
+  std::ranges::for_each(all, &Sequence::pass_failed);
+  EXPECT_EQ(before.steps_left(), plan_.max_steps);
+  EXPECT_EQ(failing.cached_tokens(), 0);
+  EXPECT_EQ(after.cached_tokens(), 100);
+}
+
 TEST_F(SequenceTest, NoChunkCutsAPicture) {
   const auto picture = std::make_shared<Picture>();
   Sequence sequence({Tokens(250), {{5, 20, picture}, {90, 100, picture}, {192, 50, picture}}}, plan_, 0, pools_);

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "fresco/sampling.h"
+
+namespace fresco {
+
+/// The row of `kSamplingNumbers` with this name, which must exist.
+const SamplingNumber& sampling_number(std::string_view name);
+
+[[nodiscard]] bool is_whole(const SamplingNumber& number);
+
+/// `value` must be within the number's range.
+void set_number(Sampling& sampling, const SamplingNumber& number, double value);
+
+/// Throws an `Error` that names the first number outside its range.
+void check_numbers(const Sampling& sampling);
+
+}  // namespace fresco

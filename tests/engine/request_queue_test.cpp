@@ -1,0 +1,43 @@
+#include "engine/request_queue.h"
+
+#include <gmock/gmock.h>
+
+namespace fresco::test {
+namespace {
+
+/// A request is told by the one token of its prompt.
+void add(RequestQueue& queue, Token name, int replies) {
+  std::vector<std::shared_ptr<Channel>> channels(replies);
+  for (auto& channel : channels) channel = std::make_shared<Channel>();
+  queue.add({.prompt = {{name}}}, std::move(channels));
+}
+
+/// Starts the next reply, and gives its request's name.
+Token start(RequestQueue& queue, bool ends_at_once) {
+  const Ticket ticket = queue.take().value_or(Ticket{});
+  if (!ticket.job) return 0;
+  if (ends_at_once) ticket.channel->finish({});
+  return ticket.job->prompt.tokens.front();
+}
+
+TEST(RequestQueueTest, AFreeSlotGoesToTheRequestWithTheFewestReplies) {
+  RequestQueue queue(8, {});
+  add(queue, 'a', 16);
+  for (int i = 0; i < 3; ++i) EXPECT_EQ(start(queue, false), 'a');
+  add(queue, 'b', 2);
+  add(queue, 'c', 1);
+  for (const Token name : {'b', 'c', 'b', 'a'}) EXPECT_EQ(start(queue, false), name);
+  EXPECT_EQ(queue.load().running, 3);
+}
+
+TEST(RequestQueueTest, OnOneSlotRequestsTakeTurnsAndNoneStarves) {
+  RequestQueue queue(1, {});
+  add(queue, 'a', 3);
+  EXPECT_EQ(start(queue, true), 'a');
+  add(queue, 'b', 1);
+  add(queue, 'c', 1);
+  for (const Token name : {'b', 'a', 'c', 'a', '\0'}) EXPECT_EQ(start(queue, true), name);
+}
+
+}  // namespace
+}  // namespace fresco::test
