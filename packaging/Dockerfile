@@ -1,6 +1,6 @@
 # From the project's root:
 #   docker build -f packaging/Dockerfile -t fresco .
-#   docker run --gpus all -p 127.0.0.1:8080:8080 -v fresco:/models fresco serve -m diffusiongemma-26B-A4B-it-4bit
+#   docker run --gpus all -p 127.0.0.1:8080:8080 -v fresco:/models -e LLAMA_API_KEY=KEY fresco serve -m diffusiongemma-26B-A4B-it-4bit
 # With --build-arg FRESCO_ENV=default, the image has the CPU backend alone.
 FROM debian:12-slim AS build
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates curl
@@ -14,6 +14,8 @@ RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates
 COPY --from=build /opt/fresco /usr/local
 USER fresco
 ENV FRESCO_MODELS_DIR=/models LLAMA_ARG_HOST=0.0.0.0 NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# The server listens on every address here, so it needs a key, unless it is given --require-api-key off.
+ENV LLAMA_ARG_REQUIRE_API_KEY=on
 EXPOSE 8080
 ENTRYPOINT ["fresco"]
 CMD ["serve"]

@@ -13,7 +13,7 @@ target_compile_definitions(fresco_headers INTERFACE JSON_DIAGNOSTIC_POSITIONS=1)
 target_link_libraries(fresco_headers INTERFACE fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
 
 fresco_library(fresco_base base
-  SOURCES descriptor.cpp digest.cpp host.cpp json.cpp mapped_file.cpp text.cpp thread_pool.cpp
+  SOURCES descriptor.cpp digest.cpp host.cpp json.cpp mapped_file.cpp sampling_numbers.cpp text.cpp thread_pool.cpp
   PUBLIC fresco_headers
   PRIVATE hwy::hwy hwy::hwy_contrib OpenSSL::Crypto simdutf::simdutf)
 
@@ -85,8 +85,8 @@ fresco_library(fresco_decode decode
   PUBLIC fresco_grammar fresco_runtime)
 
 fresco_library(fresco engine
-  SOURCES admission.cpp batcher.cpp draft_speller.cpp engine.cpp generation.cpp picture_cache.cpp prompt_reader.cpp
-          request_queue.cpp stream.cpp
+  SOURCES admission.cpp batcher.cpp channel.cpp draft_speller.cpp engine.cpp generation.cpp picture_cache.cpp
+          prompt_reader.cpp request_queue.cpp stream.cpp
   PUBLIC fresco_decode)
 set_property(SOURCE engine/engine.cpp PROPERTY COMPILE_DEFINITIONS FRESCO_VERSION="${PROJECT_VERSION}")
 
@@ -125,7 +125,8 @@ fresco_library(fresco_protocol protocol
   PUBLIC fresco_headers)
 
 fresco_library(fresco_server server
-  SOURCES access.cpp connection.cpp http.cpp image_fetcher.cpp lifecycle.cpp metrics.cpp relay.cpp server.cpp
+  SOURCES access.cpp connection.cpp flag_names.cpp http.cpp image_fetcher.cpp lifecycle.cpp memory_budget.cpp
+          metrics.cpp relay.cpp server.cpp
   PUBLIC fresco_protocol
   PRIVATE fresco_net httplib::httplib prometheus-cpp::core)
 foreach(kind html css js)
@@ -136,7 +137,7 @@ configure_file(server/page.cpp.in page.cpp @ONLY)
 target_sources(fresco_server PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/page.cpp)
 
 fresco_library(fresco_cli cli
-  SOURCES bench.cpp chat.cpp command_line.cpp completions.cpp conversion.cpp flag_names.cpp generate.cpp inputs.cpp
+  SOURCES bench.cpp chat.cpp command_line.cpp completions.cpp conversion.cpp generate.cpp inputs.cpp
           inspection.cpp line_editor.cpp live_canvas.cpp models.cpp outputs.cpp program.cpp reply_printer.cpp serve.cpp
           signals.cpp terminal.cpp terminfo.cpp
   PUBLIC fresco_benchmark fresco_hub fresco_server

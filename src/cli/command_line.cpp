@@ -4,6 +4,7 @@
 #include <charconv>
 #include <limits>
 
+#include "base/sampling_numbers.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/completions.h"
@@ -48,6 +49,29 @@ CLI::Option* add_optional_number(CLI::App& app, const std::string& names, std::o
   return app.add_option_function<std::string>(names, store, help)->type_name("N");
 }
 
+/// One of `kSamplingNumbers`, with its range from there. If the flag's value is `unset`, the default stays.
+CLI::Option* add_sampling_number(CLI::App& app, const std::string& names, Sampling& sampling, std::string_view name,
+                                 const std::string& help, std::optional<std::string> unset = {}) {
+  const SamplingNumber& number = sampling_number(name);
+  const auto store = [=, &sampling, &number](const std::string& text) {
+    if (text == unset) return;
+    const auto parse = [&]<class T>(T /*kind*/) -> double {
+      return parse_number(long_name(names), text, static_cast<T>(number.least), static_cast<T>(number.most));
+    };
+    set_number(sampling, number, is_whole(number) ? parse(int{}) : parse(float{}));
+  };
+  return app.add_option_function<std::string>(names, store, help)->type_name(is_whole(number) ? "N" : "X");
+}
+
+/// The flag is in GiB.
+void add_memory_size(CLI::App& app, const std::string& name, std::optional<std::size_t>& bytes, double least,
+                     const std::string& help) {
+  const auto store = [=, &bytes](const std::string& text) {
+    bytes = static_cast<std::size_t>(parse_number(name, text, least, 1e6) * (1U << 30U));
+  };
+  app.add_option_function<std::string>(name, store, help)->type_name("GIB");
+}
+
 template <class T>
 CLI::Option* add_choice(CLI::App& app, const std::string& name, T& target,
                         const std::vector<std::pair<std::string, T>>& choices, const std::string& help) {
@@ -73,24 +97,20 @@ CLI::Option* add_quantize(CLI::App& app, Quantization& target, const std::string
 }
 
 void add_threads(CLI::App& app, std::optional<int>& threads) {
-  add_number(app, "--threads", threads, 1, 1024, "CPU threads (default: all)");
+  add_number(app, "--threads", threads, 1, kMaxThreads, "CPU threads (default: all)");
 }
 
 void add_device_options(CLI::App& app, EngineOptions& engine) {
   app.add_option("--device", engine.device, "Where to run (default: auto, the first card if there is one)")
       ->type_name("auto|cpu|cuda[:N,...]");
   add_threads(app, engine.threads);
-  add_number(app, "--tensor-parallel", engine.tensor_parallel, 1, kMaxInt,
+  add_number(app, "--tensor-parallel", engine.tensor_parallel, 1, kMaxTensorParallel,
              "Shards of the weights, one for each card (default: 1)");
   add_optional_number(app, "-c,--ctx-size", engine.context_tokens, "0", 1,
                       "Tokens of prompt and reply (default: 0, the model's or what fits)");
   add_quantize(app, engine.quantize, "Quantise while loading; the last three name the experts' encoding");
-  const auto store_memory = [&engine](const std::string& text) {
-    engine.gpu_memory_bytes = static_cast<std::size_t>(parse_number("--gpu-memory", text, 0.1, 1e6) * (1U << 30U));
-  };
-  app.add_option_function<std::string>("--gpu-memory", store_memory,
-                                       "The most of the card to use (default: all that is free)")
-      ->type_name("GIB");
+  add_memory_size(app, "--gpu-memory", engine.gpu_memory_bytes, 0.1,
+                  "The most of the card to use (default: all that is free)");
   add_number(app, "--offload-layers", engine.offload_layers, 0, kMaxLayers,
              "Layers whose experts stay in host RAM (default: as few as fit)");
   app.add_option("--cuda-kernels", engine.cuda_kernels, "Use an older card's kernels (default: auto)")
@@ -107,21 +127,21 @@ void add_sharing_options(CLI::App& app, EngineOptions& engine) {
 
 void add_diffusion_options(CLI::App& app, Sampling& sampling) {
   const std::string group(kDiffusionGroup);
-  add_number(app, "--max-denoising-steps", sampling.max_denoising_steps, 1, kMaxInt,
-             "Most steps for a block (default: the checkpoint's)")
+  add_sampling_number(app, "--max-denoising-steps", sampling, "max_denoising_steps",
+                      "Most steps for a block (default: the checkpoint's)")
       ->group(group);
   add_choice(app, "--diffusion-sampler", sampling.sampler,
              {{"entropy-bound", Sampler::entropy_bound}, {"confidence-threshold", Sampler::confidence_threshold}},
              "Which rows keep their token at each step (default: entropy-bound)")
       ->group(group);
-  add_number(app, "--diffusion-threshold", sampling.threshold, 0.0F, 1.0F,
-             "Top probability at which confidence-threshold reveals a row (default: 0.9)")
+  add_sampling_number(app, "--diffusion-threshold", sampling, "threshold",
+                      "Top probability at which confidence-threshold reveals a row (default: 0.9)")
       ->group(group);
-  add_number(app, "--diffusion-min-canvas-length", sampling.min_canvas_length, 1, kMaxInt,
-             "Least rows of a canvas when few tokens are left (default: 64)")
+  add_sampling_number(app, "--diffusion-min-canvas-length", sampling, "min_canvas_length",
+                      "Least rows of a canvas when few tokens are left (default: 64)")
       ->group(group);
-  add_number(app, "--diffusion-max-canvas-length", sampling.max_canvas_length, 1, kMaxInt,
-             "Most rows of a canvas (default: the checkpoint's)")
+  add_sampling_number(app, "--diffusion-max-canvas-length", sampling, "max_canvas_length",
+                      "Most rows of a canvas (default: the checkpoint's)")
       ->group(group);
   app.add_flag("--diffusion-full-canvas", sampling.full_canvas, "Always use the checkpoint's canvas length")
       ->group(group);
@@ -142,31 +162,30 @@ void add_mode(CLI::App& app, Target& mode) {
 
 void add_autoregressive_options(CLI::App& app, Sampling& sampling) {
   const std::string group = "Autoregressive Options";
-  add_number(app, "--top-k", sampling.top_k, 0, kMaxInt,
-             "Draw from this many tokens; 0 is all (default: the checkpoint's)")
+  add_sampling_number(app, "--top-k", sampling, "top_k",
+                      "Draw from this many tokens; 0 is all (default: the checkpoint's)")
       ->group(group);
-  add_number(app, "--top-p", sampling.top_p, 0.0F, 1.0F,
-             "Draw from the fewest that are this likely (default: the checkpoint's)")
+  add_sampling_number(app, "--top-p", sampling, "top_p",
+                      "Draw from the fewest that are this likely (default: the checkpoint's)")
       ->group(group);
-  add_number(app, "--min-p", sampling.min_p, 0.0F, 1.0F, "Drop tokens below this share of the best (default: 0)")
+  add_sampling_number(app, "--min-p", sampling, "min_p", "Drop tokens below this share of the best (default: 0)")
       ->group(group);
-  add_number(app, "--repeat-penalty", sampling.repetition_penalty, kMinRepetitionPenalty, kMaxRepetitionPenalty,
-             "Divides the logits of tokens seen (default: 1)")
+  add_sampling_number(app, "--repeat-penalty", sampling, "repetition_penalty",
+                      "Divides the logits of tokens seen (default: 1)")
       ->group(group);
-  add_number(app, "--presence-penalty", sampling.presence_penalty, -kMaxPenalty, kMaxPenalty,
-             "Taken off the logits of tokens written (default: 0)")
+  add_sampling_number(app, "--presence-penalty", sampling, "presence_penalty",
+                      "Taken off the logits of tokens written (default: 0)")
       ->group(group);
-  add_number(app, "--frequency-penalty", sampling.frequency_penalty, -kMaxPenalty, kMaxPenalty,
-             "The same, for each time (default: 0)")
+  add_sampling_number(app, "--frequency-penalty", sampling, "frequency_penalty", "The same, for each time (default: 0)")
       ->group(group);
 }
 
 void add_generation_options(CLI::App& app, Sampling& sampling, EngineOptions& engine) {
-  add_number(app, "-t,--temp", sampling.temperature, 0.0F, 100.0F, "Temperature; 0 takes the argmax (default: 1)");
+  add_sampling_number(app, "-t,--temp", sampling, "temperature", "Temperature; 0 takes the argmax (default: 1)");
   add_optional_number<std::uint64_t>(app, "-s,--seed", sampling.seed, "-1", 0,
                                      "The same seed gives the same output on one device (default: -1, random)");
-  add_optional_number(app, "--reasoning-budget", sampling.reasoning_budget, "-1", 0,
-                      "Close the thought after this many tokens (default: -1, never)");
+  add_sampling_number(app, "--reasoning-budget", sampling, "reasoning_budget",
+                      "Close the thought after this many tokens (default: -1, never)", "-1");
   app.add_flag_callback(
       "--allow-loops", [&sampling] { sampling.end_loops = false; }, "Let a reply go on that only repeats itself");
   add_image_budget(app, engine.image_tokens, "Most soft tokens for an image (default: the checkpoint's)");
@@ -205,8 +224,8 @@ void add_refused_options(CLI::App& app) {
 template <class Conversation>
 std::array<CLI::Option*, 2> add_conversation_options(CLI::App& app, Conversation& command) {
   add_model(app, command.model);
-  add_optional_number(app, "-n,--max-tokens", command.sampling.max_tokens, "-1", 1,
-                      "Most tokens of thought and answer (default: -1, to the context's end)");
+  add_sampling_number(app, "-n,--max-tokens", command.sampling, "max_tokens",
+                      "Most tokens of thought and answer (default: -1, to the context's end)", "-1");
   return {add_text(app, "--system", command.system, "TEXT", "A system message"),
           add_choice(app, "--reasoning", command.thinking, {{"on", true}, {"off", false}},
                      "Whether the model thinks first (default: on)")};
@@ -256,8 +275,11 @@ void add_network_options(CLI::App& app, ServeCommand& command) {
   };
   app.add_option("--host", options.http.host, "The address to listen on (default: 127.0.0.1)");
   add_number(app, "--port", options.http.port, 0, 65535, "0 picks a free one (default: 8080)");
-  add_text(app, "--api-key", command.api_keys, "KEY[,KEY]", "Keys, one of which clients must send");
+  add_text(app, "--api-key", command.api_keys, "KEY[,KEY]",
+           "Keys, one of which clients must send (Env:LLAMA_API_KEY or LLAMA_ARG_API_KEY)");
   add_text(app, "--api-key-file", command.api_key_file, "FILE", "The same, one on each line");
+  add_choice(app, "--require-api-key", command.requires_key, {{"on", true}, {"off", false}},
+             "Whether to refuse to start without a key (default: off)");
   app.add_option("--allow-origin", options.access.origins, "Web origins whose pages may call the server, or *")
       ->delimiter(',');
   app.add_option("--allow-host", options.access.hosts, "Names by which the server may be reached, or *")
@@ -269,6 +291,8 @@ void add_network_options(CLI::App& app, ServeCommand& command) {
                           "Bytes of one image's file (default: 67108864)");
   add_number(app, "--max-queue-depth", command.engine.max_waiting, 0, 1'000'000,
              "Requests that may wait (default: 32)");
+  add_memory_size(app, "--request-memory", options.request_memory_bytes, 0.01,
+                  "Host memory for all requests together (default: a quarter of what is free, up to 4)");
   add_seconds("--timeout", options.http.timeout, 1, "How long a client may stall or idle (default: 10)");
   add_seconds("--drain-timeout", options.drain_timeout, 0, "How long requests may run on after SIGTERM (default: 25)");
   app.add_flag("--metrics", "No effect: /metrics is always served");
@@ -278,7 +302,7 @@ void add_network_options(CLI::App& app, ServeCommand& command) {
 void add_variables(CLI::App& app) {
   for (CLI::Option* option : app.get_options([&](CLI::Option* each) { return each != app.get_help_ptr(); })) {
     const std::string name = upper_case(replace_all(option->get_lnames().front(), "-", "_"));
-    option->envname(name == "API_KEY" ? "LLAMA_API_KEY" : "LLAMA_ARG_" + name);
+    if (name != "API_KEY") option->envname("LLAMA_ARG_" + name);  // `serve` reads the key's two variables itself
   }
 }
 
@@ -296,8 +320,8 @@ CLI::App* add_serve(CLI::App& root, ServeCommand& command) {
              "The field that repeats reasoning_content (default: reasoning)");
   add_text(app, "--chat-template-kwargs", command.template_kwargs, "JSON",
            "Defaults for enable_thinking and preserve_thinking");
-  add_optional_number(app, "-n,--n-predict", defaults.sampling.max_tokens, "-1", 1,
-                      "Most tokens of any reply (default: -1, to the context's end)");
+  add_sampling_number(app, "-n,--n-predict", defaults.sampling, "max_tokens",
+                      "Most tokens of any reply (default: -1, to the context's end)", "-1");
   add_generation_options(app, defaults.sampling, command.engine);
   add_sharing_options(app, command.engine);
   add_variables(app);

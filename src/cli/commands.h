@@ -58,6 +58,7 @@ struct ServeCommand {
   std::optional<std::string> alias;
   std::optional<std::string> api_keys;
   std::optional<std::filesystem::path> api_key_file;
+  bool requires_key = false;
   std::optional<bool> thinking;
   std::optional<std::string> template_kwargs;
   server::ServerOptions server;

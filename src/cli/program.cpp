@@ -4,9 +4,9 @@
 
 #include "base/overloaded.h"
 #include "cli/commands.h"
-#include "cli/flag_names.h"
 #include "cli/terminal.h"
 #include "cli/terminfo.h"
+#include "server/flag_names.h"
 
 namespace fresco::cli {
 
@@ -28,7 +28,7 @@ ExitCode run_program(const std::vector<std::string>& arguments) {
     report_error(error.what());
     return kUsage;
   } catch (const Error& error) {
-    report_error(with_flag_names(error.what()));
+    report_error(server::with_flag_names(error.what()));
     return error.kind() == ErrorKind::invalid ? kUsage : kFailure;
   } catch (const std::exception& error) {
     report_error(error.what());

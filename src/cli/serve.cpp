@@ -1,9 +1,12 @@
 #include <fmt/format.h>
+#include <malloc.h>
 #include <sys/resource.h>
 
+#include <cstdlib>
 #include <ranges>
 #include <thread>
 
+#include "base/host.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/inputs.h"
@@ -24,7 +27,32 @@ void add_keys(std::string_view text, char separator, const std::string& source, 
     const std::string_view key = trim({piece.begin(), piece.end()});
     if (!key.empty() && (separator != '\n' || !key.starts_with('#'))) keys.emplace_back(key);
   }
-  if (keys.size() == before) throw UsageError(fmt::format("{} holds no key; give one, or leave the flag out", source));
+  if (keys.size() == before) throw UsageError(fmt::format("{} holds no key; give one, or leave it out", source));
+}
+
+/// A variable that is set but blank is most often a secret that failed to arrive, so it is an error too.
+std::vector<std::string> keys_in_variable(const char* name) {
+  std::vector<std::string> keys;
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): no thread sets variables
+  if (value != nullptr) add_keys(value, ',', name, keys);
+  return keys;
+}
+
+std::vector<std::string> read_keys(const ServeCommand& command) {
+  std::vector<std::string> keys = keys_in_variable("LLAMA_API_KEY");
+  std::ranges::copy(keys_in_variable("LLAMA_ARG_API_KEY"), std::back_inserter(keys));
+  keys_in_variable("LLAMA_ARG_API_KEY_FILE");  // only checks that it is not blank; the path comes in `command`
+  if (command.api_keys) {
+    keys.clear();  // a flag wins over its variable
+    add_keys(*command.api_keys, ',', "--api-key", keys);
+  }
+  if (command.api_key_file) {
+    add_keys(read_text_file(*command.api_key_file), '\n', command.api_key_file->string(), keys);
+  }
+  if (keys.empty() && command.requires_key) {
+    throw UsageError("this server needs an API key; set LLAMA_API_KEY, or let anyone in with --require-api-key off");
+  }
+  return keys;
 }
 
 server::ServerOptions server_options(const ServeCommand& command) {
@@ -34,12 +62,10 @@ server::ServerOptions server_options(const ServeCommand& command) {
   options.settings = fmt::format("{} {} {} {} {}", command.model.name.value_or(""), static_cast<int>(engine.quantize),
                                  engine.cuda_kernels, engine.tensor_parallel, engine.sparse_conditioning);
 
-  if (command.template_kwargs) protocol::apply_template_kwargs(*command.template_kwargs, options.defaults);
+  if (command.template_kwargs)
+    protocol::apply_template_kwargs(*command.template_kwargs, "--chat-template-kwargs", options.defaults);
   options.defaults.thinking = command.thinking.value_or(options.defaults.thinking);
-  if (command.api_keys) add_keys(*command.api_keys, ',', "--api-key", options.access.keys);
-  if (command.api_key_file) {
-    add_keys(read_text_file(*command.api_key_file), '\n', command.api_key_file->string(), options.access.keys);
-  }
+  options.access.keys = read_keys(command);
   return options;
 }
 
@@ -51,6 +77,13 @@ void allow_all_descriptors() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+/// glibc gives each thread an arena, up to eight for each core. Each arena keeps what was freed in it, and reserves 64
+/// MiB of address space, so the process would take many times what the requests' budget counts.
+void limit_allocator_arenas() {
+  const bool has_address_limit = available_address_space() != SIZE_MAX;
+  mallopt(M_ARENA_MAX, has_address_limit ? 1 : 2);
+}
+
 void log_line(std::string_view line) { write_note(printable(line) + "\n"); }
 
 }  // namespace
@@ -58,6 +91,7 @@ void log_line(std::string_view line) { write_note(printable(line) + "\n"); }
 ExitCode run(const ServeCommand& command) {
   const server::ServerOptions options = server_options(command);
   allow_all_descriptors();
+  limit_allocator_arenas();
   catch_stop_signals();
 
   std::optional<Engine> engine;  // outlives the server
@@ -65,6 +99,11 @@ ExitCode run(const ServeCommand& command) {
   const std::string& host = options.http.host;
   write_output(fmt::format("Listening on http://{}:{}\n", host.find(':') == std::string::npos ? host : "[" + host + "]",
                            server.port()));
+  if (options.access.keys.empty() && !server.is_on_loopback()) {
+    log_line(
+        "Warning: the server listens beyond this machine and has no API key, so anyone who can reach it can use it; "
+        "give --api-key");
+  }
 
   EngineOptions engine_options = command.engine;
   engine_options.on_load = until_stopped(progress_bar("Loading"));

@@ -59,7 +59,7 @@ json without_opaque_members(const json& value) {
 }  // namespace
 
 std::string image_too_large(std::size_t max_bytes) {
-  return fmt::format("is an image of over {} bytes; shrink it, or raise --max-image-payload-size", max_bytes);
+  return fmt::format("is an image of over {} bytes; shrink it, or raise `max_image_bytes`", max_bytes);
 }
 
 std::string readable_json(const json& value) { return to_json_text(without_opaque_members(value)); }
@@ -110,7 +110,7 @@ Part Attachments::unreadable(const Field& part, std::string_view what) const {
 Part Attachments::read_image(const Field& field, const std::function<std::string()>& read_bytes,
                              std::optional<int> tokens) {
   if (++images_ > defaults_.max_images) {
-    field.reject(fmt::format("is an image past the limit of {} in a request; send fewer, or raise --max-images",
+    field.reject(fmt::format("is an image past the limit of {} in a request; send fewer, or raise `max_images`",
                              defaults_.max_images));
   }
   try {

@@ -9,6 +9,7 @@
 #include "protocol/common_fields.h"
 #include "protocol/completion_writer.h"
 #include "protocol/conversation.h"
+#include "protocol/wire.h"
 
 namespace fresco::protocol {
 namespace {
@@ -19,6 +20,13 @@ json candidate_json(const Candidate& candidate) {
   return {{"token", candidate.bytes},
           {"logprob", candidate.logprob},
           {"bytes", std::vector<unsigned char>(candidate.bytes.begin(), candidate.bytes.end())}};
+}
+
+json odds_json(const TokenOdds& odds) {
+  json token = candidate_json(odds.chosen);
+  json& top = token["top_logprobs"] = json::array();
+  for (const Candidate& candidate : odds.top) top.push_back(candidate_json(candidate));
+  return token;
 }
 
 /// Tells a client of each draft that differs from the one before.
@@ -54,39 +62,31 @@ class DraftWriter {
 class ChatWriter final : public CompletionWriter {
  public:
   ChatWriter(const Defaults& defaults, WireTools tools, bool usage_frame, bool logprobs, bool drafts)
-      : CompletionWriter({"chatcmpl-", "chat.completion", "chat.completion.chunk"}, defaults, usage_frame),
+      : CompletionWriter({"chatcmpl-", "chat.completion", "chat.completion.chunk"}, defaults, usage_frame, logprobs),
         tools_(std::move(tools)),
-        reasoning_alias_(defaults.reasoning_alias),
-        logprobs_(logprobs) {
+        reasoning_alias_(defaults.reasoning_alias) {
     if (drafts) drafts_.emplace();
   }
 
  protected:
   json partial_choice(int choice, const Event& event) override {
-    const auto with_delta = [](json delta, json logprobs = nullptr) {
-      return json{{"delta", std::move(delta)}, {"logprobs", std::move(logprobs)}};
-    };
-    return std::visit(Overloaded{[&](const Started& /*started*/) {
-                                   streamed_calls_ = 0;
-                                   return with_delta({{"role", "assistant"}, {"content", ""}});
-                                 },
-                                 [&](const Reasoning& more) { return with_delta(reasoning_json(more.text)); },
-                                 [&](const Text& more) {
-                                   if (drafts_) drafts_->commit(more.text);
-                                   return with_delta({{"content", more.text}}, logprobs_json(more.odds));
-                                 },
-                                 [&](const Draft& draft) {
-                                   json delta = drafts_ ? drafts_->delta(draft) : json();
-                                   return delta.is_null() ? json() : with_delta(std::move(delta));
-                                 },
-                                 [&](const ToolCall& call) {
-                                   json piece = call_json(choice, streamed_calls_, call);
-                                   piece["index"] = streamed_calls_++;
-                                   return with_delta({{"tool_calls", json::array({piece})}});
-                                 },
-                                 [&](const Finished& /*finished*/) { return with_delta(json::object()); },
-                                 [](const auto& /*progress*/) { return json(); }},
-                      event);
+    const Overloaded delta_of{[](const Started& /*started*/) { return json{{"role", "assistant"}, {"content", ""}}; },
+                              [&](const Reasoning& more) { return reasoning_json(more.text); },
+                              [&](const Text& more) {
+                                if (drafts_) drafts_->commit(more.text);
+                                return json{{"content", more.text}};
+                              },
+                              [&](const Draft& draft) { return drafts_ ? drafts_->delta(draft) : json(); },
+                              [&](const ToolCall& call) {
+                                const int index = streamed_calls_[choice]++;
+                                json piece = call_json(choice, index, call);
+                                piece["index"] = index;
+                                return json{{"tool_calls", json::array({piece})}};
+                              },
+                              [](const Finished& /*finished*/) { return json::object(); },
+                              [](const auto& /*progress*/) { return json(); }};
+    json delta = std::visit(delta_of, event);
+    return delta.is_null() ? json() : json{{"delta", std::move(delta)}};
   }
 
   [[nodiscard]] json whole_choice(int choice, const Reply& reply) const override {
@@ -96,7 +96,13 @@ class ChatWriter final : public CompletionWriter {
     message["refusal"] = nullptr;
     for (int i = 0; i < std::ssize(reply.calls); ++i)
       message["tool_calls"].push_back(call_json(choice, i, reply.calls[i]));
-    return {{"message", std::move(message)}, {"logprobs", logprobs_json(reply.odds)}};
+    return {{"message", std::move(message)}};
+  }
+
+  void write_logprobs(std::span<const TokenOdds> tokens, int /*offset*/, std::string& text) const override {
+    text += R"({"refusal":null,"content":)";
+    write_list(tokens, odds_json, text);
+    text += '}';
   }
 
  private:
@@ -115,21 +121,10 @@ class ChatWriter final : public CompletionWriter {
     return {{"id", id}, {"type", "function"}, {"function", {{"name", call.name}, {"arguments", call.arguments}}}};
   }
 
-  [[nodiscard]] json logprobs_json(const std::vector<TokenOdds>& tokens) const {
-    if (!logprobs_) return nullptr;
-    json content = json::array();
-    for (const TokenOdds& odds : tokens) {
-      json& top = content.emplace_back(candidate_json(odds.chosen))["top_logprobs"] = json::array();
-      for (const Candidate& candidate : odds.top) top.push_back(candidate_json(candidate));
-    }
-    return {{"content", std::move(content)}, {"refusal", nullptr}};
-  }
-
   WireTools tools_;
   bool reasoning_alias_;
-  bool logprobs_;
   std::optional<DraftWriter> drafts_;
-  int streamed_calls_ = 0;  // of the current choice
+  std::map<int, int> streamed_calls_;  // by choice
 };
 
 }  // namespace

@@ -2,9 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <limits>
 #include <nlohmann/json.hpp>
 
+#include "base/sampling_numbers.h"
 #include "protocol/canvas_fields.h"
 
 namespace fresco::protocol {
@@ -16,20 +18,60 @@ constexpr int kMaxChoices = 128;
 /// One client must not hold the engine for ever with a single block.
 constexpr int kMaxSteps = 1024;
 
+/// A request's name for one of `kSamplingNumbers`. A number that is not listed here has its own name.
+struct Spelling {
+  std::string_view number;
+  std::string_view field;  ///< Empty if each protocol reads the number in its own way.
+};
+
+/// If a request has several spellings of one number, the last here wins.
+constexpr auto kSpellings = std::to_array<Spelling>({
+    {"max_tokens", ""},
+    {"logprobs", ""},
+    {"reasoning_budget", "thinking_token_budget"},   // vLLM's
+    {"reasoning_budget", "thinking_budget_tokens"},  // llama.cpp's
+    {"reasoning_budget", "reasoning_budget"},
+    {"repetition_penalty", "repeat_penalty"},
+    {"repetition_penalty", "repetition_penalty"},
+    {"threshold", "threshold"},
+    {"threshold", "diffusion_threshold"},
+    {"min_canvas_length", "diffusion_min_canvas_length"},
+    {"max_canvas_length", "diffusion_max_canvas_length"},
+});
+
+void read_number(const Field& field, const SamplingNumber& number, Sampling& sampling) {
+  if (!field.present()) return;
+  // With -1, other servers' clients ask for no limit.
+  if (number.name == "top_k" && field.json() == -1) {
+    sampling.top_k = 0;
+  } else if (number.name == "reasoning_budget" && field.json() == -1) {
+    sampling.reasoning_budget.reset();
+  } else if (is_whole(number)) {
+    const int most = number.name == "max_denoising_steps" ? kMaxSteps : static_cast<int>(number.most);
+    set_number(sampling, number, field.integer(static_cast<int>(number.least), most));
+  } else {
+    set_number(sampling, number, field.number(static_cast<float>(number.least), static_cast<float>(number.most)));
+  }
+}
+
+void read_numbers(const Field& body, Sampling& sampling) {
+  const Field vllm = body["vllm_xargs"];
+  read_number(vllm["diffusion_max_steps"], sampling_number("max_denoising_steps"), sampling);
+  read_number(vllm["diffusion_canvas_length"], sampling_number("min_canvas_length"), sampling);
+  read_number(vllm["diffusion_canvas_length"], sampling_number("max_canvas_length"), sampling);
+  for (const SamplingNumber& number : kSamplingNumbers) {
+    const bool has_spelling = std::ranges::count(kSpellings, number.name, &Spelling::number) > 0;
+    if (!has_spelling) read_number(body[number.name], number, sampling);
+  }
+  for (const auto& [number, field] : kSpellings) {
+    if (!field.empty()) read_number(body[field], sampling_number(number), sampling);
+  }
+}
+
 /// -1, as in llama.cpp, asks for no limit of the request's own.
 std::optional<int> read_budget(const Field& field, std::optional<int> cap) {
   if (!field.present() || field.json() == -1) return cap;
   return static_cast<int>(std::min<std::int64_t>(field.integer64(1, kMaxInt64), cap.value_or(kMaxInt)));
-}
-
-/// Under fresco's name, llama.cpp's or vLLM's. -1 asks for no limit.
-std::optional<int> read_reasoning_budget(const Field& body, std::optional<int> fallback) {
-  for (const char* key : {"reasoning_budget", "thinking_budget_tokens", "thinking_token_budget"}) {
-    if (!body[key].present()) continue;
-    const int budget = body[key].integer(-1, kMaxInt);
-    return budget >= 0 ? std::optional(budget) : std::nullopt;
-  }
-  return fallback;
 }
 
 std::optional<Constraint> read_response_format(const Field& format) {
@@ -54,41 +96,17 @@ std::vector<std::string> read_stops(const Field& field) {
   return stops;
 }
 
-/// A `top_k` of -1 is how vLLM's clients ask for all.
-void read_autoregressive_fields(const Field& body, Sampling& sampling) {
+void read_mode_and_sampler(const Field& body, Sampling& sampling) {
   if (const Field mode = body["mode"]; mode.present()) {
-    if (mode.text() != "diffusion" && mode.text() != "autoregressive")
-      mode.refuse(R"("diffusion" or "autoregressive")");
-    sampling.mode = mode.text() == "diffusion" ? Mode::diffusion : Mode::autoregressive;
-  }
-  if (body["top_k"].present()) sampling.top_k = std::max(body["top_k"].integer(-1, kMaxInt), 0);
-  if (body["top_p"].present()) sampling.top_p = body["top_p"].number(0, 1);
-  sampling.min_p = body["min_p"].number(0, 1, sampling.min_p);
-  for (const char* key : {"repeat_penalty", "repetition_penalty"})
-    sampling.repetition_penalty =
-        body[key].number(kMinRepetitionPenalty, kMaxRepetitionPenalty, sampling.repetition_penalty);
-  sampling.presence_penalty = body["presence_penalty"].number(-kMaxPenalty, kMaxPenalty, sampling.presence_penalty);
-  sampling.frequency_penalty = body["frequency_penalty"].number(-kMaxPenalty, kMaxPenalty, sampling.frequency_penalty);
-}
-
-void read_diffusion_fields(const Field& body, Sampling& sampling) {
-  const Field vllm = body["vllm_xargs"];
-  for (const Field& steps : {vllm["diffusion_max_steps"], body["max_denoising_steps"]}) {
-    if (steps.present()) sampling.max_denoising_steps = steps.integer(1, kMaxSteps);
-  }
-  if (const Field length = vllm["diffusion_canvas_length"]; length.present()) {
-    sampling.max_canvas_length = sampling.min_canvas_length = length.integer(1, kMaxInt);
+    const bool is_diffusion = mode.text() == "diffusion";
+    if (!is_diffusion && mode.text() != "autoregressive") mode.refuse(R"("diffusion" or "autoregressive")");
+    sampling.mode = is_diffusion ? Mode::diffusion : Mode::autoregressive;
   }
   if (const Field sampler = body["diffusion_sampler"]; sampler.present()) {
     const bool by_confidence = sampler.text() == "confidence-threshold";
     if (!by_confidence && sampler.text() != "entropy-bound")
       sampler.refuse(R"("entropy-bound" or "confidence-threshold")");
     sampling.sampler = by_confidence ? Sampler::confidence_threshold : Sampler::entropy_bound;
-  }
-  sampling.threshold = body["diffusion_threshold"].number(0, 1, body["threshold"].number(0, 1, sampling.threshold));
-  sampling.min_canvas_length = body["diffusion_min_canvas_length"].integer(1, kMaxInt, sampling.min_canvas_length);
-  if (const Field length = body["diffusion_max_canvas_length"]; length.present()) {
-    sampling.max_canvas_length = length.integer(1, kMaxInt);
   }
   sampling.full_canvas = body["diffusion_full_canvas"].boolean(sampling.full_canvas);
 }
@@ -113,13 +131,18 @@ Sampling read_sampling(const Field& body, const Defaults& defaults, const Field&
                 "leave it out");
   Sampling sampling = defaults.sampling;
   sampling.max_tokens = read_budget(max_tokens, sampling.max_tokens);
-  sampling.temperature = body["temperature"].number(0, 100, sampling.temperature);
   sampling.seed = read_seed(body["seed"], sampling.seed);
   sampling.stop = read_stops(stops);
-  sampling.reasoning_budget = read_reasoning_budget(body, sampling.reasoning_budget);
-  read_diffusion_fields(body, sampling);
-  read_autoregressive_fields(body, sampling);
+  read_numbers(body, sampling);
+  read_mode_and_sampler(body, sampling);
   return sampling;
+}
+
+void read_tenant(const Field& body, const Defaults& defaults, Request& request) {
+  // With the length in front, no salt can make one tenant's name into another's.
+  request.cache_salt =
+      fmt::format("{}:{}{}", defaults.tenant.size(), defaults.tenant, body["cache_salt"].text_or_empty());
+  request.memory = defaults.memory;
 }
 
 Call read_common_fields(const Field& body, const Defaults& defaults) {
@@ -128,6 +151,7 @@ Call read_common_fields(const Field& body, const Defaults& defaults) {
   call.request.sampling = read_sampling(body, defaults, budget, body["stop"]);
   call.request.constraint = read_constraint(body);
   call.request.start = read_start(body);
+  read_tenant(body, defaults, call.request);
   return call;
 }
 

@@ -17,8 +17,11 @@ std::optional<std::uint64_t> read_seed(const Field& field, std::optional<std::ui
 /// The server's defaults, changed by the fields that all protocols spell alike, and by these two.
 Sampling read_sampling(const Field& body, const Defaults& defaults, const Field& max_tokens, const Field& stops);
 
-/// For chat and text completions: sampling, the constraint, the starting canvas, the number of choices and whether to
-/// stream.
+/// Gives the request its cache salt and its memory meter. Every route that makes a `Request` calls this.
+void read_tenant(const Field& body, const Defaults& defaults, Request& request);
+
+/// For chat and text completions: the tenant, sampling, the constraint, the starting canvas, the number of choices and
+/// whether to stream.
 Call read_common_fields(const Field& body, const Defaults& defaults);
 
 /// From `response_format` or `regex`.

@@ -1,5 +1,6 @@
 #include "protocol/completion_writer.h"
 
+#include <algorithm>
 #include <ctime>
 #include <nlohmann/json.hpp>
 
@@ -55,13 +56,26 @@ json timings_json(const Usage& usage) {
           {"ms_per_step", ratio(usage.step_seconds * 1e3, usage.steps)}};
 }
 
+/// An object with members, as text that ends where the value of one more member begins.
+std::string open_member(const json& object, std::string_view key) {
+  std::string text = to_json_text(object);
+  text.back() = ',';
+  return text.append("\"").append(key).append("\":");
+}
+
 }  // namespace
 
-CompletionWriter::CompletionWriter(const Names& names, const Defaults& defaults, bool usage_frame)
+int count_characters(std::string_view bytes) {
+  const auto is_continuation = [](unsigned char byte) { return (byte & 0xC0U) == 0x80U; };
+  return static_cast<int>(std::ssize(bytes) - std::ranges::count_if(bytes, is_continuation));
+}
+
+CompletionWriter::CompletionWriter(const Names& names, const Defaults& defaults, bool usage_frame, bool logprobs)
     : names_(names),
       model_(defaults.model),
       fingerprint_(defaults.fingerprint),
       usage_frame_(usage_frame),
+      logprobs_(logprobs),
       tag_(random_tag()),
       created_(std::time(nullptr)) {}
 
@@ -71,9 +85,18 @@ std::string CompletionWriter::frames(int choice, const Event& event) {
   const auto* finished = std::get_if<Finished>(&event);
   part["index"] = choice;
   part["finish_reason"] = finished != nullptr ? json(name_of(finished->reason)) : json();
-  json chunk = envelope(names_.chunk, json::array({std::move(part)}));
+  json chunk = envelope(names_.chunk);
   if (finished != nullptr) chunk["timings"] = timings_json(finished->usage);
-  return frame(chunk);
+
+  std::string text = "data: " + open_member(chunk, "choices") + "[";
+  if (const auto* more = std::get_if<Text>(&event)) {
+    int& offset = streamed_characters_[choice];
+    write_choice(part, more->odds, offset, text);
+    for (const TokenOdds& odds : more->odds) offset += count_characters(odds.chosen.bytes);
+  } else {
+    write_choice(part, std::nullopt, 0, text);
+  }
+  return text + "]}\n\n";
 }
 
 std::string CompletionWriter::error_frame(const Failure& failure) {
@@ -81,32 +104,47 @@ std::string CompletionWriter::error_frame(const Failure& failure) {
 }
 
 std::string CompletionWriter::last_frames(std::span<const Reply> replies) const {
-  json chunk = envelope(names_.chunk, json::array());
+  json chunk = envelope(names_.chunk);
+  chunk["choices"] = json::array();
   chunk["usage"] = usage_json(total_usage(replies));
   return (usage_frame_ ? frame(chunk) : "") + "data: [DONE]\n\n";
 }
 
 std::string CompletionWriter::body(std::span<const Reply> replies) const {
-  json choices = json::array();
-  for (int index = 0; index < std::ssize(replies); ++index) {
-    json& choice = choices.emplace_back(whole_choice(index, replies[index]));
-    choice["index"] = index;
-    choice["finish_reason"] = name_of(replies[index].finished.reason);
-  }
-  json whole = envelope(names_.whole, std::move(choices));
+  json whole = envelope(names_.whole);
   const Usage usage = total_usage(replies);
   whole["usage"] = usage_json(usage);
   whole["timings"] = timings_json(usage);
-  return to_json_text(whole);
+
+  std::string text = open_member(whole, "choices") + "[";
+  for (int index = 0; index < std::ssize(replies); ++index) {
+    json choice = whole_choice(index, replies[index]);
+    choice["index"] = index;
+    choice["finish_reason"] = name_of(replies[index].finished.reason);
+    if (index > 0) text += ',';
+    write_choice(choice, replies[index].odds, 0, text);
+  }
+  text += "]}";
+  return text;
 }
 
-json CompletionWriter::envelope(const char* object, json choices) const {
+json CompletionWriter::envelope(const char* object) const {
   return {{"id", names_.id_prefix + tag_},
           {"object", object},
           {"created", created_},
           {"model", model_},
-          {"system_fingerprint", fingerprint_},
-          {"choices", std::move(choices)}};
+          {"system_fingerprint", fingerprint_}};
+}
+
+void CompletionWriter::write_choice(const json& members, std::optional<std::span<const TokenOdds>> tokens, int offset,
+                                    std::string& text) const {
+  text += open_member(members, "logprobs");
+  if (logprobs_ && tokens) {
+    write_logprobs(*tokens, offset, text);
+  } else {
+    text += "null";
+  }
+  text += '}';
 }
 
 }  // namespace fresco::protocol

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <nlohmann/json_fwd.hpp>
 
 #include "protocol/protocol.h"
@@ -16,7 +17,7 @@ class CompletionWriter : public Writer {
     const char* chunk;
   };
 
-  CompletionWriter(const Names& names, const Defaults& defaults, bool usage_frame);
+  CompletionWriter(const Names& names, const Defaults& defaults, bool usage_frame, bool logprobs);
 
   std::string frames(int choice, const Event& event) final;
   std::string error_frame(const Failure& failure) final;
@@ -24,22 +25,32 @@ class CompletionWriter : public Writer {
   [[nodiscard]] std::string body(std::span<const Reply> replies) const final;
 
  protected:
-  /// A choice's members but for its index and finish reason; null if the event is not one that is sent.
+  /// A choice's members but for its index, finish reason and logprobs; null if the event is not one that is sent.
   virtual nlohmann::json partial_choice(int choice, const Event& event) = 0;
   [[nodiscard]] virtual nlohmann::json whole_choice(int choice, const Reply& reply) const = 0;
+  /// Appends the JSON value of `logprobs` for these tokens, which start `offset` characters into the answer. It is
+  /// written straight to text, since a tree of it would take ten times the memory.
+  virtual void write_logprobs(std::span<const TokenOdds> tokens, int offset, std::string& text) const = 0;
 
   /// Random, and the same throughout this answer.
   [[nodiscard]] const std::string& tag() const { return tag_; }
 
  private:
-  [[nodiscard]] nlohmann::json envelope(const char* object, nlohmann::json choices) const;
+  [[nodiscard]] nlohmann::json envelope(const char* object) const;
+  void write_choice(const nlohmann::json& members, std::optional<std::span<const TokenOdds>> tokens, int offset,
+                    std::string& text) const;
 
   Names names_;
   std::string model_;
   std::string fingerprint_;
   bool usage_frame_;
+  bool logprobs_;
+  std::map<int, int> streamed_characters_;  // by choice
   std::string tag_;
   std::int64_t created_;
 };
+
+/// How many characters start in these bytes.
+int count_characters(std::string_view bytes);
 
 }  // namespace fresco::protocol

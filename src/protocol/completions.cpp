@@ -1,22 +1,18 @@
 // POST /v1/completions
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/text.h"
 #include "protocol/common_fields.h"
 #include "protocol/completion_writer.h"
+#include "protocol/wire.h"
 
 namespace fresco::protocol {
 namespace {
 
 using nlohmann::json;
-
-/// Offsets count characters.
-int count_characters(std::string_view bytes) {
-  return static_cast<int>(std::ranges::count_if(bytes, [](unsigned char byte) { return (byte & 0xC0U) != 0x80U; }));
-}
 
 /// Tokens are keys here, so a part of a character needs a spelling of its own; this one is OpenAI's.
 std::string token_key(const Candidate& candidate) {
@@ -26,44 +22,42 @@ std::string token_key(const Candidate& candidate) {
   return key;
 }
 
+json top_logprobs(const TokenOdds& odds) {
+  json top{{token_key(odds.chosen), odds.chosen.logprob}};
+  for (const Candidate& candidate : odds.top) top.emplace(token_key(candidate), candidate.logprob);
+  return top;
+}
+
 class TextWriter final : public CompletionWriter {
  public:
   TextWriter(const Defaults& defaults, bool usage_frame, bool logprobs)
-      : CompletionWriter({"cmpl-", "text_completion", "text_completion"}, defaults, usage_frame), logprobs_(logprobs) {}
+      : CompletionWriter({"cmpl-", "text_completion", "text_completion"}, defaults, usage_frame, logprobs) {}
 
  protected:
   json partial_choice(int /*choice*/, const Event& event) override {
-    if (std::holds_alternative<Started>(event)) streamed_characters_ = 0;
-    if (std::holds_alternative<Finished>(event)) return choice_json("", {}, streamed_characters_);
+    if (std::holds_alternative<Finished>(event)) return {{"text", ""}};
     const auto* more = std::get_if<Text>(&event);
-    return more != nullptr ? choice_json(more->text, more->odds, streamed_characters_) : json();
+    return more != nullptr ? json{{"text", more->text}} : json();
   }
 
-  [[nodiscard]] json whole_choice(int /*choice*/, const Reply& reply) const override {
-    int characters = 0;
-    return choice_json(reply.text, reply.odds, characters);
-  }
+  [[nodiscard]] json whole_choice(int /*choice*/, const Reply& reply) const override { return {{"text", reply.text}}; }
 
- private:
-  [[nodiscard]] json choice_json(const std::string& text, const std::vector<TokenOdds>& tokens, int& offset) const {
-    json logprobs;
-    if (logprobs_) {
-      for (const char* key : {"tokens", "token_logprobs", "top_logprobs", "text_offset"}) logprobs[key] = json::array();
-    }
-    for (const TokenOdds& odds : tokens) {
-      json top{{token_key(odds.chosen), odds.chosen.logprob}};
-      for (const Candidate& candidate : odds.top) top.emplace(token_key(candidate), candidate.logprob);
-      logprobs["tokens"].push_back(token_key(odds.chosen));
-      logprobs["token_logprobs"].push_back(odds.chosen.logprob);
-      logprobs["top_logprobs"].push_back(std::move(top));
-      logprobs["text_offset"].push_back(offset);
-      offset += count_characters(odds.chosen.bytes);
-    }
-    return {{"text", text}, {"logprobs", std::move(logprobs)}};
+  void write_logprobs(std::span<const TokenOdds> tokens, int offset, std::string& text) const override {
+    const auto key = [](const TokenOdds& odds) { return json(token_key(odds.chosen)); };
+    const auto logprob = [](const TokenOdds& odds) { return json(odds.chosen.logprob); };
+    const auto next_offset = [&](const TokenOdds& odds) {
+      return json(std::exchange(offset, offset + count_characters(odds.chosen.bytes)));
+    };
+    text += R"({"tokens":)";
+    write_list(tokens, key, text);
+    text += R"(,"token_logprobs":)";
+    write_list(tokens, logprob, text);
+    text += R"(,"top_logprobs":)";
+    write_list(tokens, top_logprobs, text);
+    text += R"(,"text_offset":)";
+    write_list(tokens, next_offset, text);
+    text += '}';
   }
-
-  bool logprobs_;
-  int streamed_characters_ = 0;  // of the current choice
 };
 
 void read_prompt(const Field& field, Request& request) {

@@ -244,8 +244,8 @@ WireTools read_conversation(const Field& body, const Defaults& defaults, Request
   return tools.finish();
 }
 
-void apply_template_kwargs(const std::string& json, Defaults& defaults) {
-  const Field kwargs = Field::from_user(json, "--chat-template-kwargs");
+void apply_template_kwargs(const std::string& json, std::string_view source, Defaults& defaults) {
+  const Field kwargs = Field::from_user(json, source);
   for (const auto& [key, value] : kwargs.members()) {
     if (key != "enable_thinking" && key != "preserve_thinking") {
       value.reject("is unknown to the chat template; use enable_thinking or preserve_thinking");

@@ -42,6 +42,10 @@ Failure Failure::from(const std::exception& error) {
       return {400, "", ours->what(), ours->field()};
     if (ours->kind() == ErrorKind::too_long) return {400, "context_length_exceeded", ours->what(), ours->field()};
     if (ours->kind() == ErrorKind::busy) return {503, "server_busy", ours->what()};
+    if (ours->kind() == ErrorKind::too_large) return {413, "request_too_large", ours->what()};
+  }
+  if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) {
+    return {503, "server_busy", "the host ran out of memory; try again later"};
   }
   return {500, "", error.what()};
 }

@@ -22,6 +22,8 @@ class Failure : public std::runtime_error {
   static Failure from(const std::exception& error);
 
   [[nodiscard]] int status() const { return status_; }
+  [[nodiscard]] const std::string& code() const { return code_; }
+  [[nodiscard]] const std::string& field() const { return field_; }
   [[nodiscard]] std::string body(Dialect dialect) const;
 
  private:

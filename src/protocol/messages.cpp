@@ -68,6 +68,7 @@ Request read_request(const Field& body, const Defaults& defaults, Sampling sampl
                   .thinking = false,
                   .preserve_thinking = defaults.preserve_thinking,
                   .sampling = std::move(sampling)};
+  read_tenant(body, defaults, request);
   if (body["thinking"].present()) read_thinking_object(body["thinking"], request);
 
   ToolReader tools(request);

@@ -38,6 +38,10 @@ struct Defaults {
   std::function<std::string(const std::string& url)> fetch_image;
   /// As `Engine::tokenize`, for a route that lays out its own canvas.
   std::function<Tokens(std::string_view text, bool markers)> tokenize;
+
+  /// Who is asking. Clients share the prefix cache only if this and their `cache_salt` are the same.
+  std::string tenant;
+  std::shared_ptr<MemoryMeter> memory;  ///< This request's.
 };
 
 /// Writes the answer to one request, either as a stream or whole. It owns the ids in it.
@@ -70,7 +74,7 @@ Call parse_questions(std::string body, const Defaults& defaults);
 /// Only the prompt of a request to /v1/messages.
 Request parse_message_prompt(std::string body, const Defaults& defaults);
 
-/// Applies a JSON object as a request's `chat_template_kwargs` would be.
-void apply_template_kwargs(const std::string& json, Defaults& defaults);
+/// Applies a JSON object as a request's `chat_template_kwargs` would be. Errors call it `source`.
+void apply_template_kwargs(const std::string& json, std::string_view source, Defaults& defaults);
 
 }  // namespace fresco::protocol

@@ -1,9 +1,10 @@
 #include "protocol/queries.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <nlohmann/json.hpp>
 
+#include "base/memory_lease.h"
 #include "base/text.h"
 #include "protocol/canvas_fields.h"
 #include "protocol/common_fields.h"
@@ -15,9 +16,30 @@ namespace {
 using nlohmann::json;
 
 constexpr std::size_t kMaxTokenizeBytes = 4U << 20U;
+/// A string that doubles holds the old copy and the new one at once.
+constexpr std::size_t kTextCopies = 3;
 
 json piece_json(const std::string& bytes) {
   return is_utf8(bytes) ? json(bytes) : json(std::vector<unsigned char>(bytes.begin(), bytes.end()));
+}
+
+/// Written straight to text, since a tree of millions of tokens would take ten times the memory.
+std::string tokens_with_pieces(const Engine& engine, const Tokens& ids, MemoryLease& memory) {
+  std::string text;
+  for (const Token id : ids) {
+    const std::string piece = to_json_text(piece_json(engine.token_bytes(id)));
+    fmt::format_to(std::back_inserter(text), R"({}{{"id":{},"piece":{}}})", text.empty() ? "" : ",", id, piece);
+    memory.grow_to(text.capacity() * kTextCopies);
+  }
+  return text;
+}
+
+/// A bound on a reply that has these tokens as text and as ids.
+std::size_t detokenized_bytes(const Engine& engine, const Tokens& ids) {
+  constexpr std::size_t kLongestEscape = 6;  // as in \u001b
+  std::size_t bytes = ids.size() * sizeof(json);
+  for (const Token id : ids) bytes += engine.token_bytes(id).size() * kLongestEscape;
+  return bytes * kTextCopies;
 }
 
 json model_json(const Engine& engine, const Defaults& defaults, std::int64_t created) {
@@ -42,23 +64,28 @@ std::string describe_model(const Engine& engine, const Defaults& defaults, std::
   return to_json_text(model_json(engine, defaults, created));
 }
 
-std::string tokenize(const Engine& engine, const Defaults& /*defaults*/, std::string body) {
+std::string tokenize(const Engine& engine, const Defaults& defaults, std::string body) {
   const Field fields = parse_body(std::move(body));
   const Field content = fields["prompt"].present() ? fields["prompt"] : fields["content"];  // vLLM's name too
-  const std::string text = content.text();
-  if (text.size() > kMaxTokenizeBytes)
+  const std::string_view text = content.text_view();
+  if (text.size() > kMaxTokenizeBytes) {
     content.reject(fmt::format("has over {} MiB; send it in pieces", kMaxTokenizeBytes >> 20U));
-  Tokens ids = engine.tokenize(text, fields["parse_special"].boolean(true));
-  if (fields["add_special"].boolean(false)) ids.insert(ids.begin(), engine.tokenize("<bos>", true).front());
-  json tokens = ids;
-  if (fields["with_pieces"].boolean(false)) {
-    for (json& token : tokens) token = {{"id", token}, {"piece", piece_json(engine.token_bytes(token.get<Token>()))}};
   }
-  return to_json_text({{"tokens", std::move(tokens)}, {"count", ids.size()}});
+  Tokens ids = defaults.tokenize(text, fields["parse_special"].boolean(true));
+  if (fields["add_special"].boolean(false)) ids.insert(ids.begin(), defaults.tokenize("<bos>", true).front());
+
+  constexpr std::size_t kIdBytes = sizeof("2097151");
+  MemoryLease memory(defaults.memory, ids.size() * kIdBytes * kTextCopies);
+  const bool with_pieces = fields["with_pieces"].boolean(false);
+  const std::string tokens =
+      with_pieces ? tokens_with_pieces(engine, ids, memory) : fmt::to_string(fmt::join(ids, ","));
+  return fmt::format(R"({{"count":{},"tokens":[{}]}})", ids.size(), tokens);
 }
 
-std::string detokenize(const Engine& engine, const Defaults& /*defaults*/, std::string body) {
-  return to_json_text({{"content", engine.detokenize(read_token_ids(parse_body(std::move(body))["tokens"]))}});
+std::string detokenize(const Engine& engine, const Defaults& defaults, std::string body) {
+  const Tokens ids = read_token_ids(parse_body(std::move(body))["tokens"]);
+  const MemoryLease memory(defaults.memory, detokenized_bytes(engine, ids));
+  return to_json_text({{"content", engine.detokenize(ids)}});
 }
 
 std::string count_message_tokens(const Engine& engine, const Defaults& defaults, std::string body) {
@@ -68,8 +95,10 @@ std::string count_message_tokens(const Engine& engine, const Defaults& defaults,
 std::string apply_template(const Engine& engine, const Defaults& defaults, std::string body) {
   const Field fields = parse_body(std::move(body));
   Request request{.constraint = read_constraint(fields), .start = read_start(fields)};
+  read_tenant(fields, defaults, request);
   read_conversation(fields, defaults, request);
   const Tokens tokens = engine.prompt_tokens(request);
+  const MemoryLease memory(defaults.memory, detokenized_bytes(engine, tokens));
   return to_json_text({{"prompt", engine.detokenize(tokens)}, {"tokens", tokens}});
 }
 

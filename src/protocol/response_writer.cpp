@@ -5,6 +5,7 @@
 #include <ctime>
 #include <nlohmann/json.hpp>
 
+#include "base/memory_lease.h"
 #include "base/overloaded.h"
 #include "protocol/item_writer.h"
 #include "protocol/wire.h"
@@ -66,7 +67,9 @@ json settings_json(const Field& body, const Sampling& defaults) {
 class ResponseWriter final : public ItemWriter {
  public:
   ResponseWriter(const Field& body, const Defaults& defaults, WireTools tools)
-      : tools_(std::move(tools)), envelope_(settings_json(body, defaults.sampling)) {
+      : tools_(std::move(tools)),
+        envelope_(settings_json(body, defaults.sampling)),
+        memory_(defaults.memory, json_working_bytes(to_json_text(envelope_))) {
     envelope_.update({{"id", "resp_" + tag_},
                       {"object", "response"},
                       {"model", defaults.model},
@@ -223,6 +226,7 @@ class ResponseWriter final : public ItemWriter {
   std::string tag_ = random_tag();
   WireTools tools_;
   json envelope_;
+  MemoryLease memory_;  // for the envelope, which repeats the tools and the instructions
   int events_ = 0;
 };
 

@@ -41,6 +41,7 @@ Call parse_response(std::string body, const Defaults& defaults) {
                   .thinking = wants_thought(fields["reasoning"]["effort"], defaults.thinking),
                   .preserve_thinking = defaults.preserve_thinking,
                   .sampling = read_sampling(fields, defaults, fields["max_output_tokens"], fields["stop"])};
+  read_tenant(fields, defaults, request);
   WireTools tools = read_response_input(fields, defaults, request);
   std::unique_ptr<Writer> writer = make_response_writer(fields, defaults, std::move(tools));
   return {.request = std::move(request), .stream = fields["stream"].boolean(false), .writer = std::move(writer)};

@@ -205,6 +205,7 @@ Call parse_questions(std::string body, const Defaults& defaults) {
                                .seed = read_seed(fields["seed"], defaults.sampling.seed),
                                .max_denoising_steps = fields["steps"].integer(1, kMaxSteps, 1),
                                .min_canvas_length = rows}};
+  read_tenant(fields, defaults, request);
   return {.request = std::move(request),
           .choices = fields["samples"].integer(1, kMaxSamples, 1),
           .writer = std::make_unique<AnswerWriter>(defaults.model, std::move(questions))};

@@ -66,8 +66,8 @@ void check_origin(const Access& access, Exchange& exchange) {
   exchange.set_header("Access-Control-Max-Age", "600");
 }
 
-void check_key(const Access& access, const Exchange& exchange) {
-  if (access.keys.empty()) return;
+std::string check_key(const Access& access, const Exchange& exchange) {
+  if (access.keys.empty()) return {};
   constexpr std::string_view kScheme = "bearer ";
   std::vector<std::string> offered;
   if (const std::string value = exchange.header("Authorization").value_or(""); lower_case(value).starts_with(kScheme)) {
@@ -77,9 +77,11 @@ void check_key(const Access& access, const Exchange& exchange) {
   if (offered.empty()) {
     throw Failure(401, "missing_api_key", "this server needs an API key; send it as `Authorization: Bearer KEY`");
   }
-  if (std::ranges::find_first_of(offered, access.keys, is_key) == offered.end()) {
+  const auto key = std::ranges::find_first_of(offered, access.keys, is_key);
+  if (key == offered.end()) {
     throw Failure(401, "invalid_api_key", "the API key is wrong; send one that the server was started with");
   }
+  return *key;
 }
 
 }  // namespace fresco::server

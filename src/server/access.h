@@ -21,6 +21,7 @@ void check_host(const Access& access, const Exchange& exchange);
 /// Adds the CORS headers for an origin that is allowed.
 void check_origin(const Access& access, Exchange& exchange);
 
-void check_key(const Access& access, const Exchange& exchange);
+/// Returns the key that the client sent, or an empty one if the server needs none.
+std::string check_key(const Access& access, const Exchange& exchange);
 
 }  // namespace fresco::server

@@ -4,11 +4,12 @@
 
 #include <array>
 #include <chrono>
+#include <cstdint>
 #include <optional>
 
 namespace fresco::server {
 
-/// A client's socket, which it closes. No wait lasts beyond the timeout, the deadline, or the server's end.
+/// A client's socket, which it closes. Every wait has a limit, and ends with the server.
 class Connection {
  public:
   using Clock = std::chrono::steady_clock;
@@ -24,16 +25,29 @@ class Connection {
 
   [[nodiscard]] bool has_buffered_bytes() const { return next_ < end_; }
   [[nodiscard]] bool wait_readable() const;
-  [[nodiscard]] bool wait_writable() const;
+  /// Waits for as long as the client keeps reading.
+  [[nodiscard]] bool wait_writable();
 
-  /// As `recv` and `send`. After a read has failed, so do all others, at once.
+  /// As `recv` and `send`. After one of them has failed, it fails at once.
   ssize_t read(char* bytes, std::size_t count);
-  [[nodiscard]] ssize_t write(const char* bytes, std::size_t count) const;
+  ssize_t write(const char* bytes, std::size_t count);
+
+  /// Waits until all that was written has gone out to the client, and returns whether it has.
+  [[nodiscard]] bool flush();
+
+  /// Ends the response, and discards what the client is still sending. Closing a socket with unread bytes would reset
+  /// it, and the client would never see why it was refused.
+  void linger();
 
   [[nodiscard]] int socket() const { return socket_; }
 
  private:
-  [[nodiscard]] bool wait_for(short event) const;
+  enum class Wait : std::uint8_t { ready, timed_out, stopping };
+
+  [[nodiscard]] Wait wait_for(short events, Clock::time_point until) const;
+  /// Gives up once the client has read nothing for too long. `is_done` does the waiting, a short while at a time.
+  template <class Done>
+  [[nodiscard]] bool wait_for_reader(const Done& is_done);
 
   int socket_;
   int stopping_;
@@ -42,7 +56,8 @@ class Connection {
   std::array<char, 16384> buffer_{};
   std::size_t next_ = 0;
   std::size_t end_ = 0;
-  bool failed_ = false;
+  bool read_failed_ = false;
+  bool write_failed_ = false;
 };
 
 }  // namespace fresco::server

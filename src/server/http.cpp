@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "protocol/failure.h"
 #include "server/connection.h"
+#include "server/flag_names.h"
 
 namespace fresco::server {
 namespace {
@@ -19,22 +20,26 @@ namespace {
 using protocol::Failure;
 
 constexpr int kMaxConnections = 2048;
+constexpr std::chrono::milliseconds kRoomPoll{50};
 constexpr const char* kJson = "application/json";
 
 /// The library's pool can leave a new connection waiting behind idle ones, so each gets a thread.
 class ThreadPerConnection final : public httplib::TaskQueue {
  public:
+  explicit ThreadPerConnection(std::function<bool()> has_room) : has_room_(std::move(has_room)) {}
+
   bool enqueue(std::function<void()> serve) override {
-    const std::scoped_lock lock(mutex_);
+    std::unique_lock lock(mutex_);
     if (threads_ == kMaxConnections) return false;
     try {
+      while (threads_ > 0 && !has_room_()) ended_.wait_for(lock, kRoomPoll);
       std::thread([this, serve = std::move(serve)] {
         serve();
         const std::scoped_lock ending(mutex_);
         threads_ -= 1;
         ended_.notify_all();
       }).detach();
-    } catch (const std::system_error&) {
+    } catch (const std::exception&) {
       return false;
     }
     threads_ += 1;
@@ -47,6 +52,7 @@ class ThreadPerConnection final : public httplib::TaskQueue {
   }
 
  private:
+  std::function<bool()> has_room_;
   std::mutex mutex_;
   std::condition_variable ended_;
   int threads_ = 0;
@@ -75,10 +81,17 @@ Failure body_too_large() {
   return {413, "request_too_large", fmt::format("the request body is over {} MiB; send less", kMaxBodyBytes >> 20U)};
 }
 
+/// What the library's callbacks leave for the loop that serves a connection.
+struct AfterResponse {
+  bool must_close = false;
+  std::function<void(bool delivered)> done;
+};
+
 class LibraryExchange final : public Exchange {
  public:
-  LibraryExchange(const httplib::Request& request, httplib::Response& response, const httplib::ContentReader* reader)
-      : request_(request), response_(response), reader_(reader) {}
+  LibraryExchange(const httplib::Request& request, httplib::Response& response, const httplib::ContentReader* reader,
+                  AfterResponse& after)
+      : request_(request), response_(response), reader_(reader), after_(after) {}
 
   [[nodiscard]] const std::string& method() const override { return request_.method; }
   [[nodiscard]] const std::string& path() const override { return request_.path; }
@@ -122,10 +135,18 @@ class LibraryExchange final : public Exchange {
         });
   }
 
+  void refuse(const Failure& failure) override {
+    if (failure.status() == 503) set_header("Retry-After", "1");
+    respond(failure.status(), kJson, with_flag_names(failure.body(protocol::dialect_of(path()))));
+  }
+
+  void after_response(std::function<void(bool delivered)> done) override { after_.done = std::move(done); }
+
  private:
   const httplib::Request& request_;
   httplib::Response& response_;
   const httplib::ContentReader* reader_;
+  AfterResponse& after_;
 };
 
 void require_text(const httplib::Request& request) {
@@ -137,9 +158,8 @@ void require_text(const httplib::Request& request) {
 
 class HttpServer::Impl final : private httplib::Server {
  public:
-  Impl(const HttpOptions& options, HttpServer::Handler handler)
-      : timeout_(options.timeout), handler_(std::move(handler)) {
-    new_task_queue = [] { return new ThreadPerConnection; };
+  Impl(const HttpOptions& options, Hooks hooks) : timeout_(options.timeout), hooks_(std::move(hooks)) {
+    new_task_queue = [this] { return new ThreadPerConnection(hooks_.has_room_for_thread); };
     set_tcp_nodelay(true);
     set_keep_alive_timeout(timeout_);
     set_payload_max_length(kMaxBodyBytes);
@@ -174,6 +194,13 @@ class HttpServer::Impl final : private httplib::Server {
 
   [[nodiscard]] int port() const { return port_; }
 
+  [[nodiscard]] bool is_on_loopback() const {
+    std::string address;
+    int port = 0;
+    httplib::detail::get_local_ip_and_port(svr_sock_, address, port);
+    return address.starts_with("127.") || address.starts_with("::ffff:127.") || address == "::1";
+  }
+
  private:
   /// Only a POST's body is ever read, and the library offers a reader to routed handlers alone.
   void route_everything() {
@@ -184,37 +211,50 @@ class HttpServer::Impl final : private httplib::Server {
     });
     Post(R"([\s\S]*)", [this](const httplib::Request& request, httplib::Response& response,
                               const httplib::ContentReader& reader) { handle(request, response, &reader); });
-    set_error_handler([](const httplib::Request& request, httplib::Response& response) {
+    set_error_handler([this](const httplib::Request& request, httplib::Response& response) {
       if (!response.body.empty()) return;
       const Failure malformed(response.status, "",
                               "the request is not valid HTTP, or its headers are too long or too slow");
-      response.set_content(
-          (response.status == 413 ? body_too_large() : malformed).body(protocol::dialect_of(request.path)), kJson);
+      refuse_malformed(request, response, response.status == 413 ? body_too_large() : malformed);
     });
     // The library calls every error the connection's end. That is only needed if part of the request may be unread,
     // and could pass for the next one.
     set_post_routing_handler([](const httplib::Request& request, httplib::Response& response) {
       if (response.status < 400) return;
-      must_close = !request.body_consumed_ || request.get_header_value("Connection") == "close";
-      if (!must_close) response.headers.erase("Connection");
+      after.must_close = !request.body_consumed_ || request.get_header_value("Connection") == "close";
+      if (!after.must_close) response.headers.erase("Connection");
     });
   }
 
-  void handle(const httplib::Request& request, httplib::Response& response, const httplib::ContentReader* reader) {
-    LibraryExchange exchange(request, response, reader);
+  void refuse_malformed(const httplib::Request& request, httplib::Response& response, const Failure& failure) const {
+    hooks_.on_malformed(failure);
+    LibraryExchange(request, response, nullptr, after).refuse(failure);
+  }
+
+  void handle(const httplib::Request& request, httplib::Response& response,
+              const httplib::ContentReader* reader) const {
     try {
       require_text(request);
-      handler_(exchange);
     } catch (const std::exception& error) {
-      const Failure failure = Failure::from(error);
-      if (failure.status() == 503) exchange.set_header("Retry-After", "1");
-      exchange.respond(failure.status(), kJson, failure.body(protocol::dialect_of(request.path)));
+      refuse_malformed(request, response, Failure::from(error));
+      return;
     }
+    LibraryExchange exchange(request, response, reader, after);
+    hooks_.handle(exchange);
   }
 
   bool process_and_close_socket(socket_t socket) override {
     Connection connection(socket, stopping_, timeout_);
-    ConnectionStream stream(connection);
+    try {
+      while (connection.wait_readable() && serve_request(connection)) continue;
+    } catch (const std::exception&) {  // there was not even memory for a refusal
+      after = {};
+    }
+    return true;
+  }
+
+  /// Returns whether the connection can take another.
+  bool serve_request(Connection& connection) {
     const auto after_headers = [&](httplib::Request& request) {
       connection.set_deadline({});
       // Bodies are JSON whatever they are called, and replies are whole and plain.
@@ -222,26 +262,31 @@ class HttpServer::Impl final : private httplib::Server {
       request.headers.erase("Accept-Encoding");
       request.ranges.clear();
     };
-    for (bool closed = false; !closed && !must_close && connection.wait_readable();) {
-      connection.set_deadline(Connection::Clock::now() + timeout_);
-      if (!process_request(stream, "", 0, "", 0, false, closed, after_headers)) break;
-    }
-    return true;
+    ConnectionStream stream(connection);
+    connection.set_deadline(Connection::Clock::now() + timeout_);
+    bool closed = false;
+    const bool written = process_request(stream, "", 0, "", 0, false, closed, after_headers);
+    const auto [must_close, done] = std::exchange(after, {});
+    if (done) done(written && connection.flush());
+    if (must_close) connection.linger();
+    return written && !closed && !must_close;
   }
 
-  static inline thread_local bool must_close = false;  // each connection has its own thread
+  static inline thread_local AfterResponse after;  // each connection has its own thread
 
   std::chrono::seconds timeout_;
-  HttpServer::Handler handler_;
+  Hooks hooks_;
   int port_ = -1;
   int stopping_ = -1;
   std::thread acceptor_;
 };
 
-HttpServer::HttpServer(const HttpOptions& options, Handler handler)
-    : impl_(std::make_unique<Impl>(options, std::move(handler))) {}
+HttpServer::HttpServer(const HttpOptions& options, Hooks hooks)
+    : impl_(std::make_unique<Impl>(options, std::move(hooks))) {}
 
 HttpServer::~HttpServer() = default;
+
+bool HttpServer::is_on_loopback() const { return impl_->is_on_loopback(); }
 
 int HttpServer::port() const { return impl_->port(); }
 

@@ -8,6 +8,8 @@
 #include <string>
 #include <string_view>
 
+#include "protocol/failure.h"
+
 namespace fresco::server {
 
 inline constexpr std::size_t kMaxBodyBytes = 128U << 20U;
@@ -34,27 +36,40 @@ class Exchange {
   virtual void respond(int status, const char* content_type, std::string body) = 0;
   /// Server-sent events. `produce` runs once the handler has returned, unless the client has gone by then.
   virtual void respond_with_events(std::function<void(const Send&)> produce) = 0;
+  /// Responds with the error, in the shape that the route's clients expect.
+  virtual void refuse(const protocol::Failure& failure) = 0;
+
+  /// `done` is told whether the whole response went out to the client. It and what it holds live until then.
+  virtual void after_response(std::function<void(bool delivered)> done) = 0;
 };
 
 struct HttpOptions {
   std::string host = "127.0.0.1";
   int port = 8080;  ///< 0 picks a free one.
-  /// How long a client may take over its headers, stall in its body, leave the response unread, or idle.
+  /// How long a client may take over its headers, stall in its body, or idle.
   std::chrono::seconds timeout{10};
 };
 
 /// Serves from construction to destruction, each connection on a thread of its own.
 class HttpServer {
  public:
-  /// It gets every request, with the body unread. What it throws becomes an error in the route's shape.
-  using Handler = std::function<void(Exchange&)>;
+  struct Hooks {
+    /// Gets every request that is valid HTTP, with the body unread. It must respond, and should not throw.
+    std::function<void(Exchange&)> handle;
+    /// Is told of each request that was refused before it got that far.
+    std::function<void(const protocol::Failure&)> on_malformed;
+    /// A new connection waits while this is false and other connections are open.
+    std::function<bool()> has_room_for_thread;
+  };
 
   /// Throws if the address cannot be bound.
-  HttpServer(const HttpOptions& options, Handler handler);
+  HttpServer(const HttpOptions& options, Hooks hooks);
   /// Closes every connection, and waits for the handlers that are running.
   ~HttpServer();
 
   [[nodiscard]] int port() const;
+  /// Whether only this machine can connect.
+  [[nodiscard]] bool is_on_loopback() const;
 
  private:
   class Impl;

@@ -32,6 +32,7 @@ struct Metrics::Series {
   prometheus::Registry registry;
   prometheus::Gauge& waiting = gauge("fresco_queue_depth", "Requests that are waiting.");
   prometheus::Gauge& running = gauge("fresco_requests_running", "Requests that are running.");
+  prometheus::Gauge& memory = gauge("fresco_request_memory_bytes", "Host memory that is counted for requests.");
   prometheus::Family<prometheus::Counter>& requests =
       counters("fresco_requests_total", "Generating requests, by outcome.");
   prometheus::Counter& prompt_tokens =
@@ -74,7 +75,8 @@ void Metrics::count_request(std::string_view outcome) {
   series_->requests.Add({{"outcome", std::string(outcome)}}).Increment();
 }
 
-std::string Metrics::text(const Load& load) {
+std::string Metrics::text(const Load& load, std::size_t request_memory_bytes) {
+  series_->memory.Set(static_cast<double>(request_memory_bytes));
   series_->waiting.Set(load.waiting);
   series_->running.Set(load.running);
   return prometheus::TextSerializer().Serialize(series_->registry.Collect());

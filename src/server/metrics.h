@@ -19,7 +19,7 @@ class Metrics {
   void count_request(std::string_view outcome);
 
   /// In Prometheus's text format.
-  std::string text(const Load& load);
+  std::string text(const Load& load, std::size_t request_memory_bytes);
 
  private:
   struct Series;

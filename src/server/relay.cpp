@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/event_bytes.h"
 #include "protocol/failure.h"
+#include "server/flag_names.h"
 
 namespace fresco::server {
 namespace {
@@ -15,6 +17,8 @@ constexpr std::chrono::milliseconds kPoll{5};
 /// Proxies and clients give up on a stream that stays silent.
 constexpr double kPingSeconds = 10;
 constexpr std::size_t kMaxHeldBytes = 64U << 10U;
+/// A reply is held as events and then as JSON text, which is longer, and is copied as it grows.
+constexpr std::size_t kHeldCopies = 8;
 
 }  // namespace
 
@@ -23,28 +27,54 @@ Relay::Relay(Services& services, std::shared_ptr<Engine> engine, protocol::Call 
       engine_(std::move(engine)),
       path_(exchange.path()),
       client_gone_(exchange.hang_up_test()),
+      is_streamed_(call.stream),
+      memory_(call.request.memory),
       writer_(std::move(call.writer)),
       streams_(engine_->submit(call.request, call.choices)),
       replies_(call.choices) {}
 
-// The log has counts and fresco's own messages, and nothing that a client wrote.
 Relay::~Relay() {
   streams_.clear();
-  int written = 0;
-  for (const Reply& reply : replies_) written += reply.finished.usage.completion_tokens;
-  services_.metrics.count_request(outcome_);
-  const std::string counts =
-      fmt::format(": {} tokens after a prompt of {}", written, replies_[0].finished.usage.prompt_tokens);
-  const bool looped = std::ranges::any_of(replies_, [](const Reply& reply) { return reply.finished.looped; });
-  services_.log(fmt::format("{} {} in {:.2f}s{}{}", path_, outcome_, queued_.seconds(), written > 0 ? counts : error_,
-                            looped ? "; ended in a loop" : ""));
+  try {
+    report();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): with no memory for it, the line is left out
+  }
 }
 
-std::string Relay::collect() {
-  if (follow([](int /*choice*/, const Event* /*event*/) { return true; })) return writer_->body(replies_);
-  // A client that has closed only its sending side can still read this.
-  throw protocol::Failure(499, "client_closed",
-                          "the request was cancelled by a hang-up; keep the connection open both ways");
+// The log has counts and fresco's own messages, and nothing that a client wrote.
+void Relay::report() const {
+  const bool completed = finished_ && delivered_;
+  const char* outcome = completed ? "completed" : "cancelled";
+  if (failure_) outcome = "failed";
+  services_.metrics.count_request(outcome);
+
+  std::string line = fmt::format("{} {} in {:.2f}s", path_, outcome, queued_.seconds());
+  if (failure_) {
+    line += fmt::format(" with {}: {}", failure_->status(), with_flag_names(failure_->what()));
+  } else if (finished_) {
+    int written = 0;
+    for (const Reply& reply : replies_) written += reply.finished.usage.completion_tokens;
+    const Usage& first = replies_.front().finished.usage;
+    line += fmt::format(": {} tokens after a prompt of {}, {} of them cached", written, first.prompt_tokens,
+                        first.cached_tokens);
+    if (!delivered_) line += "; the client did not take the reply";
+  }
+  const auto looped = [](const Reply& reply) { return reply.finished.looped; };
+  if (std::ranges::any_of(replies_, looped)) line += "; ended in a loop";
+  services_.log(line);
+}
+
+void Relay::respond_whole(Exchange& exchange) {
+  try {
+    if (follow([](int /*choice*/, const Event* /*event*/) { return true; })) {
+      exchange.respond(200, "application/json", writer_->body(replies_));
+    } else {  // a client that has closed only its sending side can still read this
+      exchange.refuse(
+          {499, "client_closed", "the request was cancelled by a hang-up; keep the connection open both ways"});
+    }
+  } catch (const std::exception& error) {
+    exchange.refuse(note_failure(error));
+  }
 }
 
 // A block's events come in a burst, and go out in one write.
@@ -61,32 +91,45 @@ void Relay::stream(const Exchange::Send& send) {
   try {
     if (follow(forward)) send(frames + writer_->last_frames(replies_));
   } catch (const std::exception& error) {
-    send(frames + writer_->error_frame(protocol::Failure::from(error)));
+    send(frames + writer_->error_frame(note_failure(error)));
   }
 }
 
-bool Relay::follow(const std::function<bool(int choice, const Event* event)>& visit) {
-  try {
-    for (int choice = 0; choice < std::ssize(streams_);) {
-      services_.lifecycle.check_not_aborted();
-      std::optional<Event> event = streams_[choice].next({});
-      if (!event) {
-        if (client_gone_() || !visit(choice, nullptr)) return false;
-        event = streams_[choice].next(kPoll);
-      }
+bool Relay::follow(const Visitor& visit) {
+  bool is_idle = false;
+  while (!std::ranges::all_of(streams_, &Stream::done)) {
+    services_.lifecycle.check_not_aborted();
+    if (is_idle && (client_gone_() || !visit(0, nullptr))) return false;
+    // Only the first choice is waited for. The events of the others come from the same passes.
+    std::chrono::milliseconds wait = is_idle ? kPoll : std::chrono::milliseconds::zero();
+    is_idle = true;
+    for (int choice = 0; choice < std::ssize(streams_); ++choice) {
+      if (streams_[choice].done()) continue;
+      std::optional<Event> event = streams_[choice].next(std::exchange(wait, {}));
       if (!event) continue;
+      is_idle = false;
       if (!visit(choice, &*event)) return false;
-      services_.metrics.observe(*event, queued_.seconds());
-      replies_[choice].add(*event);
-      if (std::holds_alternative<Finished>(*event)) ++choice;
+      keep(choice, std::move(*event));
     }
-  } catch (const std::exception& error) {
-    outcome_ = "failed";
-    error_ = fmt::format(": {}", error.what());
-    throw;
   }
-  outcome_ = "completed";
+  if (client_gone_()) return false;
+  finished_ = true;
   return true;
+}
+
+void Relay::keep(int choice, Event event) {
+  services_.metrics.observe(event, queued_.seconds());
+  auto* text = std::get_if<Text>(&event);
+  if (text != nullptr && is_streamed_) text->odds = {};  // they have been sent, and no later frame repeats them
+  if (text != nullptr || std::holds_alternative<Reasoning>(event) || std::holds_alternative<ToolCall>(event)) {
+    memory_.grow_by((event_bytes(event) - sizeof(Event)) * kHeldCopies);
+  }
+  replies_[choice].add(event);
+}
+
+protocol::Failure Relay::note_failure(const std::exception& error) {
+  for (Stream& stream : streams_) stream.cancel();
+  return failure_.emplace(protocol::Failure::from(error));
 }
 
 }  // namespace fresco::server

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/memory_lease.h"
 #include "base/stopwatch.h"
 #include "protocol/protocol.h"
 #include "server/http.h"
@@ -21,7 +22,8 @@ struct Services {
   Log log;
 };
 
-/// Carries one queued request's events to its client, for any protocol. Destroying it cancels what is left.
+/// Carries one queued request's events to its client, for any protocol. Destroying it cancels what is left, and writes
+/// the request's line in the log.
 class Relay {
  public:
   /// Submits the call, and throws what that throws.
@@ -30,27 +32,38 @@ class Relay {
   Relay& operator=(const Relay&) = delete;
   ~Relay();
 
-  /// The whole body. Throws if the request fails or the client has gone.
-  std::string collect();
+  /// Waits for every reply, and responds with them or with the failure.
+  void respond_whole(Exchange& exchange);
 
   /// A failure becomes the stream's last event.
   void stream(const Exchange::Send& send);
 
+  /// Call it if the whole response went out to the client.
+  void mark_delivered() { delivered_ = true; }
+
  private:
-  /// Folds every event into `replies_`, and shows it to `visit`, which is also called with none before each wait.
-  /// Returns false as soon as `visit` does, or the client has gone.
-  bool follow(const std::function<bool(int choice, const Event* event)>& visit);
+  using Visitor = std::function<bool(int choice, const Event* event)>;
+
+  /// Shows `visit` the events of all choices as they come, and calls it with none before each wait. Returns false as
+  /// soon as `visit` does, or the client has gone.
+  bool follow(const Visitor& visit);
+  void keep(int choice, Event event);
+  protocol::Failure note_failure(const std::exception& error);
+  void report() const;
 
   Services& services_;
   std::shared_ptr<Engine> engine_;
   std::string path_;
   std::function<bool()> client_gone_;
+  bool is_streamed_;
+  MemoryLease memory_;  // for `replies_`, and for the body that is made of them
   std::unique_ptr<protocol::Writer> writer_;
   std::vector<Stream> streams_;
   std::vector<Reply> replies_;
   Stopwatch queued_;
-  const char* outcome_ = "cancelled";
-  std::string error_;
+  bool finished_ = false;
+  bool delivered_ = false;
+  std::optional<protocol::Failure> failure_;
 };
 
 }  // namespace fresco::server

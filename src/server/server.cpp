@@ -6,9 +6,11 @@
 #include <array>
 
 #include "base/digest.h"
+#include "base/json.h"
 #include "protocol/failure.h"
 #include "protocol/queries.h"
 #include "server/image_fetcher.h"
+#include "tokenizer/tokenizer.h"
 
 namespace fresco::server {
 namespace {
@@ -29,26 +31,36 @@ std::string fingerprint(std::string_view settings) {
   return fmt::format("fresco-{}-{:02x}", version(), fmt::join(std::span(digest).first(4), ""));
 }
 
-std::string read_body(Exchange& exchange, BodyBudget::Share& share) {
-  return exchange.read_body([&](std::size_t bytes) { share.grow_to(bytes); });
+/// `memory` grows by what the body takes, and then by what parsing it will take.
+std::string read_json_body(Exchange& exchange, MemoryLease& memory) {
+  constexpr std::size_t kGrowingCopies = 3;  // a string that doubles holds the old copy and the new one at once
+  const std::size_t copies = exchange.header("Content-Length") ? 1 : kGrowingCopies;
+  std::string body = exchange.read_body([&](std::size_t bytes) { memory.grow_to(bytes * copies); });
+  memory.grow_to(json_working_bytes(body));
+  return body;
 }
 
 }  // namespace
 
+struct Server::Route {
+  std::string_view method;
+  std::string_view path;
+  void (Server::*serve)(Exchange&);
+  bool needs_key = true;
+};
+
 Server::Server(ServerOptions options, Log log)
     : options_(with_own_host_allowed(std::move(options))),
       services_{.log = std::move(log)},
-      http_(options_.http, [this](Exchange& exchange) { handle(exchange); }) {}
+      memory_(std::make_shared<MemoryBudget>(options_.request_memory_bytes.value_or(MemoryBudget::default_bytes()))),
+      http_(options_.http,
+            {.handle = [this](Exchange& exchange) { handle(exchange); },
+             .on_malformed = [this](const Failure& failure) { log_refusal("A malformed request", failure); },
+             .has_room_for_thread = [this] { return memory_->has_room_for_thread(); }}) {}
 
 Server::~Server() { services_.lifecycle.drain(options_.drain_timeout); }
 
-void Server::handle(Exchange& exchange) {
-  struct Route {
-    std::string_view method;
-    std::string_view path;
-    void (Server::*serve)(Exchange&);
-    bool needs_key = true;
-  };
+const Server::Route* Server::find_route(std::string_view path) {
   static constexpr auto kRoutes = std::to_array<Route>({
       {"GET", "/", &Server::page<kPageHtml>, false},
       {"GET", "/page.css", &Server::page<kPageCss>, false},
@@ -68,15 +80,41 @@ void Server::handle(Exchange& exchange) {
       {"POST", "/apply-template", &Server::query<protocol::apply_template>},
   });
 
-  check_host(options_.access, exchange);
-  check_origin(options_.access, exchange);
   // Clients differ on whether a base URL ends in /v1, so each route answers both ways.
-  std::string_view path = exchange.path();
   if (path.starts_with("/v1/")) path.remove_prefix(3);
   if (path.starts_with(kModelRoute)) path = kModelRoute;
   const auto* route = std::ranges::find(kRoutes, path, &Route::path);
-  if (route == kRoutes.end()) {
-    if (path.starts_with("/responses/resp_"))
+  return route != kRoutes.end() ? route : nullptr;
+}
+
+void Server::handle(Exchange& exchange) {
+  const Route* route = find_route(exchange.path());
+  try {
+    dispatch(route, exchange);
+  } catch (const std::exception& error) {
+    const Failure failure = Failure::from(error);
+    // A health check that gets 503 has had its answer.
+    const bool is_health_answer = route != nullptr && route->serve == &Server::health && failure.status() == 503;
+    if (!is_health_answer) log_refusal(route != nullptr ? route->path : "An unknown route", failure);
+    exchange.refuse(failure);
+  }
+}
+
+// A message may quote the client, and so may the deeper parts of a field's path, such as a schema's keys. So the log
+// has neither.
+void Server::log_refusal(std::string_view route, const Failure& failure) const {
+  std::string line = fmt::format("{} refused with {}", route, failure.status());
+  if (!failure.code().empty()) line += fmt::format(" {}", failure.code());
+  const std::string& field = failure.field();
+  if (!field.empty()) line += fmt::format(", for the field {}", field.substr(0, field.find('.')));
+  services_.log(line);
+}
+
+void Server::dispatch(const Route* route, Exchange& exchange) {
+  check_host(options_.access, exchange);
+  check_origin(options_.access, exchange);
+  if (route == nullptr) {
+    if (exchange.path().find("/responses/resp_") != std::string::npos)
       throw Failure(404, "not_found", "fresco stores no responses; keep what POST /v1/responses gives");
     throw Failure(404, "unknown_url",
                   fmt::format("there is no route {:.100}; chat is at /v1/chat/completions", exchange.path()));
@@ -117,16 +155,23 @@ void Server::model(Exchange& exchange) {
 }
 
 void Server::metrics(Exchange& exchange) {
-  exchange.respond(200, "text/plain; version=0.0.4", services_.metrics.text(services_.lifecycle.load()));
+  exchange.respond(200, "text/plain; version=0.0.4",
+                   services_.metrics.text(services_.lifecycle.load(), memory_->used_bytes()));
 }
 
-protocol::Defaults Server::defaults_for(const Engine& engine, BodyBudget::Share& share) const {
+protocol::Defaults Server::defaults_for(const Engine& engine, const Exchange& exchange) const {
   protocol::Defaults defaults = options_.defaults;
   defaults.fingerprint = fingerprint(options_.settings + engine.device_name());
-  defaults.tokenize = [&engine](std::string_view text, bool markers) { return engine.tokenize(text, markers); };
-  defaults.fetch_image = [this, &share](const std::string& url) {
+  defaults.tenant = check_key(options_.access, exchange);
+  defaults.memory = memory_->open_account();
+  defaults.tokenize = [&engine, meter = defaults.memory](std::string_view text, bool markers) {
+    const MemoryLease tokenizing(meter, text.size() * Tokenizer::kWorkingBytesPerByte);
+    return engine.tokenize(text, markers);
+  };
+  defaults.fetch_image = [this, fetched = std::make_shared<MemoryLease>(defaults.memory)](const std::string& url) {
+    constexpr std::size_t kCopies = 4;  // as it grows, and as the conversation is arranged
     return fetch_image(url, {options_.access.image_hosts, options_.defaults.max_image_bytes, options_.http.timeout},
-                       [&](std::size_t bytes) { share.grow_by(bytes); });
+                       [&](std::size_t bytes) { fetched->grow_by(bytes * kCopies); });
   };
   return defaults;
 }
@@ -137,26 +182,37 @@ void Server::generate(Exchange& exchange) {
   bool streamed = false;
   try {
     std::shared_ptr<Engine> engine = services_.lifecycle.begin_work();
-    BodyBudget::Share share(body_budget_);
-    protocol::Call call = Parse(read_body(exchange, share), defaults_for(*engine, share));
+    const protocol::Defaults defaults = defaults_for(*engine, exchange);
+    MemoryLease parsing(defaults.memory);
+    protocol::Call call = Parse(read_json_body(exchange, parsing), defaults);
     streamed = call.stream;
     relay = std::make_shared<Relay>(services_, std::move(engine), std::move(call), exchange);
   } catch (const std::exception& error) {
     services_.metrics.count_request(Failure::from(error).status() == 503 ? "busy" : "invalid");
     throw;
   }
+  exchange.after_response([relay](bool delivered) {
+    if (delivered) relay->mark_delivered();
+  });
   if (streamed) {
     exchange.respond_with_events([relay](const Exchange::Send& send) { relay->stream(send); });
   } else {
-    exchange.respond(200, kJson, relay->collect());
+    relay->respond_whole(exchange);
   }
 }
 
 template <Server::Query Answer>
 void Server::query(Exchange& exchange) {
   const std::shared_ptr<Engine> engine = services_.lifecycle.begin_work();
-  BodyBudget::Share share(body_budget_);
-  exchange.respond(200, kJson, Answer(*engine, defaults_for(*engine, share), read_body(exchange, share)));
+  const protocol::Defaults defaults = defaults_for(*engine, exchange);
+  std::string answer;
+  {
+    MemoryLease parsing(defaults.memory);
+    answer = Answer(*engine, defaults, read_json_body(exchange, parsing));
+  }
+  // The answer counts until the client has read it.
+  exchange.after_response([unread = std::make_shared<MemoryLease>(defaults.memory, answer.capacity())](bool) {});
+  exchange.respond(200, kJson, std::move(answer));
 }
 
 }  // namespace fresco::server

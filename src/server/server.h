@@ -7,8 +7,8 @@
 #include "fresco/engine.h"
 #include "protocol/protocol.h"
 #include "server/access.h"
-#include "server/body_budget.h"
 #include "server/http.h"
+#include "server/memory_budget.h"
 #include "server/page.h"
 #include "server/relay.h"
 
@@ -20,6 +20,7 @@ struct ServerOptions {
   protocol::Defaults defaults;
   std::string settings;  ///< Any text that changes with the weights and with how they are run.
   std::chrono::seconds drain_timeout{25};
+  std::optional<std::size_t> request_memory_bytes;  ///< The `MemoryBudget`. Unset: its default.
 };
 
 /// The routes. It listens from the start, and answers 503 until it is given an engine.
@@ -31,6 +32,7 @@ class Server {
   ~Server();
 
   [[nodiscard]] int port() const { return http_.port(); }
+  [[nodiscard]] bool is_on_loopback() const { return http_.is_on_loopback(); }
 
   /// The engine must outlive the server.
   void serve(Engine& engine) { services_.lifecycle.serve(engine); }
@@ -39,7 +41,13 @@ class Server {
   using Parser = protocol::Call (*)(std::string, const protocol::Defaults&);
   using Query = std::string (*)(const Engine&, const protocol::Defaults&, std::string);
 
+  struct Route;
+
+  /// Null if there is none.
+  static const Route* find_route(std::string_view path);
   void handle(Exchange& exchange);
+  void dispatch(const Route* route, Exchange& exchange);
+  void log_refusal(std::string_view route, const protocol::Failure& failure) const;
   template <const PageFile& File>
   void page(Exchange& exchange);
   void health(Exchange& exchange);
@@ -50,13 +58,13 @@ class Server {
   void generate(Exchange& exchange);
   template <Query Answer>
   void query(Exchange& exchange);
-  /// Images that the request has fetched count towards its share.
-  [[nodiscard]] protocol::Defaults defaults_for(const Engine& engine, BodyBudget::Share& share) const;
+  /// With the client's tenant, and a new account of memory.
+  [[nodiscard]] protocol::Defaults defaults_for(const Engine& engine, const Exchange& exchange) const;
 
   ServerOptions options_;
   std::int64_t started_ = std::time(nullptr);
   Services services_;
-  BodyBudget body_budget_;
+  std::shared_ptr<MemoryBudget> memory_;
   HttpServer http_;  // last, so that its threads end before what they use
 };
 

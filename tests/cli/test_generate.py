@@ -67,6 +67,17 @@ def test_a_file_or_a_pipe_gives_the_same_prompt(fresco, tmp_path, saved):
     assert trace_of(fresco, tmp_path, stdin=saved) == expected
 
 
+def test_a_file_follows_the_prompt(fresco, tmp_path):
+    joined = trace_of(fresco, tmp_path, "-p", "one", "-f", "-", stdin=b"two")
+    assert joined == trace_of(fresco, tmp_path, "-p", "one\n\ntwo")
+
+
+@pytest.mark.parametrize(("flags", "remedy"), [(["-n", "5"], "--max-tokens"), (["-c", "100"], "--ctx-size")])
+def test_a_reply_that_was_cut_names_the_flag_that_helps(fresco, flags, remedy):
+    assert remedy in fresco("generate", "-s", "1", "-p", "Count to 150.", *flags).stderr
+    assert remedy not in fresco("generate", "-s", "1", "-p", "Hello!").stderr
+
+
 def test_nul_and_the_system_message_reach_the_model(fresco, tmp_path):
     plain = trace_of(fresco, tmp_path, stdin=b"one")
     assert trace_of(fresco, tmp_path, stdin=b"one\0two") not in (plain, trace_of(fresco, tmp_path, stdin=b"onetwo"))

@@ -36,8 +36,8 @@ class Server:
             self.wait_until(lambda: self.get("/health").status == 200)
 
     @staticmethod
-    def wait_until(condition):
-        deadline = time.monotonic() + 60
+    def wait_until(condition, seconds=60):
+        deadline = time.monotonic() + seconds
         while not condition():
             assert time.monotonic() < deadline
             time.sleep(0.005)

@@ -1,4 +1,3 @@
-import contextlib
 import json
 import signal
 import socket
@@ -71,27 +70,44 @@ def test_a_half_closed_client_is_told_why_it_has_no_reply(serve_probe):
     assert server.receive(running).json["error"]["code"] == "client_closed"
 
 
-@pytest.mark.parametrize("bytes_a_second", [0, 1])
-def test_a_client_that_hardly_reads_is_dropped(serve_probe, bytes_a_second):
-    server = serve_probe("--timeout", "1")
+def with_a_small_buffer(server, **fields):
+    """A socket that has asked for a stream with many bytes."""
+    body = json.dumps(server.question(stream=True, max_denoising_steps=1, logprobs=True, top_logprobs=20, **fields))
+    client = socket.socket()
+    client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    client.connect(("127.0.0.1", server.port))
+    client.sendall(f"POST {CHAT} HTTP/1.1\r\nConnection: close\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
+    return client
+
+
+def test_a_client_that_stops_reading_is_dropped_and_a_slow_one_is_not(serve_probe):
+    server = serve_probe("--timeout", "1", "--parallel", "2")
     idle = server.descriptors()
-    body = json.dumps(
-        server.question(stream=True, max_tokens=4096, max_denoising_steps=1, logprobs=True, top_logprobs=20, n=128)
-    )
-    with socket.socket() as deaf:
-        deaf.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
-        deaf.connect(("127.0.0.1", server.port))
-        deaf.sendall(f"POST {CHAT} HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
+    with with_a_small_buffer(server, max_tokens=4096) as slow:
+        slow.recv(1000)
+        time.sleep(2)  # so that it has waited for longer than the other
+        with with_a_small_buffer(server, max_tokens=4096):
 
-        def dropped_despite_reading():
-            time.sleep(1)
-            with contextlib.suppress(ConnectionError):
-                deaf.recv(bytes_a_second)
-            return server.metric('requests_total{outcome="cancelled"}') == 1
+            def one_is_dropped():
+                time.sleep(0.5)
+                assert slow.recv(1000)
+                return server.metric('requests_total{outcome="cancelled"}') == 1
 
-        server.wait_until(dropped_despite_reading)
-        assert server.ask(**SHORT).status == 200
-        server.wait_until(lambda: server.descriptors() <= idle)
+            server.wait_until(one_is_dropped, seconds=180)
+        assert b"data: [DONE]" in slow.makefile("rb").read()
+    server.wait_until(lambda: server.descriptors() <= idle)
+
+
+def test_choices_stream_as_they_are_written(serve):
+    server = serve("--parallel", "2")
+    fields = {"n": 2, "max_tokens": 200, "diffusion_max_canvas_length": 32}
+    text = server.ask("Count to 150.", stream=True, **fields).text
+    parts = [json.loads(line[6:])["choices"][0] for line in text.splitlines() if line.startswith("data: {")]
+    order = [part["index"] for part in parts if part["delta"].get("content")]
+    assert order != sorted(order)
+    for choice in server.ask("Count to 150.", **fields).json["choices"]:
+        streamed = [part["delta"].get("content", "") for part in parts if part["index"] == choice["index"]]
+        assert "".join(streamed) == choice["message"]["content"]
 
 
 def test_sigterm_lets_work_finish_and_refuses_more(serve_probe):

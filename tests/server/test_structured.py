@@ -57,6 +57,7 @@ def test_500_replies_fit_their_schemas(serve, model):
         schema = schemas.schema(rng, must_be_object=index % 3 == 0)
         demand = strict_call(schema) if index % 3 == 0 else json_schema(schema)
         least = least_budget(server, **demand)
+        delivered = []
         for spare, canvas in [(0, 64), (1, 16), (7, 32), (60, 32), (280, 256)]:
             fields = server.question(
                 rng.choice(["Give me JSON for Ada, age 36.", "Count to 150.", "Tell me a story."]),
@@ -72,11 +73,13 @@ def test_500_replies_fit_their_schemas(serve, model):
             if value is None and "tools" in fields:
                 continue
             jsonschema.validate(value, schema, format_checker=jsonschema.Draft202012Validator.FORMAT_CHECKER)
-        return 5
+            delivered.append("call" if "tools" in fields else "answer")
+        return delivered
 
     assert set(schemas.FORMATS) <= set(jsonschema.Draft202012Validator.FORMAT_CHECKER.checkers)
     with ThreadPoolExecutor(4) as pool:
-        assert sum(pool.map(five_replies, range(100))) == 500
+        delivered = [kind for five in pool.map(five_replies, range(100)) for kind in five]
+    assert delivered.count("answer") == 330 and delivered.count("call") >= 10  # of 170; the budget shapes the rest
 
 
 class Size(enum.Enum):

@@ -1,4 +1,4 @@
-#include "cli/flag_names.h"
+#include "server/flag_names.h"
 
 #include <array>
 #include <string_view>
@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 
-namespace fresco::cli {
+namespace fresco::server {
 namespace {
 
 constexpr auto kFlags = std::to_array<std::pair<std::string_view, std::string_view>>({
@@ -16,11 +16,15 @@ constexpr auto kFlags = std::to_array<std::pair<std::string_view, std::string_vi
     {"`experts_touched`", "--experts-touched"},
     {"`gpu_memory_bytes`", "--gpu-memory"},
     {"`image_tokens`", "--image-tokens"},
+    {"`max_image_bytes`", "--max-image-payload-size"},
+    {"`max_images`", "--max-images"},
     {"`offload_layers`", "--offload-layers"},
     {"`parallel`", "--parallel"},
     {"`prompt_tokens`", "--prompt-tokens"},
     {"`quantize`", "--quantize"},
+    {"`request_memory_bytes`", "--request-memory"},
     {"`tensor_parallel`", "--tensor-parallel"},
+    {"`threads`", "--threads"},
     {"`vision = false`", "--no-vision"},
 });
 
@@ -31,4 +35,4 @@ std::string with_flag_names(std::string message) {
   return message;
 }
 
-}  // namespace fresco::cli
+}  // namespace fresco::server
