@@ -52,7 +52,8 @@ def parity(fresco: list[str], reference: Path) -> Outcome:
         file.flush()
         command = [sys.executable, str(ROOT / "tests/parity/parity.py"), file.name, "--", *fresco]
         done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
-    return Outcome(done.returncode == 0, "; ".join(" ".join(line.split()) for line in done.stdout.splitlines()))
+    *details, total = done.stdout.splitlines() or ["parity.py printed nothing"]
+    return Outcome(done.returncode == 0, "\n    ".join([total, *details]))
 
 
 def report(name: str, check: Callable[[], Outcome]) -> bool:

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 sys.path += [str(Path(__file__).parents[2] / folder) for folder in ("tools/demo_model", "tests/parity")]
+from comparison import errors
 from oracle import Oracle
-from parity import errors
 
 QUESTIONS = ["Why is the sky blue?", "Explain TCP vs UDP in one paragraph.", "Count to 20."]
 PAST_THE_WINDOW = "Remember these digits: " + "3141592653" * 110 + "\nWho are you?"
