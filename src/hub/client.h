@@ -11,18 +11,19 @@
 
 namespace fresco::hub {
 
-/// Requests to the hub, for one thread. It follows redirects, sends the token to the hub alone, and tries again after a
-/// failed connection, a broken transfer or a passing refusal. A failure throws an `Error` that names `what`.
+/// An HTTP client for the Hugging Face hub, for use by one thread. It follows redirects, and sends the token to the hub
+/// alone. It retries after a failed connection, a broken transfer or a transient error status. A failure throws an
+/// `Error` that names `what`.
 class Client {
  public:
   struct Page {
     std::string body;
-    std::optional<std::string> next;  ///< The path of the page that follows.
+    std::optional<std::string> next;  ///< The path of the next page, if the answer is paginated.
   };
-  /// Takes bytes in order. It may throw.
+  /// Receives the bytes in order. It may throw.
   using Sink = std::function<void(std::size_t offset, std::string_view bytes)>;
 
-  /// Once `no_retries` is set, a request that fails is not tried again.
+  /// Once a stop is requested on `no_retries`, a request that fails is not tried again.
   explicit Client(Session& session, std::stop_token no_retries = {});
 
   /// `path` starts with a slash.
@@ -36,7 +37,7 @@ class Client {
   static void close(void* curl);
 
   void perform(const std::string& path, const std::string& what, Transfer& transfer);
-  /// One request for what `transfer` still lacks.
+  /// Makes one request for the bytes that `transfer` still lacks.
   std::optional<Failure> attempt(const std::string& what, Transfer& transfer, bool with_token);
   [[nodiscard]] Failure refusal(long status, const std::string& what) const;
   [[nodiscard]] std::optional<std::chrono::seconds> wait_asked_for() const;

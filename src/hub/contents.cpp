@@ -61,7 +61,7 @@ std::optional<Variant> Contents::read_snapshot(const FileNames& ggufs) const {
   variant.whole = has_snapshot(folder_) &&
                   std::ranges::all_of(variant.files, [&](const std::string& file) { return is_in_place(file); });
 
-  // Only weights or a download make a folder a model's, in case the store's root holds other things.
+  // A folder counts as a model's only if it has weights or a download, because the store's root may hold other things.
   const bool has_weights = variant.whole || std::ranges::any_of(variant.files, is_shard);
   const bool was_begun = !variant.partial_files.empty() || (ggufs.empty() && is_taken(folder_ / kPartialFolder));
   if (!has_weights && !was_downloaded && !was_begun) return {};
@@ -75,13 +75,13 @@ std::optional<Variant> Contents::choose(const std::string& quant, bool only_whol
     const std::string& file = variant.files.front();
     const auto entry = record_.find(file);
     const bool is_recorded = entry != record_.end();
-    // In the repository, a quant shorter than the recorded one means another file.
+    // The record has the shortest quant that selects this file in its repository. A shorter one means another file.
     const bool means_another = is_recorded && !quant.empty() && quant.size() < entry->second.quant.size();
     if (means_another || (only_whole && !variant.whole)) continue;
     all.push_back(file);
     if (is_recorded) downloaded.push_back(file);
   }
-  // Where the user's own file fits as well as the download, the name is the download's.
+  // If the quant fits both a file of the user's and a downloaded one, it names the downloaded one.
   std::optional<std::string> file = choose_gguf(all, quant);
   if (!file) file = choose_gguf(downloaded, quant);
   if (!file) return {};
@@ -93,7 +93,7 @@ std::optional<Variant> Contents::gguf(const std::string& quant) const { return c
 std::optional<Variant> Contents::find_whole(const std::string& quant) const {
   if (quant.empty() && snapshot_) {
     if (snapshot_->whole) return snapshot_;
-    // A GGUF file does not stand in for a snapshot that fresco has begun, or could mend.
+    // A GGUF file does not stand in for a snapshot that fresco has begun to download, or could repair.
     const auto is_recorded = [&](const std::string& file) { return record_.contains(file); };
     if (std::ranges::any_of(snapshot_->files, is_recorded)) return {};
     if (std::ranges::any_of(snapshot_->partial_files, is_shard, &PartialFile::name)) return {};
@@ -107,7 +107,7 @@ FileNames Contents::damaged_files(const Variant& variant) const {
   std::erase_if(files, [&](const std::string& file) {
     const fs::path path = folder_ / file;
     if (!is_damaged(path)) return true;
-    // If the hub's own file is like that, fetching it again cannot help.
+    // If the file has the hub's hash, the hub's own copy is damaged, and fetching it again cannot help.
     const auto entry = record_.find(file);
     return entry != record_.end() && has_content(path, entry->second.bytes, entry->second.hash);
   });

@@ -12,19 +12,20 @@ namespace fresco::hub {
 
 /// One model of a repository: a GGUF file, or the safetensors snapshot.
 struct Variant {
-  std::string quant;           ///< That chooses it. Empty for the snapshot.
-  std::filesystem::path path;  ///< To load.
-  FileNames files;             ///< Some may be missing.
+  std::string quant;           ///< The quant that selects it. It is empty for the snapshot.
+  std::filesystem::path path;  ///< The file or the folder to load.
+  FileNames files;             ///< The files that it needs, some of which may be missing.
   std::vector<PartialFile> partial_files;
-  bool whole = false;  ///< No file is missing or empty, and none that fresco downloaded was cut.
+  /// Whether it is complete: no file is missing or empty, and none that fresco downloaded has been truncated.
+  bool whole = false;
 };
 
-/// The models in one repository's folder, whole or not.
+/// The models in one repository's folder, whether they are complete or not.
 class Contents {
  public:
   Contents(std::filesystem::path folder, const ModelName& model, Record record);
 
-  /// For reading only, where a damaged record counts as none.
+  /// For callers that change nothing. It treats a damaged record as an empty one.
   static Contents read(const std::filesystem::path& folder, const ModelName& model);
 
   [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
@@ -32,16 +33,17 @@ class Contents {
   [[nodiscard]] const std::optional<Variant>& snapshot() const { return snapshot_; }
   [[nodiscard]] const std::vector<Variant>& ggufs() const { return ggufs_; }
 
-  /// The GGUF file that `quant` names, whole or not.
+  /// The GGUF file that `quant` names, even if it is incomplete.
   [[nodiscard]] std::optional<Variant> gguf(const std::string& quant) const;
 
-  /// The whole model that `quant` names. No `quant` names the snapshot, or if there is none, a GGUF file.
+  /// The complete model that `quant` names. An empty `quant` names the snapshot, or a GGUF file if there is no
+  /// snapshot.
   [[nodiscard]] std::optional<Variant> find_whole(const std::string& quant) const;
 
-  /// Of the variant's files, by their formats. It parses the JSON and the headers.
+  /// The variant's files that are not valid in their format. It parses JSON files, and the headers of weight files.
   [[nodiscard]] FileNames damaged_files(const Variant& variant) const;
 
-  /// Those whose size is no longer the one that was downloaded.
+  /// The variant's files whose size is no longer the one that was downloaded.
   [[nodiscard]] FileNames resized_files(const Variant& variant) const;
 
  private:

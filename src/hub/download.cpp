@@ -16,8 +16,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The record has times in whole seconds, which archives keep. A new file is dated back by this much, so that even a
-/// change made at once gives it another time, on any file system.
+/// The record keeps modification times in whole seconds, which survive archiving. A new file is dated back by this
+/// much, so that even an immediate edit gives it another time, on any file system.
 constexpr std::chrono::seconds kBackdating{4};
 
 Descriptor wait_for_lock(const Session& session, const fs::path& folder) {
@@ -29,7 +29,7 @@ Descriptor wait_for_lock(const Session& session, const fs::path& folder) {
   }
 }
 
-/// Whether `whole` starts with all of `part`, so that nothing is lost with `part`.
+/// Whether `part` is a prefix of `whole`, so that deleting `part` loses nothing.
 bool is_start_of(const fs::path& part, const fs::path& whole) try {
   if (!is_plain_file(part) || size_of(part) > size_of(whole)) return false;
   return size_of(part) == 0 || MappedFile(whole).bytes().starts_with(MappedFile(part).bytes());
@@ -64,7 +64,8 @@ class Download {
       clear_useless_pieces(wanted);
       transfer(session_, snapshot_, wanted, folder_);
     } catch (...) {
-      if (record_.empty() && partial_files(folder_).empty()) write_record(folder_, record_);  // leaves no trace
+      // this removes the empty folder
+      if (record_.empty() && partial_files(folder_).empty()) write_record(folder_, record_);
       throw;
     }
     publish(wanted);
@@ -75,7 +76,7 @@ class Download {
     return [this] { session_.check_stop(); };
   }
 
-  /// Whether fresco downloaded the file, and nobody has changed it since. Without a hash, that is not known.
+  /// Whether fresco downloaded the file, and nobody has changed it since. A record without a hash cannot show that.
   [[nodiscard]] bool is_own(const std::string& name) const {
     const auto entry = record_.find(name);
     return entry != record_.end() && !entry->second.hash.empty() && entry->second.matches(folder_ / name, stop_check());
@@ -85,12 +86,14 @@ class Download {
     return std::ranges::count(snapshot_.files, name, &RemoteFile::name) > 0;
   }
 
-  /// A single file of weights would be loaded in place of the snapshot's shards.
+  /// A `model.safetensors` that is already there would be loaded instead of the snapshot's shards.
   void refuse_hiding_weights() const {
     const std::string name = "model.safetensors";
     const fs::path path = folder_ / name;
     if (snapshot_.is_gguf() || is_in_snapshot(name) || !is_taken(path)) return;
-    if (!is_own(name) && !(record_.contains(name) && record_.at(name).was_cut(path))) refuse_weights(path);
+    if (is_own(name)) return;
+    const bool was_cut = record_.contains(name) && record_.at(name).was_cut(path);
+    if (!was_cut) refuse_weights(path);
   }
 
   bool must_fetch(const RemoteFile& file) {
@@ -104,10 +107,11 @@ class Download {
     }
     if (is_own(file.name) || is_damaged(path)) return true;
 
-    // Weights may stay only if they were made from the very file that the others belong with.
+    // The user has changed or added this file. Weights may stay only if they were made from this revision's file, since
+    // the other shards belong with that one.
     const bool is_of_this_revision = is_recorded && entry->second.hash == file.hash;
     if (holds_weights(file.name) && !is_of_this_revision) refuse_weights(path);
-    if (is_recorded && entry->second.hash.empty()) record_.erase(entry);  // it was wrongly taken for a download
+    if (is_recorded && entry->second.hash.empty()) record_.erase(entry);  // the record's guess was wrong
     session_.note(changed_file_note(path));
     return false;
   }
@@ -119,7 +123,8 @@ class Download {
     return entry;
   }
 
-  /// Pieces stay if this download wants them, or if they are of another model that the revision still has.
+  /// Deletes partial files, except those that this download needs and those of another model that the revision still
+  /// has.
   void clear_useless_pieces(const std::vector<RemoteFile>& wanted) const {
     for (const PartialFile& partial : partial_files(folder_)) {
       const auto is_among = [&](const std::vector<RemoteFile>& files) {
@@ -131,7 +136,8 @@ class Download {
     }
   }
 
-  /// A crash at any point leaves a recorded file missing, so that a mix of revisions never passes for a whole snapshot.
+  /// Moves the fetched files into place. The record is written first, so a crash at any point leaves a recorded file
+  /// missing, and a mix of revisions never passes for a complete snapshot.
   void publish(const std::vector<RemoteFile>& fetched) {
     if (!snapshot_.is_gguf()) remove_outdated_files();
     for (const RemoteFile& file : fetched) {
@@ -151,7 +157,7 @@ class Download {
     remove_if_empty(folder_ / kPartialFolder);
   }
 
-  /// Those of an earlier safetensors snapshot that this one does not have, as when it has fewer shards.
+  /// Deletes the files of an earlier safetensors snapshot that this one does not have, as when it has fewer shards.
   void remove_outdated_files() {
     std::erase_if(record_, [&](const auto& entry) {
       const auto& [name, file] = entry;
@@ -161,7 +167,8 @@ class Download {
     });
   }
 
-  /// The user may have written to the file while the download ran, so it is judged again.
+  /// Frees a name for a fetched file. The user may have written to the old file during the download, so it is checked
+  /// again.
   void make_room(const std::string& name, const fs::path& incoming) const {
     const fs::path path = folder_ / name;
     if (!is_taken(path)) return;

@@ -7,9 +7,11 @@
 
 namespace fresco::hub {
 
-/// Makes `folder` hold the snapshot, and returns what to load. It fetches the files that are missing, damaged or of
-/// another revision, and they get their names only once all their hashes have matched. A file that the user changed or
-/// put there is never lost. Whatever stops it, the next call goes on from there.
+/// Makes `folder` hold the snapshot, and returns the path to load.
+///
+/// It fetches the files that are missing, damaged or of another revision. They get their final names only once all of
+/// their hashes have matched. A file that the user changed or put there is never lost. If the download is interrupted,
+/// the next call resumes it.
 std::filesystem::path download(Session& session, const Snapshot& snapshot, const std::filesystem::path& folder);
 
 /// Tells the user that their version of a file stays, and how to get the hub's.

@@ -12,14 +12,14 @@ namespace {
 
 constexpr std::string_view kGgufSuffix = ".gguf";
 constexpr std::string_view kDefaultQuant = "Q4_K_M";
-/// What comes before a quant in a file's name.
+/// The characters that can come before the quant in a file's name.
 constexpr std::string_view kSeparators = "-.";
 
 constexpr auto kSideFiles = std::to_array<std::string_view>(
     {"config.json", "generation_config.json", "hf_quant_config.json", "processor_config.json", "tokenizer.json",
      "tokenizer_config.json", "chat_template.jinja", "model.safetensors.index.json"});
 
-/// Words in the names of the GGUF files that are published beside a model.
+/// Words that mark a GGUF file as a companion of a model, and not a model itself.
 constexpr auto kCompanionWords = std::to_array<std::string_view>(
     {"mmproj", "imatrix", "draft", "drafter", "dflash", "dflash2", "dspark", "eagle3", "mtp", "lora", "adapter"});
 
@@ -30,7 +30,8 @@ std::vector<std::string> words_of(std::string_view name) {
   return words;
 }
 
-/// A model that was made with an importance matrix or a LoRA may say so, but then its repository's name does too.
+/// A model that was made with an importance matrix or a LoRA may have such a word in its name. But then its
+/// repository's name has the word too.
 bool is_companion(const ModelName& model, std::string_view file) {
   const std::vector<std::string> words = words_of(file);
   const std::vector<std::string> repository = words_of(model.name);

@@ -1,4 +1,6 @@
-// What the files of a repository are, as their names tell.
+// Tells what a repository's files are from their names.
+//
+// A *quant* is the end of a GGUF file's name, such as `Q4_K_M`. A user writes it after a colon to select that file.
 #pragma once
 
 #include <optional>
@@ -12,20 +14,21 @@ namespace fresco::hub {
 
 using FileNames = std::vector<std::string>;
 
-/// The settings, the tokenizer and the index that go with safetensors weights.
+/// Whether it is one of the configs, tokenizer files and indexes that go with safetensors weights.
 bool is_side_file(std::string_view file);
 bool is_shard(std::string_view file);
 bool is_gguf(std::string_view file);
 inline bool holds_weights(std::string_view file) { return is_shard(file) || is_gguf(file); }
 
-/// One part of a GGUF model that was split, such as `x-Q8_0-00001-of-00002.gguf`.
+/// Whether it is one part of a split GGUF model, such as `x-Q8_0-00001-of-00002.gguf`.
 bool is_gguf_part(const std::string& file);
 
-/// The GGUF files that are whole models, and so no drafters, projectors, importance matrices, adapters or parts.
+/// The GGUF files that are complete models. That leaves out draft models, projectors, importance matrices, adapters and
+/// the parts of split models.
 FileNames gguf_models(const ModelName& model, const FileNames& files);
 
-/// Those of `ggufs` that `quant` may mean: their names end in it, in any case. One that is called exactly that leaves
-/// the others out, so `Q4_K_M` does not also mean `UD-Q4_K_M`. No `quant` means the only file, or else Q4_K_M.
+/// The files of `ggufs` whose names end in `quant`, ignoring case. A file with exactly that quant excludes the others,
+/// so `Q4_K_M` does not also mean `UD-Q4_K_M`. An empty `quant` means the only file, or else Q4_K_M.
 FileNames match_quant(const FileNames& ggufs, const std::string& quant);
 
 /// The file that `quant` means, if it is exactly one.
@@ -34,10 +37,10 @@ std::optional<std::string> choose_gguf(const FileNames& ggufs, const std::string
 /// The shortest quant that chooses `file` among `ggufs`.
 std::string shortest_quant(const FileNames& ggufs, const std::string& file);
 
-/// The same, but never shorter than people write it: `UD-Q4_K_XL`, where `Q4_K_XL` would do.
+/// The same, but never shorter than people write it. It gives `UD-Q4_K_XL` even where `Q4_K_XL` would do.
 std::string usual_quant(const FileNames& ggufs, const std::string& file);
 
-/// Of `x-UD-Q4_K_XL.gguf`, in capitals: `X` and `UD-Q4_K_XL`.
+/// The two parts of a file's name, in capitals. For `x-UD-Q4_K_XL.gguf` they are `X` and `UD-Q4_K_XL`.
 struct GgufName {
   std::string base;
   std::string quant;

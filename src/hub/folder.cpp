@@ -16,7 +16,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The shards that the index names, or without an index the single one. Nothing if the index cannot be read.
+/// The shards that the index names, or `model.safetensors` if there is no index. It gives nothing if the index cannot
+/// be read.
 std::optional<std::set<std::string>> needed_shards(const fs::path& folder) try {
   const fs::path index = folder / "model.safetensors.index.json";
   if (size_of(index) == 0) return std::set<std::string>{"model.safetensors"};
@@ -104,14 +105,15 @@ std::optional<Descriptor> try_lock(const fs::path& folder) {
     fail(ErrorKind::checkpoint, "cannot make {}: {}; choose another folder for the store", folder.string(),
          error.message());
   }
-  // A lock file without a record marks a folder of the store's first format, so an empty record is made first.
+  // A lock file without a record would mark the folder as one of the store's first format, so an empty record is
+  // created first.
   if (!is_taken(folder / kLockFile)) {
     const Descriptor empty_record(folder / kRecordFile);
   }
 
   Descriptor lock(folder / kLockFile);
   if (flock(lock.number(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return {};
-  if (was_deleted(lock)) return {};  // by its last holder, along with the model
+  if (was_deleted(lock)) return {};  // its last holder removed the model
   return lock;
 }
 

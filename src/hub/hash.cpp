@@ -12,7 +12,6 @@
 namespace fresco::hub {
 namespace {
 
-constexpr std::size_t kSha1Digits = 40;
 constexpr std::size_t kBufferBytes = 1U << 20U;
 
 }  // namespace

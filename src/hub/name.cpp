@@ -10,9 +10,9 @@ namespace fresco::hub {
 
 bool is_plain_name(std::string_view name) {
   constexpr std::size_t kLongest = 160;
-  return !name.empty() && name.size() <= kLongest && !name.starts_with('.') &&
-         std::ranges::all_of(name,
-                             [](unsigned char c) { return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.'; });
+  if (name.empty() || name.size() > kLongest || name.starts_with('.')) return false;
+  const auto is_allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.'; };
+  return std::ranges::all_of(name, is_allowed);
 }
 
 std::optional<ModelName> ModelName::parse(std::string_view text) {

@@ -6,21 +6,22 @@
 
 namespace fresco::hub {
 
-/// `owner/name`, and for a repository of GGUF files which of them. Each part is safe in a path and in a URL.
+/// A repository's `owner/name`, and the quant that selects one of its GGUF files. Each part is safe to use in a path
+/// and in a URL.
 struct ModelName {
   std::string owner;
   std::string name;
   std::string quant;     ///< Such as `Q4_K_M`, or empty.
-  bool is_bare = false;  ///< No owner was given, and `owner` is the default one.
+  bool is_bare = false;  ///< Whether no owner was given, so that `owner` is the default.
 
-  /// From `[owner/]name[:quant]`. A bare name is mlx-community's, or `MLXCEL_DEFAULT_ORG`'s.
+  /// Parses `[owner/]name[:quant]`. The default owner is `MLXCEL_DEFAULT_ORG`, or else mlx-community.
   static std::optional<ModelName> parse(std::string_view text);
 
   [[nodiscard]] std::string repository() const { return owner + "/" + name; }
   [[nodiscard]] std::string text() const { return quant.empty() ? repository() : repository() + ":" + quant; }
 };
 
-/// Letters, digits and `-_.`, with no dot at the start.
+/// Whether the name has only letters, digits and `-_.`, and does not start with a dot.
 bool is_plain_name(std::string_view name);
 
 }  // namespace fresco::hub

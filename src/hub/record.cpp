@@ -20,14 +20,14 @@ namespace fs = std::filesystem;
 constexpr int kStoreFormat = 2;
 constexpr std::int64_t kLargest = std::numeric_limits<std::int64_t>::max();
 
-/// Such as Q4_K_M, UD-IQ2_XXS, BF16 or MXFP4_MOE.
+/// Whether the quant is the name of a GGUF tensor type, such as Q4_K_M, UD-IQ2_XXS, BF16 or MXFP4_MOE.
 bool names_a_tensor_type(const std::string& quant) {
   static const std::regex type(R"((UD-)?([IT]?Q|B?F|(MX|NV)?FP)\d\w*)");
   return std::regex_match(quant, type);
 }
 
-/// The files that a download of the first format can have left. It took a safetensors snapshot, a GGUF file by its
-/// quant, or a repository's only GGUF file.
+/// Guesses which files were downloaded into a folder of the first format. Such a download took a safetensors snapshot,
+/// a GGUF file by its quant, or a repository's only GGUF file.
 Record infer_record(const fs::path& folder, const ModelName& model) {
   FileNames files = snapshot_files(folder);
   const bool shard_is_on_its_way = std::ranges::any_of(partial_files(folder), is_shard, &PartialFile::name);
@@ -111,7 +111,8 @@ void write_record(const fs::path& folder, const Record& record) {
   remove_if_empty(folder / kPartialFolder);
 
   if (record.empty() && partial_files(folder).empty()) {
-    fs::remove(folder / kLockFile);  // first, as alone it would mark the first format
+    // The lock file goes first, because without a record it would mark the first format.
+    fs::remove(folder / kLockFile);
     fs::remove(file);
     remove_if_empty(folder);
     remove_if_empty(folder.parent_path());

@@ -34,7 +34,8 @@ bool Session::wait_to_retry(std::chrono::milliseconds time, std::string_view rea
   if (needless.stop_requested()) return false;
   const Clock::time_point end = Clock::now() + time;
   {
-    // All connections meet the same trouble at about the same time, and one line tells of it.
+    // All connections meet the same failure at about the same time, and one line is enough for them. So a wait is
+    // announced only if at least half of it lies after the last one that was announced.
     const std::scoped_lock lock(mutex_);
     if (end - time / 2 >= announced_until_) {
       announced_until_ = end;

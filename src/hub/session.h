@@ -13,15 +13,15 @@
 namespace fresco::hub {
 
 struct Listener {
-  /// Takes one line for the user. Any thread may call it, but never two at once.
+  /// Receives one line for the user. Any thread may call it, but never two at once.
   std::function<void(std::string_view)> on_note;
   /// Called on the thread that started the download.
   std::function<void(std::size_t done_bytes, std::size_t total_bytes)> on_progress;
-  /// Called at least once a second by every thread that works or waits. It throws to give up.
+  /// Every thread that works or waits calls it at least once a second. It throws to cancel the download.
   std::function<void()> check_stop;
 };
 
-/// What the connections of one download share: the hub's address, the token, and the user. Thread-safe.
+/// What the connections of one download share: the hub's address, the token, and the listener. It is thread-safe.
 class Session {
  public:
   explicit Session(Listener listener);
@@ -31,14 +31,14 @@ class Session {
   /// The token that the environment gives, even if it was dropped.
   [[nodiscard]] const std::optional<Token>& token() const { return token_; }
   [[nodiscard]] bool sends_token() const;
-  /// Goes on as a stranger, who may still read public models.
+  /// Stops sending the token. Public models can still be read without one.
   void drop_token();
 
   void note(std::string_view line) const;
   void report_progress(std::size_t done_bytes, std::size_t total_bytes) const;
   void check_stop() const { listener_.check_stop(); }
 
-  /// Says why and how long, and waits. Returns false, at once, when `needless` is set.
+  /// Tells the user the reason and the time, and waits. It returns false as soon as a stop is requested on `needless`.
   [[nodiscard]] bool wait_to_retry(std::chrono::milliseconds time, std::string_view reason,
                                    const std::stop_token& needless);
 
@@ -49,7 +49,7 @@ class Session {
   const std::string endpoint_;
   const std::optional<Token> token_;
 
-  mutable std::mutex mutex_;  // guards the notes, and what follows
+  mutable std::mutex mutex_;  // guards calls of the listener, and the members below
   bool token_dropped_ = false;
   Clock::time_point announced_until_;
 };

@@ -19,7 +19,8 @@ bool is_true(const std::optional<std::string>& value) {
   return word == "1" || word == "ON" || word == "YES" || word == "TRUE";
 }
 
-/// With `~`, `$NAME` and `${NAME}` expanded, as huggingface_hub does. No shell has read a `.env` file or a unit.
+/// Reads a path, and expands `~`, `$NAME` and `${NAME}` as huggingface_hub does. A value from a `.env` file or a
+/// systemd unit has not been through a shell.
 std::optional<fs::path> path_variable(const char* name) {
   static const std::regex reference(R"(\$(\w+)|\$\{(\w+)\})");
   const std::optional<std::string> value = environment_variable(name);

@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "hub/file_names.h"
+#include "hub/hash.h"
 
 namespace fresco::hub {
 namespace {
@@ -23,6 +24,11 @@ std::string hex_digits(const Field& field, std::size_t count) {
   return text;
 }
 
+std::string hash_of(const Field& entry) {
+  if (entry["lfs"].present()) return hex_digits(entry["lfs"]["oid"], kSha256Digits);
+  return hex_digits(entry["oid"], kSha1Digits);
+}
+
 Field read_answer(const Client::Page& page, const ModelName& model) {
   return Field::parse(page.body, "the hub's answer for " + model.repository());
 }
@@ -36,8 +42,8 @@ std::vector<RemoteFile> list_files(Client& client, const ModelName& model, const
       const std::string name = entry["path"].text();
       if (name.find('/') != std::string::npos) entry["path"].refuse("only names within the model's own folder");
       if (entry["type"].text() != "file" || !is_plain_name(name)) continue;
-      files.push_back({name, static_cast<std::size_t>(entry["size"].integer64(0, kMaxFileBytes)),
-                       entry["lfs"].present() ? hex_digits(entry["lfs"]["oid"], 64) : hex_digits(entry["oid"], 40)});
+      const auto bytes = static_cast<std::size_t>(entry["size"].integer64(0, kMaxFileBytes));
+      files.push_back({name, bytes, hash_of(entry)});
     }
     path = page.next;
   }
@@ -103,7 +109,7 @@ std::string Snapshot::path_of(const RemoteFile& file) const {
 Snapshot look_up(Client& client, const ModelName& model) {
   const Client::Page info =
       client.get(fmt::format("/api/models/{}/revision/main", model.repository()), model.repository());
-  Snapshot snapshot{model, hex_digits(read_answer(info, model)["sha"], 40)};
+  Snapshot snapshot{model, hex_digits(read_answer(info, model)["sha"], kSha1Digits)};
   snapshot.all_files = list_files(client, model, snapshot.revision);
   if (model.quant.empty() && std::ranges::any_of(snapshot.all_files, is_shard, &RemoteFile::name)) {
     snapshot.files = pick_safetensors(model, snapshot.all_files);

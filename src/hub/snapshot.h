@@ -10,16 +10,17 @@ namespace fresco::hub {
 struct RemoteFile {
   std::string name;
   std::size_t bytes = 0;
-  std::string hash;   ///< SHA-256; for a small file that git itself holds, its blob's SHA-1.
-  std::string quant;  ///< Of a GGUF model: the shortest that chooses it in its repository.
+  std::string hash;   ///< As `has_content` takes it.
+  std::string quant;  ///< For a GGUF model, the shortest quant that selects it in its repository.
 };
 
-/// One model of one revision.
+/// The files of one model, at one revision of its repository.
 struct Snapshot {
   ModelName model;
   std::string revision;
-  std::vector<RemoteFile> files;      ///< That running the model needs. `config.json`, if it is one, is the last.
-  std::vector<RemoteFile> all_files;  ///< Of the revision.
+  /// The files that the model needs. If `config.json` is among them, it is the last.
+  std::vector<RemoteFile> files;
+  std::vector<RemoteFile> all_files;  ///< All the files of the revision.
 
   [[nodiscard]] std::size_t bytes() const;
   [[nodiscard]] bool is_gguf() const;

@@ -24,7 +24,7 @@ fs::path mlxcel_root() {
   return environment_variable("MLXCEL_MODELS_DIR").value_or(cache / "models");
 }
 
-/// The main branch's comes first.
+/// The model's snapshots in the Hugging Face cache. That of the main branch comes first.
 std::vector<fs::path> cached_snapshots(const ModelName& model) {
   const fs::path repository = hugging_face_cache() / fmt::format("models--{}--{}", model.owner, model.name);
   std::string main;
@@ -69,7 +69,8 @@ struct Copy {
   Variant variant;
 };
 
-/// The first whole copy that is not damaged, or else the first. A lone copy is not checked, as loading it will.
+/// The first complete copy that is not damaged, or else the first complete one. A lone copy is not checked, because
+/// loading will check it.
 std::optional<Copy> best_copy(const std::vector<fs::path>& folders, const ModelName& model) {
   std::vector<Copy> copies;
   for (const fs::path& folder : folders) {
@@ -83,7 +84,8 @@ std::optional<Copy> best_copy(const std::vector<fs::path>& folders, const ModelN
   return sound != copies.end() ? *sound : copies.front();
 }
 
-/// Without hashes, the record only guesses at GGUF files, and those of two models cannot both be one repository's.
+/// An inferred record only guesses which GGUF files were downloaded. If they are of two different models, they cannot
+/// all come from one repository, so the guess is wrong and nothing is deleted.
 void refuse_unlike_guesses(const Contents& contents) {
   std::set<std::string> bases;
   std::vector<std::string> quants;
@@ -108,7 +110,7 @@ std::vector<Variant> variants_to_remove(const Contents& contents, const ModelNam
   return contents.ggufs();
 }
 
-/// Deletes the variant's pieces, and the files that are still fresco's. Returns their bytes.
+/// Deletes the variant's partial files, and the downloaded files that are unchanged. Returns how many bytes they had.
 std::uintmax_t remove_downloaded(const fs::path& folder, const Variant& variant, Record& record) {
   std::uintmax_t bytes = 0;
   const auto remove = [&](const fs::path& file) {

@@ -1,4 +1,5 @@
-// Where models lie. fresco's store holds plain files in ROOT/owner/name, and is the only place that it writes.
+// Finds models on disk. fresco's own store holds plain files in ROOT/owner/name, and is the only place that fresco
+// writes to. Other programs' stores are only read.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +14,7 @@ namespace fresco::hub {
 
 struct StoredModel {
   std::string name;
-  std::string place;  ///< Whose store it is in.
+  std::string place;  ///< The program whose store it is in.
   std::uintmax_t bytes = 0;
   bool whole = false;
 };
@@ -21,7 +22,7 @@ struct StoredModel {
 struct CheckedModel {
   std::filesystem::path path;
   std::vector<std::filesystem::path> damaged;
-  std::vector<std::filesystem::path> changed;  ///< Sound files, of another size than was downloaded.
+  std::vector<std::filesystem::path> changed;  ///< Valid files whose size differs from the download's.
 };
 
 struct Removal {
@@ -31,28 +32,30 @@ struct Removal {
 
 class Store {
  public:
-  /// Unset: `FRESCO_MODELS_DIR`, or else in the XDG cache.
+  /// Without a `root`, it uses `FRESCO_MODELS_DIR`, or else a folder in the XDG cache.
   explicit Store(const std::optional<std::filesystem::path>& root);
 
   [[nodiscard]] std::filesystem::path folder_of(const ModelName& model) const {
     return root_ / model.owner / model.name;
   }
 
-  /// A whole snapshot's folder or GGUF file: in ./models if the name is bare, the Hugging Face cache, this store, or
-  /// mlxcel's. A damaged copy gives way to a sound one in a later place.
+  /// Finds a complete snapshot's folder or GGUF file. It looks in ./models if the name has no owner, then in the
+  /// Hugging Face cache, this store, and mlxcel's. It passes over a damaged copy if a later place has a good one.
   [[nodiscard]] std::optional<std::filesystem::path> find(const ModelName& model) const;
 
-  /// The same copy, with what is wrong with it.
+  /// Finds the same copy as `find`, and lists its damaged and changed files.
   [[nodiscard]] std::optional<CheckedModel> check(const ModelName& model) const;
 
-  /// Deletes the pieces of unfinished downloads of a model that is whole, unless the store is in use or read-only.
+  /// Deletes the partial files of a model that is already complete. It does nothing if the folder is locked or
+  /// read-only.
   void clear_pieces(const ModelName& model) const;
 
-  /// All that this store has, and the DiffusionGemma models of the others.
+  /// Lists all the models in this store, and the DiffusionGemma models in the other stores.
   [[nodiscard]] std::vector<StoredModel> list() const;
 
-  /// Deletes what fresco downloaded of the model that `list` calls so, but no file that was changed since. Where the
-  /// repository has only GGUF files, no quant means them all. Throws an `Error` if there is nothing to delete.
+  /// Deletes the files that fresco downloaded for the model, except those that were changed since. The name is as
+  /// `list` gives it. In a repository with only GGUF files, a name without a quant means all of them. It throws an
+  /// `Error` if there is nothing to delete.
   [[nodiscard]] Removal remove(const ModelName& model) const;
 
  private:
@@ -62,7 +65,7 @@ class Store {
   std::filesystem::path root_;
 };
 
-/// The model in `./models/name`, a folder that does not say whose it is.
+/// Finds the model in `./models/name`. That path has no owner, so the model's owner is ignored.
 std::optional<std::filesystem::path> find_in_current_folder(const ModelName& model);
 
 }  // namespace fresco::hub

@@ -17,12 +17,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Large enough for the hub's limit on requests, and little to lose.
+/// A piece is one range request. It is large enough to stay within the hub's rate limit, and small enough to fetch
+/// again.
 constexpr std::size_t kPieceBytes = 64U << 20U;
 constexpr int kConnections = 8;
 constexpr char kDone = '1';
 
-/// A file on its way, and beside it one byte for each piece.
+/// A file that is being downloaded, and its marks: a second file with one byte for each piece, which is `kDone` once
+/// the piece is written.
 class IncomingFile {
  public:
   IncomingFile(const RemoteFile& remote, const fs::path& folder)
@@ -30,7 +32,7 @@ class IncomingFile {
         data_(partial_path(folder, remote.name, remote.hash)),
         marks_(data_.path().string() + kMarksSuffix) {}
 
-  /// The offsets of the pieces that are still to come.
+  /// Allocates the file, and returns the offsets of the pieces that are still missing.
   std::vector<std::size_t> prepare() {
     std::string marks;
     if (fs::file_size(data_.path()) == remote_.bytes) std::getline(std::ifstream(marks_.path()), marks);
@@ -101,7 +103,8 @@ class Transfer {
     file.mark(piece.offset);
   }
 
-  /// Throws the first failure. After it, the requests that are running are finished, and no other is made.
+  /// Runs `task` for each index below `count`, on a thread for each connection. After a failure, the running requests
+  /// finish, no other is made, and the first failure is thrown.
   void in_parallel(std::size_t count, const std::function<void(Client&, std::size_t)>& task) {
     std::atomic<std::size_t> next = 0;
     std::stop_source failed;
@@ -118,7 +121,9 @@ class Transfer {
     for (std::future<void>& worker : workers) worker = std::async(std::launch::async, work);
     for (const std::future<void>& worker : workers) {
       while (worker.wait_for(kPollTime) == std::future_status::timeout) {
-        session_.report_progress(std::min(done_bytes_.load(), snapshot_.bytes() - 1), snapshot_.bytes());
+        // Progress reaches the total only once the hashes have been checked.
+        const std::size_t shown_bytes = std::min(done_bytes_.load(), snapshot_.bytes() - 1);
+        session_.report_progress(shown_bytes, snapshot_.bytes());
       }
     }
     if (first_failure) std::rethrow_exception(first_failure);

@@ -27,16 +27,17 @@ Size check_size(std::size_t width, std::size_t height, MemoryLease* memory) {
 }
 
 void flatten_on_white(const std::uint8_t* rgba, std::size_t pixels, std::uint8_t* out) {
-  for (std::size_t i = 0; i < pixels; ++i, rgba += 4) {
-    const int alpha = rgba[3];
+  for (std::size_t i = 0; i < pixels; ++i, rgba += kRgbaChannels) {
+    const int alpha = rgba[kRgbaChannels - 1];
+    const int background = kFullScale * (kFullScale - alpha);
     for (int channel = 0; channel < Picture::kChannels; ++channel) {
-      *out++ = static_cast<std::uint8_t>((rgba[channel] * alpha + 255 * (255 - alpha) + 127) / 255);
+      *out++ = rescaled(rgba[channel] * alpha + background);
     }
   }
 }
 
 int exif_orientation(Bytes bytes) {
-  // libexif wants the header that JPEG has, and PNG and WebP leave out.
+  // libexif needs the "Exif" header that JPEG has. In PNG and WebP, the block starts with its byte order, "II" or "MM".
   std::vector<std::uint8_t> block{'E', 'x', 'i', 'f', 0, 0};
   if (!bytes.empty() && (bytes[0] == 'I' || bytes[0] == 'M')) {
     std::ranges::copy(bytes, std::back_inserter(block));
@@ -45,9 +46,9 @@ int exif_orientation(Bytes bytes) {
   const Handle<ExifData*, exif_data_unref> data(
       exif_data_new_from_data(bytes.data(), static_cast<unsigned>(bytes.size())));
   const ExifEntry* entry = data ? exif_content_get_entry(data->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION) : nullptr;
-  if (entry == nullptr || entry->format != EXIF_FORMAT_SHORT || entry->size < 2) return 1;
+  if (entry == nullptr || entry->format != EXIF_FORMAT_SHORT || entry->size < sizeof(ExifShort)) return kUpright;
   const int orientation = exif_get_short(entry->data, exif_data_get_byte_order(data.get()));
-  return orientation >= 1 && orientation <= 8 ? orientation : 1;
+  return orientation >= kUpright && orientation <= kOrientations ? orientation : kUpright;
 }
 
 }  // namespace fresco::codecs

@@ -10,9 +10,11 @@ namespace fresco {
 inline constexpr std::size_t kMaxPixels = 180'000'000;
 inline constexpr int kMaxSide = 65535;
 
-/// Decodes a PNG, JPEG, WebP or GIF, told apart by content: upright, on white, and only the first frame. The size is
-/// checked from the header. Throws an `Error` that calls the file `name`.
-/// `memory` is told of what decoding takes, before that is allocated.
+/// Decodes a PNG, JPEG, WebP or GIF, and tells which it is by the content. It applies the EXIF orientation, composites
+/// transparency over white, and takes only the first frame. It checks the size in the header before it allocates.
+///
+/// A bad file throws an `Error` that calls it `name`. `memory` is told of what decoding takes, before that is
+/// allocated.
 Picture decode_image(std::string_view bytes, std::string_view name, MemoryLease* memory = nullptr);
 
 }  // namespace fresco

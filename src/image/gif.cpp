@@ -26,9 +26,10 @@ void check(int status) {
 /// Reads up to the first frame's pixels, and returns its transparent index, if it has one.
 int find_first_frame(GifFileType* gif) {
   GraphicsControlBlock control{.TransparentColor = NO_TRANSPARENT_COLOR};
-  GifRecordType record{};
-  for (check(DGifGetRecordType(gif, &record)); record != IMAGE_DESC_RECORD_TYPE;
-       check(DGifGetRecordType(gif, &record))) {
+  while (true) {
+    GifRecordType record{};
+    check(DGifGetRecordType(gif, &record));
+    if (record == IMAGE_DESC_RECORD_TYPE) break;
     if (record != EXTENSION_RECORD_TYPE) damaged("it has no frame");
     int code = 0;
     GifByteType* block = nullptr;
@@ -42,9 +43,10 @@ int find_first_frame(GifFileType* gif) {
 
 /// The frame's rows, in the order that they are stored.
 std::vector<int> row_order(const GifImageDesc& frame) {
-  using Passes = std::vector<std::pair<int, int>>;
+  using Passes = std::vector<std::pair<int, int>>;  // each has a first row and a step
+  const Passes passes = frame.Interlace ? Passes{{0, 8}, {4, 8}, {2, 4}, {1, 2}} : Passes{{0, 1}};
   std::vector<int> rows;
-  for (const auto& [first, step] : frame.Interlace ? Passes{{0, 8}, {4, 8}, {2, 4}, {1, 2}} : Passes{{0, 1}}) {
+  for (const auto& [first, step] : passes) {
     for (int y = first; y < frame.Height; y += step) rows.push_back(y);
   }
   return rows;
@@ -61,9 +63,11 @@ Decoded decode_gif(Bytes bytes, MemoryLease* memory) {
   if (palette == nullptr) damaged("it has no palette");
   check_size(frame.Width, frame.Height, memory);
 
-  Picture picture = Picture::blank(check_size(std::max(gif->SWidth, frame.Left + frame.Width),
-                                              std::max(gif->SHeight, frame.Top + frame.Height), memory));
-  std::ranges::fill(picture.pixels, 255);
+  // The picture grows to hold a frame that reaches past the logical screen.
+  const int width = std::max(gif->SWidth, frame.Left + frame.Width);
+  const int height = std::max(gif->SHeight, frame.Top + frame.Height);
+  Picture picture = Picture::blank(check_size(width, height, memory));
+  std::ranges::fill(picture.pixels, kFullScale);
   std::vector<GifPixelType> indices(frame.Width);
   for (const int y : row_order(frame)) {
     check(DGifGetLine(gif.get(), indices.data(), frame.Width));

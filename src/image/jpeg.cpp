@@ -8,14 +8,15 @@ namespace {
 
 /// Each scan of a progressive file is a pass over the whole picture. Encoders write about ten.
 constexpr int kMaxScans = 100;
+constexpr int kCmykChannels = 4;
 
-/// Inks are stored inverted, as Adobe's programs began.
-void inks_to_rgb(std::vector<std::uint8_t>& data) {
+/// Converts in place. JPEG stores CMYK inverted, by Adobe's convention, so full scale means no ink.
+void cmyk_to_rgb(std::vector<std::uint8_t>& data) {
   std::uint8_t* out = data.data();
-  for (std::size_t i = 0; i < data.size(); i += 4) {
-    const int white = data[i + 3];
+  for (std::size_t i = 0; i < data.size(); i += kCmykChannels) {
+    const int white = data[i + kCmykChannels - 1];
     for (int channel = 0; channel < Picture::kChannels; ++channel) {
-      *out++ = static_cast<std::uint8_t>((data[i + channel] * white + 127) / 255);
+      *out++ = rescaled(data[i + channel] * white);
     }
   }
   data.resize(out - data.data());
@@ -25,7 +26,8 @@ void inks_to_rgb(std::vector<std::uint8_t>& data) {
 
 Decoded decode_jpeg(Bytes bytes, MemoryLease* memory) {
   const Handle<tjhandle, tj3Destroy> jpeg(tj3Init(TJINIT_DECOMPRESS));
-  // Cameras leave stray bytes that only earn a warning. Missing data earns one too, and would become grey.
+  // Cameras leave stray bytes that cause only a warning, and those files are accepted. Missing data causes only a
+  // warning too, but would decode as grey. libjpeg calls that a "Premature end" or a "premature end".
   const auto check = [&](int status) {
     if (status == 0) return;
     const bool warning = tj3GetErrorCode(jpeg.get()) == TJERR_WARNING;
@@ -39,10 +41,12 @@ Decoded decode_jpeg(Bytes bytes, MemoryLease* memory) {
   const Size size = check_size(width, tj3Get(jpeg.get(), TJPARAM_JPEGHEIGHT), memory);
 
   const int colours = tj3Get(jpeg.get(), TJPARAM_COLORSPACE);
-  const bool inks = colours == TJCS_CMYK || colours == TJCS_YCCK;
-  Picture picture{size, std::vector<std::uint8_t>(area(size.height, size.width) * (inks ? 4 : Picture::kChannels))};
-  check(tj3Decompress8(jpeg.get(), bytes.data(), bytes.size(), picture.pixels.data(), 0, inks ? TJPF_CMYK : TJPF_RGB));
-  if (inks) inks_to_rgb(picture.pixels);
+  const bool is_cmyk = colours == TJCS_CMYK || colours == TJCS_YCCK;
+  const int channels = is_cmyk ? kCmykChannels : Picture::kChannels;
+  const int format = is_cmyk ? TJPF_CMYK : TJPF_RGB;
+  Picture picture{size, std::vector<std::uint8_t>(area(size.height, size.width) * channels)};
+  check(tj3Decompress8(jpeg.get(), bytes.data(), bytes.size(), picture.pixels.data(), 0, format));
+  if (is_cmyk) cmyk_to_rgb(picture.pixels);
   return {std::move(picture), exif_orientation(bytes)};
 }
 

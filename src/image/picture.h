@@ -14,7 +14,7 @@ struct Size {
   bool operator==(const Size&) const = default;
 };
 
-/// 8-bit RGB, row by row.
+/// An image as 8-bit RGB pixels, row by row.
 struct Picture {
   static constexpr int kChannels = 3;
 

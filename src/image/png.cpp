@@ -40,8 +40,8 @@ class PngReader {
 
     png_bytep exif = nullptr;
     png_uint_32 exif_bytes = 0;
-    if (png_get_eXIf_1(png_, info_, &exif_bytes, &exif) != 0)
-      decoded.orientation = exif_orientation({exif, exif_bytes});
+    const bool has_exif = png_get_eXIf_1(png_, info_, &exif_bytes, &exif) != 0;
+    if (has_exif) decoded.orientation = exif_orientation({exif, exif_bytes});
     return decoded;
   }
 
@@ -54,7 +54,7 @@ class PngReader {
       rest = rest.subspan(count);
     });
     png_set_user_limits(png_, PNG_UINT_31_MAX, PNG_UINT_31_MAX);  // `check_size` has the better message
-    // Text and colour profiles are never inflated: they can be made to fill any memory.
+    // Text chunks and colour profiles are never inflated, because a crafted one can fill any amount of memory.
     png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
     png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_AS_DEFAULT, reinterpret_cast<png_const_bytep>("eXIf"), 1);
     png_read_info(png_, info_);

@@ -4,10 +4,12 @@
 
 namespace fresco {
 
-/// The largest size of about the same shape that is made of at most `budget` squares of `unit` pixels.
+/// The largest size of about the same aspect ratio that consists of at most `budget` squares, each `unit` pixels on a
+/// side. The vision tower makes one soft token of each square.
 Size fit_to_budget(Size size, int budget, int unit);
 
-/// Antialiased bicubic, as Pillow and torchvision do it on 8-bit pixels: across, rounded, then down.
+/// Resizes with an antialiased bicubic filter, as Pillow and torchvision do on 8-bit pixels. The horizontal pass comes
+/// first, and its result is rounded to 8 bits before the vertical pass.
 Picture resize(const Picture& picture, Size size);
 
 }  // namespace fresco

@@ -6,7 +6,7 @@
 
 namespace fresco::codecs {
 
-// The animation decoder takes still pictures too.
+// The animation decoder reads still pictures too, so it serves for both.
 Decoded decode_webp(Bytes bytes, MemoryLease* memory) {
   int width = 0;
   int height = 0;
@@ -18,9 +18,9 @@ Decoded decode_webp(Bytes bytes, MemoryLease* memory) {
   WebPAnimInfo canvas{};
   std::uint8_t* rgba = nullptr;
   int timestamp = 0;
-  if (!webp || WebPAnimDecoderGetInfo(webp.get(), &canvas) == 0 ||
-      check_size(canvas.canvas_width, canvas.canvas_height, memory) != size ||
-      WebPAnimDecoderGetNext(webp.get(), &rgba, &timestamp) == 0) {
+  const bool has_canvas = webp && WebPAnimDecoderGetInfo(webp.get(), &canvas) != 0;
+  const bool has_that_size = has_canvas && check_size(canvas.canvas_width, canvas.canvas_height, memory) == size;
+  if (!has_that_size || WebPAnimDecoderGetNext(webp.get(), &rgba, &timestamp) == 0) {
     damaged("its first frame cannot be read");
   }
   Decoded decoded{Picture::blank(size)};

@@ -29,7 +29,7 @@ void trust_system_certificates(CURL* curl) {
   const std::optional<std::string> file = certificate_file();
   const std::optional<std::string> folder = environment_variable("SSL_CERT_DIR");
   if (file || folder) {
-    // Null clears libcurl's own file, which need not exist.
+    // A null path clears the CA file that was compiled into libcurl, which may not exist here.
     curl_easy_setopt(curl, CURLOPT_CAINFO, file ? file->c_str() : nullptr);
     curl_easy_setopt(curl, CURLOPT_PROXY_CAINFO, file ? file->c_str() : nullptr);
   }

@@ -4,8 +4,8 @@
 
 namespace fresco::net {
 
-/// Has HTTPS trust what `SSL_CERT_FILE` and `SSL_CERT_DIR` name, or else the system's certificates. An installation
-/// brings its own libcurl, which does not know where this system keeps them.
+/// Makes HTTPS trust the certificates that `SSL_CERT_FILE` and `SSL_CERT_DIR` name, or else the system's. This is
+/// needed because an installation brings its own libcurl, which does not know where this system keeps them.
 void trust_system_certificates(CURL* curl);
 
 }  // namespace fresco::net

@@ -7,16 +7,16 @@
 
 namespace fresco {
 
-/// Turns ids into valid UTF-8, one at a time. A run of byte tokens is held until it ends; if it is not valid UTF-8,
-/// each of its bytes gives U+FFFD.
+/// A streaming detokenizer, which turns ids into valid UTF-8 one at a time. It holds back a run of byte-fallback tokens
+/// until the run ends. If the run is not valid UTF-8, each of its bytes becomes U+FFFD.
 class Decoder {
  public:
   explicit Decoder(const Tokenizer& tokenizer) : tokenizer_(&tokenizer) {}
 
-  /// The text that `token` completes. A marker gives its own text.
+  /// Returns the text that `token` completes. A marker gives its own text, such as `<bos>`.
   std::string push(Token token);
 
-  /// The text that was held.
+  /// Returns the text that was held back.
   std::string flush();
 
  private:

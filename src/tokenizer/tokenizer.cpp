@@ -11,9 +11,11 @@
 namespace fresco {
 namespace {
 
+/// SentencePiece's vocabulary writes a space as this character.
 constexpr std::string_view kSpaceMark = "\u2581";
 constexpr Token kMergedAway = -1;
-constexpr std::size_t kLeastRunBytes = 32;  // shorter runs cost more in allocations than they save
+// `encode` cuts text into runs of at least this size. Shorter ones cost more in allocations than they save.
+constexpr std::size_t kLeastRunBytes = 32;
 
 std::uint64_t pair_key(Token left, Token right) {
   return static_cast<std::uint64_t>(left) << 32U | static_cast<std::uint32_t>(right);
@@ -54,7 +56,7 @@ Tokenizer::Vocabulary Tokenizer::read_vocabulary(const Field& field) {
       joins_space_.set(static_cast<unsigned char>(text[at - 1]));
     }
   }
-  joins_space_.set(' ');
+  joins_space_.set(' ');  // the vocabulary has runs of spaces
   for (std::size_t byte = 0; byte < byte_tokens_.size(); ++byte) {
     const Token token = field[fmt::format("<0x{:02X}>", byte)].integer(0, static_cast<int>(pieces_.size()));
     byte_tokens_[byte] = token;
@@ -121,22 +123,26 @@ const Tokenizer::Merge* Tokenizer::find_merge(Token left, Token right) const {
   return merge == merges_.end() ? nullptr : &merge->second;
 }
 
-// Gemma does not split words, but its merges hardly ever reach across the start of one. Cutting wherever none can
-// gives the same ids from far smaller heaps.
+std::size_t Tokenizer::next_run_bytes(std::string_view text) const {
+  for (std::size_t cut = text.find(' ', kLeastRunBytes); cut != std::string_view::npos; cut = text.find(' ', cut + 1)) {
+    if (!joins_space_[static_cast<unsigned char>(text[cut - 1])]) return cut;
+  }
+  return text.size();
+}
+
+// Gemma does not split text into words, but its merges hardly ever reach across the start of a word. Cutting the text
+// at spaces that no merge can cross gives the same ids, from far smaller heaps.
 Tokens Tokenizer::encode(std::string_view text) const {
   Tokens tokens;
   while (!text.empty()) {
-    std::size_t cut = text.find(' ', kLeastRunBytes);
-    while (cut != std::string_view::npos && joins_space_[static_cast<unsigned char>(text[cut - 1])])
-      cut = text.find(' ', cut + 1);
-    const std::string_view run = text.substr(0, cut);
+    const std::string_view run = text.substr(0, next_run_bytes(text));
     std::ranges::copy(apply_merges(split(run)), std::back_inserter(tokens));
     text.remove_prefix(run.size());
   }
   return tokens;
 }
 
-// The symbols form a linked list, and a heap yields the best-ranked pair, the leftmost on a tie.
+// The symbols form a linked list. A heap yields the pair with the best rank, and the leftmost one on a tie.
 Tokens Tokenizer::apply_merges(Tokens symbols) const {
   const int count = static_cast<int>(symbols.size());
   std::vector<int> previous(count);
@@ -158,10 +164,12 @@ Tokens Tokenizer::apply_merges(Tokens symbols) const {
     const auto [rank, left] = candidates.top();
     candidates.pop();
     const Merge* merge = merge_at(left);
-    if (merge == nullptr || merge->rank != rank) continue;  // one of its symbols has changed since
+    // a stale entry: one of its symbols has merged since
+    if (merge == nullptr || merge->rank != rank) continue;
     symbols[left] = merge->result;
-    symbols[next[left]] = kMergedAway;
-    next[left] = next[next[left]];
+    const int right = next[left];
+    symbols[right] = kMergedAway;
+    next[left] = next[right];
     if (next[left] < count) previous[next[left]] = left;
     propose(previous[left]);
     propose(left);
