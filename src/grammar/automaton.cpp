@@ -6,7 +6,7 @@
 
 #include "base/numbers.h"
 #include "grammar/distinct_reader.h"
-#include "grammar/remember.h"
+#include "grammar/memoize.h"
 
 namespace fresco::grammar {
 namespace {
@@ -14,15 +14,19 @@ namespace {
 constexpr Range kAllSymbols{0, std::numeric_limits<Symbol>::max()};
 /// A frame that expands to more stacks than this is deferred.
 constexpr std::size_t kMaxEagerFanOut = 64;
+/// `size` estimates what a state and a set of links take, with their entries in the maps, as multiples of their own
+/// size.
+constexpr std::size_t kStateOverhead = 4;
+constexpr std::size_t kLinksOverhead = 2;
 
-/// Of the three stretches that `range` cuts the symbols into, the one that holds `symbol`.
-Range stretch_around(Symbol symbol, const Range& range) {
+/// `range` divides the symbols into those below it, inside it and above it. This gives the class that holds `symbol`.
+Range class_around(Symbol symbol, const Range& range) {
   if (symbol < range.first) return {kAllSymbols.first, static_cast<Symbol>(range.first - 1)};
   if (symbol > range.last) return {static_cast<Symbol>(range.last + 1), kAllSymbols.last};
   return range;
 }
 
-/// The rule of this kind that a `Rule` keeps behind a pointer, or null.
+/// `Rule` keeps its large kinds behind a pointer. This gives that pointer, or null if the rule is of another kind.
 template <class Kind>
 const Kind* boxed(const Rule& rule) {
   const auto* box = std::get_if<std::shared_ptr<const Kind>>(&rule);
@@ -39,9 +43,9 @@ std::size_t Automaton::LinksHash::operator()(const Members::Links& links) const 
 Automaton::Automaton(const Rules& rules, RuleId root) : rules_(&rules), root_(root) {
   moves_.emplace_back().fill(kUnknown);
   link_ids_.emplace(links_.front(), 0);
-  name_state({});
+  intern_state({});  // kDead
   add({root}, Stacks::kBottom);
-  close();
+  closure();  // kStart
 }
 
 Automaton::Automaton(Automaton&& other) noexcept = default;
@@ -49,7 +53,7 @@ Automaton& Automaton::operator=(Automaton&& other) noexcept = default;
 Automaton::~Automaton() = default;
 
 std::size_t Automaton::size() const {
-  std::size_t bytes = size_ + stacks_.work() + 2 * sizeof(Members::Links) * links_.size();
+  std::size_t bytes = size_ + stacks_.work() + kLinksOverhead * sizeof(Members::Links) * links_.size();
   for (const auto& reader : std::views::values(readers_)) bytes += reader->size();
   return bytes;
 }
@@ -58,13 +62,13 @@ Automaton::State Automaton::forget_all_but(State state) {
   Automaton fresh(*rules_, root_);
   std::vector<Stack> stacks(states_[state].stacks.begin(), states_[state].stacks.end());
   fresh.stacks_.adopt(stacks_, stacks, [&](Frame frame, Stack below) {
-    frame.links = fresh.name_of(links_[frame.links]);
+    frame.links = fresh.intern_links(links_[frame.links]);
     if (boxed<Distinct>((*rules_)[frame.rule]) != nullptr) {
       frame.place = fresh.reader_of(frame.rule).adopt(reader_of(frame.rule), frame.place);
     }
     return fresh.push(frame, below);
   });
-  state = fresh.name_state(std::move(stacks));
+  state = fresh.intern_state(std::move(stacks));
   *this = std::move(fresh);
   return state;
 }
@@ -81,7 +85,7 @@ int Automaton::own_distance(const Frame& frame) {
   }
   if (const auto* list = boxed<Distinct>(rule)) {
     if (frame.between) return list->distance(frame.count, list->value_tokens);
-    // A value that is whole, and reads on, must not count as the way out.
+    // This frame reads at least one more symbol, even if the value could end here. So its distance is at least 1.
     return list->distance(frame.count, std::max(reader_of(frame.rule).distance(frame.place), 1));
   }
   return rules_->distance(frame.rule, frame.place);
@@ -100,15 +104,15 @@ Token Automaton::first_token(Stack stack) {
 }
 
 DistinctReader& Automaton::reader_of(RuleId list) {
-  return *remember(readers_, list,
-                   [&] { return std::make_unique<DistinctReader>(*rules_, *boxed<Distinct>((*rules_)[list])); });
+  return *memoize(readers_, list,
+                  [&] { return std::make_unique<DistinctReader>(*rules_, *boxed<Distinct>((*rules_)[list])); });
 }
 
 Members::Position Automaton::position_of(const Frame& frame) const {
   return {frame.place, frame.count, links_[frame.links]};
 }
 
-int Automaton::name_of(const Members::Links& links) {
+int Automaton::intern_links(const Members::Links& links) {
   const auto [entry, is_new] = link_ids_.try_emplace(links, static_cast<int>(links_.size()));
   if (is_new) links_.push_back(links);
   return entry->second;
@@ -128,7 +132,8 @@ void Automaton::add(const Frame& top, Stack below) {
   }
 }
 
-// White space before many keys or alternatives has up to 64 states. They share one expansion, and do not each hold it.
+// The white space before a key or a value has up to `kMaxWhiteSpace` states. Deferring keeps each of them from holding
+// its own copy of a large expansion.
 bool Automaton::is_deferred(const Frame& top) const {
   const Rule& rule = (*rules_)[top.rule];
   if (const auto* choice = std::get_if<Choice>(&rule)) {
@@ -139,10 +144,10 @@ bool Automaton::is_deferred(const Frame& top) const {
 }
 
 Automaton::State Automaton::expansion_of(Stack stack) {
-  return remember(expansions_, stack, [&] {
+  return memoize(expansions_, stack, [&] {
     const Frame top = stacks_.top(stack);
     expand(top, stacks_.below(stack));
-    return close();
+    return closure();
   });
 }
 
@@ -165,10 +170,12 @@ void Automaton::expand(const Frame& top, Stack below) {
   } else if (const auto* repeat = std::get_if<Repeat>(&rule)) {
     const auto [least, most] = repeat->count;
     if (top.place >= least) add_stack(below);
-    const int done = most == kUnbounded && top.place == least ? least : top.place + 1;
+    // Without a maximum, counts above the minimum need no states of their own.
+    const bool saturates = most == kUnbounded && top.place == least;
+    const int done = saturates ? least : top.place + 1;
     if (done <= most) add({repeat->body}, push({top.rule, done}, below));
-  } else if (const auto* machine = std::get_if<Machine>(&rule)) {
-    expand_machine(*machine, top, below);
+  } else if (const auto* dfa = std::get_if<DfaRule>(&rule)) {
+    expand_dfa(*dfa, top, below);
   } else if (const auto* members = boxed<Members>(rule)) {
     expand_members(*members, top, below);
   } else {
@@ -176,11 +183,11 @@ void Automaton::expand(const Frame& top, Stack below) {
   }
 }
 
-void Automaton::expand_machine(const Machine& machine, const Frame& top, Stack below) {
-  if (machine.states[top.place].moves_left == 0) add_stack(below);
-  const int moves = machine.most_moves == kUnbounded ? 0 : top.count + 1;
-  for (const auto& [character, target] : machine.states[top.place].moves) {
-    if (machine.states[target].moves_left > machine.most_moves - moves) continue;
+void Automaton::expand_dfa(const DfaRule& dfa, const Frame& top, Stack below) {
+  if (dfa.states[top.place].moves_left == 0) add_stack(below);
+  const int moves = dfa.most_moves == kUnbounded ? 0 : top.count + 1;
+  for (const auto& [character, target] : dfa.states[top.place].moves) {
+    if (dfa.states[target].moves_left > dfa.most_moves - moves) continue;
     add({character}, push({top.rule, target, moves}, below));
   }
 }
@@ -201,13 +208,14 @@ void Automaton::expand_members(const Members& members, const Frame& top, Stack b
       if (others->can_start_at(top.count)) add({.rule = member, .count = top.count}, below);
       return;
     }
-    const int links = members.has_links() ? name_of(after.links) : 0;
+    const int links = members.has_links() ? intern_links(after.links) : 0;
     add_before(member, {top.rule, after.next, after.count, links, true});
   });
 }
 
-// A value joins those that were seen only once a separator has followed it, because a number is whole at each digit.
-// Until then the distance presumes that an unused value is left. If none is, the list may end, which is nearer.
+// A value is recorded as used only once a separator has followed it, because a number may end at any digit. Until then,
+// the distance assumes that an unused value is left. If none is, the list is long enough to end, and ending is the
+// shorter way.
 void Automaton::expand_distinct(const Distinct& list, const Frame& top, Stack below) {
   DistinctReader& reader = reader_of(top.rule);
   if (top.between) {
@@ -226,8 +234,9 @@ void Automaton::expand_distinct(const Distinct& list, const Frame& top, Stack be
   }
 }
 
-// A rule is made of earlier ones. So with the latest rule first, the items with one top meet, and are expanded as one.
-Automaton::State Automaton::close() {
+// A rule is made of earlier rules. So expanding the latest rule first lets all items with the same top frame meet, and
+// they are expanded as one.
+Automaton::State Automaton::closure() {
   std::vector<Stack> belows;
   while (!to_expand_.empty()) {
     const Frame top = to_expand_.front().top;
@@ -247,24 +256,27 @@ Automaton::State Automaton::close() {
   while (!to_read_.empty()) {
     const Frame top = to_read_.back().top;
     belows.clear();
-    for (; !to_read_.empty() && to_read_.back().top == top; to_read_.pop_back())
+    while (!to_read_.empty() && to_read_.back().top == top) {
       belows.push_back(to_read_.back().below);
+      to_read_.pop_back();
+    }
     stacks.push_back(push(top, stacks_.join(belows)));
   }
   stacks_.clear_marks();
-  return stacks.empty() ? kDead : name_state(std::move(stacks));
+  return stacks.empty() ? kDead : intern_state(std::move(stacks));
 }
 
-Automaton::State Automaton::name_state(std::vector<Stack> stacks) {
+Automaton::State Automaton::intern_state(std::vector<Stack> stacks) {
   const auto [entry, is_new] = state_ids_.try_emplace(std::move(stacks), static_cast<State>(states_.size()));
   if (!is_new) return entry->second;
 
   const State state = entry->second;
   const std::span<const Stack> own = entry->first;
   Summary& summary = states_.emplace_back(own, &moves_.front());
-  size_ += 4 * sizeof(Summary) + own.size_bytes();
+  size_ += kStateOverhead * sizeof(Summary) + own.size_bytes();
 
-  // Inside a value that must differ from others, each text is a state of its own, and few are met twice.
+  // Inside a value that must differ from others, each text is a state of its own. Few are met twice, so those states
+  // get no transition table.
   const auto remembers_text = [&](Stack stack) {
     return boxed<Distinct>((*rules_)[stacks_.top(stack).rule]) != nullptr;
   };
@@ -274,7 +286,7 @@ Automaton::State Automaton::name_state(std::vector<Stack> stacks) {
   }
   if (own.empty()) return state;
 
-  // Among equals the earliest rule wins, which is the last here.
+  // The stacks are sorted with the earliest rule last, and that rule should win a tie.
   const Stack nearest =
       std::ranges::min(std::views::reverse(own), {}, [&](Stack each) { return stacks_.distance(each); });
   summary.distance = stacks_.distance(nearest);
@@ -291,30 +303,36 @@ Automaton::State Automaton::find_move(State state, std::string_view& symbols) {
   size_ += from.stacks.size_bytes();
   if (!keeps_moves && from.stacks.size() == 1) {
     read_distinct(from.stacks.front(), symbols);
-    return close();
+    return closure();
   }
 
   const std::string_view text = symbols.substr(0, 1);
   const auto symbol = static_cast<Symbol>(text.front());
   symbols.remove_prefix(1);
 
-  // Deferred stacks move first, because they find states of their own.
-  std::vector<State> moved;
-  for (const Stack stack : from.stacks) {
-    if (is_deferred(stacks_.top(stack))) moved.push_back(next(expansion_of(stack), text));
-  }
-  for (const State part : moved) {
-    for (const Stack stack : states_[part].stacks) add_stack(stack);
-  }
-  Range alike = moved.empty() ? kAllSymbols : Range{symbol, symbol};
+  // `alike` narrows to the symbols that lead to the same state, so that one closure fills many entries of the table.
+  const bool has_deferred = read_deferred(from.stacks, text);
+  Range alike = has_deferred ? Range{symbol, symbol} : kAllSymbols;
   for (const Stack stack : from.stacks) {
     if (stack == Stacks::kBottom || is_deferred(stacks_.top(stack))) continue;
     const Range same = read(stack, symbol);
     alike = {std::max(alike.first, same.first), std::min(alike.last, same.last)};
   }
-  const State target = close();
+  const State target = closure();
   if (keeps_moves) std::fill(from.moves->begin() + alike.first, from.moves->begin() + alike.last + 1, target);
   return target;
+}
+
+// Moving a deferred stack builds states of its own, so all of them move before any item of this state is added.
+bool Automaton::read_deferred(std::span<const Stack> stacks, std::string_view symbol) {
+  std::vector<State> moved;
+  for (const Stack stack : stacks) {
+    if (is_deferred(stacks_.top(stack))) moved.push_back(next(expansion_of(stack), symbol));
+  }
+  for (const State part : moved) {
+    for (const Stack stack : states_[part].stacks) add_stack(stack);
+  }
+  return !moved.empty();
 }
 
 Range Automaton::read(Stack stack, Symbol symbol) {
@@ -323,18 +341,19 @@ Range Automaton::read(Stack stack, Symbol symbol) {
   const Rule& rule = (*rules_)[top.rule];
   if (const auto* range = std::get_if<Range>(&rule)) {
     if (symbol >= range->first && symbol <= range->last) add_stack(below);
-    return stretch_around(symbol, *range);
+    return class_around(symbol, *range);
   }
   if (const auto* literal = std::get_if<Literal>(&rule)) {
     const auto letter = static_cast<Symbol>(literal->symbols[top.place]);
     const bool has_more = top.place + 1 < std::ssize(literal->symbols);
     if (symbol == letter) add(has_more ? Frame{top.rule, top.place + 1} : Frame{kEmpty}, below);
-    return stretch_around(symbol, {letter, letter});
+    return class_around(symbol, {letter, letter});
   }
   if (const auto* trie = std::get_if<Trie>(&rule)) {
-    for (const Trie::Edge& edge :
-         std::ranges::equal_range(trie->nodes[top.place].edges, symbol, {}, &Trie::Edge::symbol)) {
-      add({edge.rule, edge.place}, edge.rest == kEmpty ? below : push({edge.rest}, below));
+    const auto edges = std::ranges::equal_range(trie->nodes[top.place].edges, symbol, {}, &Trie::Edge::symbol);
+    for (const Trie::Edge& edge : edges) {
+      const Stack after = edge.rest == kEmpty ? below : push({edge.rest}, below);
+      add({edge.rule, edge.place}, after);
     }
   } else {
     const auto byte = static_cast<char>(symbol);
@@ -344,7 +363,7 @@ Range Automaton::read(Stack stack, Symbol symbol) {
   return {symbol, symbol};
 }
 
-/// Nothing else happens until the value is whole, so it reads that far, with no state for each byte.
+/// No other frame changes until the value is complete, so this reads that far without making a state for each byte.
 void Automaton::read_distinct(Stack stack, std::string_view& symbols) {
   Frame top = stacks_.top(stack);
   DistinctReader& reader = reader_of(top.rule);

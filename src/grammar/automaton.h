@@ -14,8 +14,9 @@ namespace fresco::grammar {
 
 class DistinctReader;
 
-/// Reads text against a rule. A state is the set of stacks that the text so far may have left; states and their moves
-/// are made as they are first met, so nothing is computed for the vocabulary ahead of time.
+/// Reads text against a rule, as a DFA that is built lazily. A state is the set of parser stacks that the text so far
+/// may have left. States and their moves are made when they are first met, so nothing is computed for the vocabulary
+/// ahead of time.
 ///
 /// It accepts exactly the rule's texts, however many alternatives are open at once.
 class Automaton {
@@ -24,7 +25,7 @@ class Automaton {
   static constexpr State kDead = 0;
   static constexpr State kStart = 1;
 
-  /// `root` is not `kNever`. The rules must outlive it.
+  /// `root` must not be `kNever`. The rules must outlive the automaton.
   Automaton(const Rules& rules, RuleId root);
   Automaton(Automaton&& other) noexcept;
   Automaton& operator=(Automaton&& other) noexcept;
@@ -44,28 +45,31 @@ class Automaton {
   }
 
   [[nodiscard]] bool accepts(State state) const { return distance(state) == 0; }
-  /// A number of tokens in which it can surely accept.
+  /// A number of tokens in which an accepting state can surely be reached.
   [[nodiscard]] int distance(State state) const { return states_[state].distance; }
-  /// A token that lowers the distance of a live state, if that is not 0.
+  /// A token that lowers the distance. The state must be neither dead nor accepting.
   [[nodiscard]] Token way_out(State state) const { return states_[state].way_out; }
 
-  /// About the bytes that it has gathered, which also tells the time that it has spent.
+  /// Roughly the bytes that its caches hold, which also measures the time that it has spent.
   [[nodiscard]] std::size_t size() const;
-  /// Forgets what it has gathered, and gives the new name of `state`.
+  /// Empties the caches, and returns the new id of `state`. All other ids become invalid.
   State forget_all_but(State state);
 
  private:
   using Stack = Stacks::Stack;
-  using Moves = std::array<State, 256>;
+  static constexpr std::size_t kSymbols = 256;
+  using Moves = std::array<State, kSymbols>;
   static constexpr State kUnknown = -1;
 
-  /// A frame on a stack, before the two have a name together.
+  /// A frame and the stack below it, which have not yet been interned as one stack.
   struct Item {
     Frame top;
     Stack below;
   };
   struct Summary {
-    std::span<const Stack> stacks;  // the bottom, and those whose top reads or is deferred; no two have the same top
+    // The stacks whose top frame reads a symbol or is deferred, and the bottom if the state accepts. No two have the
+    // same top.
+    std::span<const Stack> stacks;
     Moves* moves = nullptr;
     int distance = kFarthest;
     Token way_out = 0;
@@ -79,25 +83,31 @@ class Automaton {
   [[nodiscard]] Token first_token(Stack stack);
   DistinctReader& reader_of(RuleId list);
   [[nodiscard]] Members::Position position_of(const Frame& frame) const;
-  int name_of(const Members::Links& links);
+  int intern_links(const Members::Links& links);
 
-  // A state is found by giving it items and stacks, expanding those until each can only read, and naming the result.
+  // To build a state, `add` and `add_stack` collect its items. `closure` then expands them until each can only read a
+  // symbol, and interns the result.
 
   void add(const Frame& top, Stack below);
   void add_stack(Stack stack);
   void expand(const Frame& top, Stack below);
-  void expand_machine(const Machine& machine, const Frame& top, Stack below);
+  void expand_dfa(const DfaRule& dfa, const Frame& top, Stack below);
   void expand_members(const Members& members, const Frame& top, Stack below);
   void expand_distinct(const Distinct& list, const Frame& top, Stack below);
-  State close();
+  State closure();
+  /// A frame with very many alternatives is deferred: it stays unexpanded in a state, and is expanded once for all the
+  /// states that hold it.
   [[nodiscard]] bool is_deferred(const Frame& top) const;
-  /// The state of this stack alone, whose top is deferred.
+  /// The state that this stack alone expands to. Its top must be deferred.
   State expansion_of(Stack stack);
-  State name_state(std::vector<Stack> stacks);
+  State intern_state(std::vector<Stack> stacks);
 
-  /// Reads at least one of the symbols, and removes what it has read.
+  /// The slow path of `next`. It reads at least one of the symbols, and removes those that it has read.
   State find_move(State state, std::string_view& symbols);
-  /// Adds what the stack becomes by reading. Gives the symbols around this one for which that is the same.
+  /// Adds the items that the deferred stacks become by reading one symbol. Returns whether there were any such stacks.
+  bool read_deferred(std::span<const Stack> stacks, std::string_view symbol);
+  /// Adds the items that the stack becomes by reading `symbol`. It returns the range of symbols around that one which
+  /// have the same effect.
   Range read(Stack stack, Symbol symbol);
   void read_distinct(Stack stack, std::string_view& symbols);
 
@@ -107,13 +117,14 @@ class Automaton {
   std::vector<Summary> states_;
   std::map<std::vector<Stack>, State> state_ids_;
   std::unordered_map<Stack, State> expansions_;
-  std::deque<Moves> moves_;  // the first stays unknown, for the states that do not keep their moves
+  // The transition tables. The first stays all `kUnknown`, and serves the states that do not cache their moves.
+  std::deque<Moves> moves_;
   std::map<RuleId, std::unique_ptr<DistinctReader>> readers_;
   std::vector<Members::Links> links_{1};
   std::unordered_map<Members::Links, int, LinksHash> link_ids_;
   std::size_t size_ = 0;
 
-  // Of the state that is being found.
+  // The items of the state that is being built.
   std::vector<Item> to_expand_;  // a heap
   std::vector<Item> to_read_;
   bool reaches_bottom_ = false;

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "grammar/remember.h"
+#include "grammar/memoize.h"
 
 namespace fresco::grammar {
 namespace {
 
-/// Both are sorted.
+/// Both sets must be sorted.
 SchemaSet difference(const SchemaSet& set, const SchemaSet& removed) {
   SchemaSet rest;
   std::ranges::set_difference(set, removed, std::back_inserter(rest));
@@ -21,17 +21,21 @@ bool Cases::is_plain(const SchemaSet& set) const {
                               [](const Schema& schema) { return schema.negated || !schema.alternatives.empty(); });
 }
 
-// The negation of an `if` comes first, because it prunes the choices of the next. That of a rival comes last, because
-// its ways depend on all the keys that the set names.
+// The order matters. The negations from `not` and `if` are split first, because they prune the choices. Those of rivals
+// are split last, because their ways depend on all the keys that the set names.
 const Cases::Split* Cases::split(const SchemaSet& set) {
   if (is_plain(set)) return nullptr;
-  return &remember(splits_, set, [&] {
+  return &memoize(splits_, set, [&] {
     std::vector<SchemaId> negations;
     std::vector<SchemaId> choices;
     std::vector<SchemaId> rivals;
     for (const SchemaId id : set) {
       const Schema& schema = sets_[id];
-      if (schema.negated) (schema.negates_rival ? rivals : negations).push_back(id);
+      if (schema.negates_rival) {
+        rivals.push_back(id);
+      } else if (schema.negated) {
+        negations.push_back(id);
+      }
       if (!schema.alternatives.empty()) choices.push_back(id);
     }
     if (!negations.empty()) return split_negations(set, negations);
@@ -68,8 +72,8 @@ Cases::Split Cases::split_choice(const SchemaSet& set, SchemaId choice) {
   return split;
 }
 
-/// Alternatives often describe objects and leave `type` out. Any other value then fits two of them, and so not the
-/// `oneOf`. To know that at once saves comparing each with each.
+/// Alternatives often describe objects and leave `type` out. A value of any other type then fits two of them, and so
+/// breaks the `oneOf`. Narrowing the set to objects at once saves comparing every pair of alternatives.
 SchemaSet Cases::narrowed_to_objects(SchemaSet rest, SchemaId choice) {
   if (overlap_.stated_types(rest) == kObject) return rest;
   const SchemaId no_object = sets_.derive(choice, {.types = kAnyType & ~Types{kObject}});
@@ -77,20 +81,23 @@ SchemaSet Cases::narrowed_to_objects(SchemaSet rest, SchemaId choice) {
   int fitting = 0;
   for (const SchemaId alternative : sets_[choice].alternatives) {
     if (overlap_.stated_types(sets_.set_of({alternative})) != kAnyType) continue;
-    if (negation_.ways(other_values, negation_.negation_of(alternative, choice, true)).empty()) fitting += 1;
+    const SchemaId negation = negation_.negation_of(alternative, choice, true);
+    const bool always_fits = negation_.ways(other_values, negation).empty();
+    if (always_fits) fitting += 1;
     if (fitting == 2) return sets_.set_of({sets_.derive(choice, {.types = kObject})}, std::move(rest));
   }
   return rest;
 }
 
-// Most negations can be met in only one way, and those are all settled at once. Only if none is does the set split.
+// Most negations can be met in only one way, and all of those are settled together. The set splits into several cases
+// only when no such negation is left.
 Cases::Split Cases::split_negations(const SchemaSet& set, const std::vector<SchemaId>& negations) {
   const SchemaSet rest = difference(set, negations);
   std::vector<SchemaId> settled;
   std::vector<SchemaId> open;
   for (const SchemaId negation : negations) {
     const std::vector<SchemaId>& ways = negation_.ways(rest, negation);
-    if (ways.empty()) return {negation};
+    if (ways.empty()) return {negation};  // no value fits, so there are no cases
     if (ways.size() == 1) {
       settled.push_back(ways.front());
     } else {

@@ -4,18 +4,19 @@
 
 namespace fresco::grammar {
 
-/// Splits a set of schemas at its alternatives and negations, until only plain keywords are left.
+/// Splits a set of schemas into cases at its alternatives and negations, as for a disjunctive normal form. A set that
+/// has neither is *plain*.
 class Cases {
  public:
   struct Split {
-    SchemaId at;
+    SchemaId at;  ///< The choice or the negation that was split. Errors name its path.
     /// A value fits the set if it fits any of these. They may have to be split further.
     std::vector<SchemaSet> cases;
   };
 
   Cases(SchemaSets& sets, Overlap& overlap) : sets_(sets), overlap_(overlap), negation_(sets, overlap) {}
 
-  /// Null if the set is plain.
+  /// Splits the set once, or returns null if it is plain.
   const Split* split(const SchemaSet& set);
 
  private:

@@ -4,14 +4,17 @@
 #include <span>
 #include <utility>
 
+#include "grammar/step_costs.h"
+
 namespace fresco::grammar {
 namespace {
 
 constexpr char32_t kFirstSurrogate = 0xD800;
 constexpr char32_t kPastSurrogates = 0xE000;
 
-/// Walks two automata at once. `keeps` says whether to accept, given whether each of them does.
-struct Product {
+/// The product construction, which walks two DFAs at once. `keeps` says whether the result accepts, given whether each
+/// of the two does.
+struct PairWalker {
   using Key = std::pair<int, int>;
 
   [[nodiscard]] bool accepts(const Key& key) const { return keeps(a.accepts(key.first), b.accepts(key.second)); }
@@ -20,7 +23,9 @@ struct Product {
     const Key to{a.next(key.first, character), b.next(key.second, character)};
     const bool in_a = to.first != Dfa::kDead;
     const bool in_b = to.second != Dfa::kDead;
-    return keeps(in_a, in_b) || keeps(in_a, false) ? std::optional(to) : std::nullopt;
+    // A difference can accept later even while `b` is alive, so that case is tried too.
+    const bool may_accept = keeps(in_a, in_b) || keeps(in_a, false);
+    return may_accept ? std::optional(to) : std::nullopt;
   }
 
   void add_cuts(const Key& key, std::vector<char32_t>& cuts) const {
@@ -35,6 +40,7 @@ struct Product {
   bool (*keeps)(bool, bool);
 };
 
+/// Walks the texts of a given length. The key is the number of characters so far.
 struct Counter {
   [[nodiscard]] bool accepts(int count) const { return count >= length.least; }
 
@@ -48,6 +54,7 @@ struct Counter {
   Count length;
 };
 
+/// Walks a sorted list of texts as a trie.
 struct Trie {
   /// The texts from `first` to before `end` share their first `depth` characters.
   struct Key {
@@ -78,11 +85,11 @@ struct Trie {
   std::span<const std::u32string> texts;  // sorted
 };
 
-/// Walks a language and some patterns at once, and notes which of the patterns match where it accepts.
+/// Walks a language and some patterns at once. At each accepting state, it records which patterns match.
 struct Classifier {
   struct Key {
     int state;
-    std::vector<std::pair<int, int>> patterns;  // those that are alive, each with its state
+    std::vector<std::pair<int, int>> patterns;  // the patterns that can still match, each with its state
 
     auto operator<=>(const Key&) const = default;
   };
@@ -101,7 +108,7 @@ struct Classifier {
   [[nodiscard]] std::optional<Key> next(const Key& key, char32_t character) const {
     Key to{texts.next(key.state, character)};
     if (to.state == Dfa::kDead) return {};
-    effort.spend(key.patterns.size() / 4);
+    effort.spend(key.patterns.size() / kTransitionsPerStep);
     for (const auto& [pattern, state] : key.patterns) {
       const int target = patterns[pattern]->next(state, character);
       if (target != Dfa::kDead) to.patterns.emplace_back(pattern, target);
@@ -121,7 +128,7 @@ struct Classifier {
   std::map<std::vector<int>, std::vector<int>> ends;  // the accepting states, by the patterns that match there
 };
 
-/// For each state, those that have an edge to it.
+/// For each state, the states that have an edge to it.
 using Sources = std::vector<std::vector<int>>;
 
 Sources sources_in(const Dfa& dfa) {
@@ -132,9 +139,27 @@ Sources sources_in(const Dfa& dfa) {
   return sources;
 }
 
-/// The texts that end in one of these states. It takes time for the states that lead there, and for no others.
+/// For each state, whether an accepting state can be reached from it.
+std::vector<bool> live_states(const Dfa& dfa) {
+  const Sources sources = sources_in(dfa);
+  std::vector<int> pending;
+  for (int state = 0; state < std::ssize(dfa.states); ++state) {
+    if (dfa.states[state].accepts) pending.push_back(state);
+  }
+  std::vector<bool> is_live(dfa.states.size());
+  while (!pending.empty()) {
+    const int state = pending.back();
+    pending.pop_back();
+    if (is_live[state]) continue;
+    is_live[state] = true;
+    std::ranges::copy(sources[state], std::back_inserter(pending));
+  }
+  return is_live;
+}
+
+/// The DFA of the texts that end in one of the states `ends`. Its cost depends only on the states that lead there.
 Dfa texts_ending_in(const std::vector<int>& ends, const Dfa& dfa, const Sources& sources, Effort& effort) {
-  std::map<int, int> ids;  // in the result
+  std::map<int, int> ids;  // from a state of `dfa` to its number in the result
   for (std::vector<int> pending = ends; !pending.empty();) {
     const int state = pending.back();
     pending.pop_back();
@@ -184,6 +209,15 @@ bool contains(const CharSet& set, char32_t character) {
   return range != set.end() && range->first <= character;
 }
 
+void Dfa::State::add_edge(const CharRange& characters, int target) {
+  const bool continues_last = !edges.empty() && edges.back().characters.last + 1 == characters.first;
+  if (continues_last && edges.back().target == target) {
+    edges.back().characters.last = characters.last;
+  } else {
+    edges.push_back({characters, target});
+  }
+}
+
 int Dfa::next(int state, char32_t character) const {
   if (state == kDead) return kDead;
   const std::vector<Edge>& edges = states[state].edges;
@@ -200,8 +234,9 @@ bool Dfa::matches(std::u32string_view text) const {
 
 void Dfa::add_cuts(int state, std::vector<char32_t>& cuts) const {
   if (state == kDead) return;
-  for (const Edge& edge : states[state].edges)
+  for (const Edge& edge : states[state].edges) {
     cuts.insert(cuts.end(), {edge.characters.first, edge.characters.last + 1});
+  }
 }
 
 Dfa of_length(const Count& length, Effort& effort) { return explore(0, Counter{length}, effort); }
@@ -211,16 +246,16 @@ Dfa one_of(std::vector<std::u32string> texts, Effort& effort) {
   return texts.empty() ? Dfa{} : explore(Trie::Key{0, texts.size(), 0}, Trie{texts}, effort);
 }
 
-Dfa both(const Dfa& a, const Dfa& b, Effort& effort) {
-  return Product{a, b, [](bool in_a, bool in_b) { return in_a && in_b; }}.build(effort);
+Dfa intersect(const Dfa& a, const Dfa& b, Effort& effort) {
+  return PairWalker{a, b, [](bool in_a, bool in_b) { return in_a && in_b; }}.build(effort);
 }
 
-Dfa either(const Dfa& a, const Dfa& b, Effort& effort) {
-  return Product{a, b, [](bool in_a, bool in_b) { return in_a || in_b; }}.build(effort);
+Dfa unite(const Dfa& a, const Dfa& b, Effort& effort) {
+  return PairWalker{a, b, [](bool in_a, bool in_b) { return in_a || in_b; }}.build(effort);
 }
 
-Dfa without(const Dfa& a, const Dfa& b, Effort& effort) {
-  return Product{a, b, [](bool in_a, bool in_b) { return in_a && !in_b; }}.build(effort);
+Dfa subtract(const Dfa& a, const Dfa& b, Effort& effort) {
+  return PairWalker{a, b, [](bool in_a, bool in_b) { return in_a && !in_b; }}.build(effort);
 }
 
 std::vector<TextClass> classify(const Dfa& texts, const std::vector<const Dfa*>& patterns, Effort& effort) {
@@ -252,21 +287,11 @@ CharSet cut_alphabet(std::vector<char32_t> cuts) {
 }
 
 Dfa trimmed(Dfa dfa) {
-  const int count = static_cast<int>(dfa.states.size());
-  const Sources sources = sources_in(dfa);
-  std::vector<int> pending;
-  for (int state = 0; state < count; ++state) {
-    if (dfa.states[state].accepts) pending.push_back(state);
-  }
-  std::vector<int> ids(count, Dfa::kDead);
-  while (!pending.empty()) {
-    const int state = pending.back();
-    pending.pop_back();
-    if (std::exchange(ids[state], 0) == Dfa::kDead) std::ranges::copy(sources[state], std::back_inserter(pending));
-  }
+  const std::vector<bool> is_live = live_states(dfa);
+  std::vector<int> ids(dfa.states.size(), Dfa::kDead);
   Dfa kept;
-  for (int state = 0; state < count; ++state) {
-    if (ids[state] == Dfa::kDead) continue;
+  for (int state = 0; state < std::ssize(dfa.states); ++state) {
+    if (!is_live[state]) continue;
     ids[state] = static_cast<int>(kept.states.size());
     kept.states.push_back(std::move(dfa.states[state]));
   }

@@ -1,5 +1,5 @@
-// Regular languages over Unicode's characters. Patterns, formats and numeric bounds all become these, so that they can
-// be combined before anything is known of how a character is spelled.
+// Deterministic finite automata (DFAs) over Unicode code points. Patterns, formats and numeric bounds all become DFAs,
+// so that they can be combined before it is decided how a character is encoded or escaped.
 #pragma once
 
 #include <limits>
@@ -22,15 +22,15 @@ struct CharRange {
   auto operator<=>(const CharRange&) const = default;
 };
 
-/// In order, and apart.
+/// The ranges are sorted, and neither overlap nor touch.
 using CharSet = std::vector<CharRange>;
 
-/// Makes a set of any ranges.
+/// Makes a set from ranges that may be unsorted or may overlap.
 CharSet merged(std::vector<CharRange> ranges);
 CharSet complement(const CharSet& set);
 bool contains(const CharSet& set, char32_t character);
 
-/// How often something may come.
+/// Inclusive bounds on a length or a number of repeats. No count fits if `least` is above `most`.
 struct Count {
   int least = 0;
   int most = kUnbounded;
@@ -42,7 +42,8 @@ struct Count {
   auto operator<=>(const Count&) const = default;
 };
 
-/// It starts in state 0, and can accept from every state. So the empty language has no state.
+/// The start is state 0, and an accepting state can be reached from every state. So the DFA of the empty language has
+/// no states.
 struct Dfa {
   static constexpr int kDead = -1;
 
@@ -51,43 +52,50 @@ struct Dfa {
     int target;
   };
   struct State {
+    /// Appends an edge, or widens the last one if it is adjacent and has the same target.
+    void add_edge(const CharRange& characters, int target);
+
     bool accepts = false;
-    std::vector<Edge> edges;  ///< In order. None holds a surrogate.
+    std::vector<Edge> edges;  ///< Sorted by character. No edge holds a surrogate.
   };
 
   [[nodiscard]] int start() const { return states.empty() ? kDead : 0; }
   [[nodiscard]] int next(int state, char32_t character) const;
   [[nodiscard]] bool accepts(int state) const { return state != kDead && states[state].accepts; }
   [[nodiscard]] bool matches(std::u32string_view text) const;
-  /// Adds the characters at which `next` may change.
+  /// Adds the state's cuts: the characters at which the result of `next` may change.
   void add_cuts(int state, std::vector<char32_t>& cuts) const;
 
   std::vector<State> states;
 };
 
+/// All texts whose number of characters is within `length`.
 Dfa of_length(const Count& length, Effort& effort);
+/// Exactly these texts.
 Dfa one_of(std::vector<std::u32string> texts, Effort& effort);
-Dfa both(const Dfa& a, const Dfa& b, Effort& effort);
-Dfa either(const Dfa& a, const Dfa& b, Effort& effort);
-Dfa without(const Dfa& a, const Dfa& b, Effort& effort);
 
-/// Texts that the same patterns match.
+Dfa intersect(const Dfa& a, const Dfa& b, Effort& effort);
+Dfa unite(const Dfa& a, const Dfa& b, Effort& effort);
+Dfa subtract(const Dfa& a, const Dfa& b, Effort& effort);
+
+/// A class of texts that all match the same patterns.
 struct TextClass {
-  std::vector<int> patterns;  ///< Their indices, in order.
+  std::vector<int> patterns;  ///< The sorted indices of those patterns.
   Dfa texts;
 };
 
 /// Divides `texts` by which of the patterns match them. No class is empty.
 std::vector<TextClass> classify(const Dfa& texts, const std::vector<const Dfa*>& patterns, Effort& effort);
 
-/// The ranges between `cuts`, over all characters.
+/// Divides the alphabet into ranges, one starting at each cut. Surrogates are left out.
 CharSet cut_alphabet(std::vector<char32_t> cuts);
-/// Drops the states that cannot accept.
+/// Drops the states from which no accepting state can be reached.
 Dfa trimmed(Dfa dfa);
 
-/// Builds the automaton whose states are the keys that `walker` reaches from `start`. It has `accepts(key)`,
-/// `next(key, character)`, which may give nothing, and `add_cuts(key, cuts)`. `accepts` is called once for each state,
-/// in their order. The result may have states that cannot accept.
+/// Builds a DFA with one state for each key that `walker` reaches from `start`. The result is not trimmed.
+///
+/// A walker has three methods. `accepts(key)` is called once for each state, in the order of the states. `next(key,
+/// character)` gives the next key, or nothing for a dead end. `add_cuts(key, cuts)` is as in `Dfa`.
 template <class Key, class Walker>
 Dfa explore_all(const Key& start, Walker&& walker, Effort& effort) {
   constexpr std::size_t kStepsPerState = 8;
@@ -105,17 +113,13 @@ Dfa explore_all(const Key& start, Walker&& walker, Effort& effort) {
       if (!next) continue;
       const auto [entry, is_new] = ids.try_emplace(std::move(*next), static_cast<int>(keys.size()));
       if (is_new) keys.push_back(&entry->first);
-      if (!state.edges.empty() && state.edges.back().target == entry->second &&
-          state.edges.back().characters.last + 1 == range.first) {
-        state.edges.back().characters.last = range.last;
-      } else {
-        state.edges.push_back({range, entry->second});
-      }
+      state.add_edge(range, entry->second);
     }
   }
   return dfa;
 }
 
+/// The same, trimmed.
 template <class Key, class Walker>
 Dfa explore(const Key& start, Walker&& walker, Effort& effort) {
   return trimmed(explore_all(start, std::forward<Walker>(walker), effort));

@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <ranges>
 
-#include "grammar/remember.h"
+#include "grammar/memoize.h"
 
 namespace fresco::grammar {
 namespace {
 
+/// Measuring a supply costs one step of effort for this many bytes that it allocates.
 constexpr std::size_t kBytesPerStep = 16;
 
 std::string_view as_text(const Symbol& symbol) { return {reinterpret_cast<const char*>(&symbol), 1}; }
@@ -66,7 +67,8 @@ RuleId DistinctReader::tail(Place place) {
   if (kinds_.empty()) return list_.kinds.front().tail;
   const std::string text = text_of(place);
   const auto accepts_text = [&](Automaton& kind) { return kind.accepts(kind.next(Automaton::kStart, text)); };
-  return list_.kinds[std::ranges::find_if(kinds_, accepts_text) - kinds_.begin()].tail;
+  const auto kind = std::ranges::find_if(kinds_, accepts_text) - kinds_.begin();
+  return list_.kinds[kind].tail;
 }
 
 DistinctReader::Place DistinctReader::adopt(const DistinctReader& other, Place place) {
@@ -84,8 +86,9 @@ std::size_t DistinctReader::size() const {
   return bytes;
 }
 
-// If fewer values have been used than are found here, one of these is unused. A way out can follow it byte by byte
-// until it leaves the trie, wherever that is.
+// It follows the way out again and again, which yields a new value each time. Any list that has used fewer values than
+// that leaves one of them unused, so a way out can follow that value byte by byte until it leaves the trie.
+// `Supply::tokens` is the most that this can cost, wherever it leaves.
 DistinctReader::Supply DistinctReader::measure_supply(int wanted, Effort& effort) {
   Supply supply;
   std::size_t paid_bytes = 0;
@@ -99,7 +102,8 @@ DistinctReader::Supply DistinctReader::measure_supply(int wanted, Effort& effort
         supply.tokens = std::max(supply.tokens, bytes + values_.distance(places_[place].state));
       }
       const std::size_t gathered = size();
-      effort.spend((gathered - std::exchange(paid_bytes, gathered)) / kBytesPerStep);
+      effort.spend((gathered - paid_bytes) / kBytesPerStep);
+      paid_bytes = gathered;
     }
   }
   return supply;
@@ -152,7 +156,8 @@ DistinctReader::NodeId DistinctReader::insert(NodeId root, std::string_view spel
 
 void DistinctReader::find_way_out(NodeId id, Automaton::State state) {
   Node& node = nodes_[id];
-  node.distance = values_.accepts(state) && !node.is_used ? 0 : kNoWay;
+  const bool is_new_value = values_.accepts(state) && !node.is_used;
+  node.distance = is_new_value ? 0 : kNoWay;
   for (const Move& move : nearest_moves_first(state)) {
     if (move.distance + 1 >= node.distance) return;
     const NodeId next = child(id, move.symbol);
@@ -164,7 +169,7 @@ void DistinctReader::find_way_out(NodeId id, Automaton::State state) {
 }
 
 const std::vector<DistinctReader::Move>& DistinctReader::nearest_moves_first(Automaton::State state) {
-  return remember(moves_, state, [&] {
+  return memoize(moves_, state, [&] {
     std::vector<Move> moves;
     for (int value = 0; value < kBoundary; ++value) {
       const auto symbol = static_cast<Symbol>(value);

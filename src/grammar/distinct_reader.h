@@ -10,12 +10,13 @@ namespace fresco::grammar {
 
 /// Reads the values of a `Distinct` list, and refuses each byte after which only a repeated value could follow.
 ///
-/// No grammar can say that values differ, so this remembers them: a trie holds all spellings of the values so far.
-/// A text that has left the trie is new, and is read as any value is. A node of the trie knows the shortest way to
-/// leave it. Adding a value copies only that value's path, so the routes of a search share the rest.
+/// No context-free grammar can say that values differ, so the reader keeps a trie of all spellings of the values so
+/// far. A text that has left the trie is new, and is read as any value is. Each node of the trie knows the shortest way
+/// to a new value. The trie is persistent: adding a value copies only that value's path, so the routes of a beam search
+/// share the rest.
 class DistinctReader {
  public:
-  /// The values so far, and the start of the next.
+  /// Identifies the values that have been read, together with the part of the next value that has been read.
   using Place = int;
   static constexpr Place kStart = 0;
   static constexpr Place kDead = -1;
@@ -24,25 +25,27 @@ class DistinctReader {
   DistinctReader(const Rules& rules, const Distinct& list);
 
   Place next(Place place, Symbol symbol);
-  /// Before the value that follows the one that `place` accepts. It is dead if all values have been used.
+  /// Records the value that `place` accepts, and gives the place before the next value. That is `kDead` if all values
+  /// have been used.
   Place after_value(Place place);
 
-  /// As for an `Automaton`.
+  /// These three mean what they do for an `Automaton`, and concern the current value.
   [[nodiscard]] int distance(Place place) const;
   [[nodiscard]] bool accepts(Place place) const { return distance(place) == 0; }
   [[nodiscard]] Token way_out(Place place) const;
 
-  /// What follows the value that `place` accepts.
+  /// The rule for what follows the value that `place` accepts.
   RuleId tail(Place place);
 
-  /// The name here of another reader's place.
+  /// Copies a place of another reader into this one.
   Place adopt(const DistinctReader& other, Place place);
-  /// About the bytes that it has gathered.
+  /// Roughly the bytes that the reader holds.
   [[nodiscard]] std::size_t size() const;
 
   struct Supply {
-    int values = 0;  ///< There are at least so many.
-    int tokens = 0;  ///< While fewer have been used, the next value's distance is at most this.
+    int values = 0;  ///< At least this many different values exist.
+    /// While fewer values have been used, the next one's distance is at most this.
+    int tokens = 0;
   };
 
   /// Looks for `wanted` different values.
@@ -51,7 +54,7 @@ class DistinctReader {
  private:
   using NodeId = int;
   static constexpr NodeId kOffTrie = -1;
-  /// In the history of a place, it stands between two values.
+  /// The step between two values. Every other step is a symbol, and so is smaller.
   static constexpr int kBoundary = 256;
 
   struct Node {
@@ -60,29 +63,30 @@ class DistinctReader {
     int distance = kNoWay;  // to the end of a new value
     Symbol way_out = 0;
   };
-  /// The places form a tree, in which the path to each is its history.
+  /// One place. The places form a tree, in which the path to a place is the text that led there.
   struct Entry {
     Place parent = kDead;
-    int step = kBoundary;  // the symbol that led here
+    int step = kBoundary;  // the symbol that led here, or `kBoundary`
     Automaton::State state = Automaton::kStart;
-    NodeId root = kOffTrie;
-    NodeId node = kOffTrie;
+    NodeId root = kOffTrie;  // the trie of the values so far
+    NodeId node = kOffTrie;  // where the current value is in that trie
     Place first_child = kDead;
     Place next_sibling = kDead;
   };
   struct Move {
-    int distance;  // after it
+    int distance;  // the distance after the symbol
     Symbol symbol;
 
     auto operator<=>(const Move&) const = default;
   };
 
-  /// The child of a place for one step, which is made if it is new.
+  /// Returns the child of a place for one step. `make_entry` makes it, if it is new.
   template <class Make>
   Place follow(Place place, int step, Make make_entry);
   [[nodiscard]] std::string text_of(Place place) const;
   [[nodiscard]] NodeId child(NodeId node, Symbol symbol) const;
-  /// Gives the new root. The nodes from `first_own` on belong to no other trie, and are changed in place.
+  /// Adds a spelling to a trie, and returns the new root. Nodes from `first_own` on belong to no other trie, so they
+  /// are changed in place.
   NodeId insert(NodeId root, std::string_view spelling, NodeId first_own);
   void find_way_out(NodeId id, Automaton::State state);
   const std::vector<Move>& nearest_moves_first(Automaton::State state);
@@ -90,7 +94,7 @@ class DistinctReader {
   const Rules* rules_;
   Distinct list_;
   Automaton values_;
-  std::vector<Automaton> kinds_;  // none if there is only one kind
+  std::vector<Automaton> kinds_;  // empty if the list has only one kind
   std::vector<Entry> places_{1};
   std::vector<Node> nodes_;
   std::unordered_map<Automaton::State, std::vector<Move>> moves_;

@@ -6,6 +6,7 @@
 namespace fresco::grammar {
 namespace {
 
+/// An assertion, and the first and last draft that define it.
 struct Keyword {
   std::string_view name;
   Draft first = Draft::draft4;
@@ -49,7 +50,7 @@ constexpr auto kAssertions = std::to_array<Keyword>({
 });
 static_assert(std::ranges::is_sorted(kAssertions, {}, &Keyword::name));
 
-/// The last three are draft 3's.
+/// The last three keywords are from draft 3.
 constexpr auto kUnsupported =
     std::to_array<std::string_view>({"$dynamicRef", "$recursiveRef", "contains", "unevaluatedItems",
                                      "unevaluatedProperties", "disallow", "divisibleBy", "extends"});
@@ -72,12 +73,12 @@ Draft draft_named_by(const Field& schema_keyword) {
   return Draft::draft2020;
 }
 
-Standing standing_of(std::string_view keyword, Draft draft) {
-  if (keyword == "format") return Standing::advisory;
-  if (std::ranges::find(kUnsupported, keyword) != kUnsupported.end()) return Standing::unsupported;
+KeywordRole role_of(std::string_view keyword, Draft draft) {
+  if (keyword == "format") return KeywordRole::advisory;
+  if (std::ranges::find(kUnsupported, keyword) != kUnsupported.end()) return KeywordRole::unsupported;
   const auto* found = std::ranges::lower_bound(kAssertions, keyword, {}, &Keyword::name);
-  if (found == kAssertions.end() || found->name != keyword) return Standing::note;
-  return draft >= found->first && draft <= found->last ? Standing::assertion : Standing::advisory;
+  if (found == kAssertions.end() || found->name != keyword) return KeywordRole::annotation;
+  return draft >= found->first && draft <= found->last ? KeywordRole::assertion : KeywordRole::advisory;
 }
 
 }  // namespace fresco::grammar

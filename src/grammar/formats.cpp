@@ -16,6 +16,9 @@ constexpr std::string_view kTime = R"(([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d+)?([Z
 constexpr std::string_view kDays = R"((\d+Y(\d+M(\d+D)?)?|\d+M(\d+D)?|\d+D))";
 constexpr std::string_view kHours = R"((T(\d+H(\d+M(\d+S)?)?|\d+M(\d+S)?|\d+S)))";
 
+constexpr int kLongestEmail = 254;
+constexpr int kLongestHostname = 253;
+
 // Hyphens in a label's third and fourth place announce Punycode, which no regular expression can check.
 constexpr std::string_view kLabel = R"((?!..--)[A-Za-z\d]([A-Za-z\d-]{0,61}[A-Za-z\d])?)";
 constexpr std::string_view kAtom = R"([\w!#$%&'*+/=?^`{|}~-]+)";
@@ -62,15 +65,15 @@ std::string uri_template() {
                      kEscape, variable);
 }
 
-/// Two digits in order, with `glue` between them.
+/// Matches two digits with `glue` between them, of which the second is not the smaller.
 std::string ordered_digits(char glue) {
   std::vector<std::string> pairs;
   for (int low = 0; low <= 9; ++low) pairs.push_back(fmt::format("{0}{1}[{0}-9]", low, glue));
   return fmt::format("{}", fmt::join(pairs, "|"));
 }
 
-/// Regular expressions that both ECMA-262 and Python read. An automaton needs states for each level of groups, and
-/// within those for each pair that must be in order, so both are limited.
+/// Matches regular expressions that both ECMA-262 and Python can read. A DFA needs states for each level of groups, and
+/// inside each level for every pair of bounds that must be in order. So the depth and the pairs are both limited.
 std::string regular_expression() {
   constexpr int kLevels = 3;
   constexpr std::string_view kPlain = R"([^$(-+?[-^{-}])";
@@ -100,8 +103,8 @@ std::map<std::string, Format> list_formats() {
       {"date", {std::string(kDate)}},
       {"date-time", {fmt::format("{}[Tt]{}", kDate, kTime)}},
       {"duration", {fmt::format(R"(P({0}{1}?|{1}|\d+W))", kDays, kHours)}},
-      {"email", {fmt::format(R"({0}(\.{0})*@{1}(\.{1})+)", kAtom, kLabel), 254}},
-      {"hostname", {fmt::format(R"({0}(\.{0})*)", kLabel), 253}},
+      {"email", {fmt::format(R"({0}(\.{0})*@{1}(\.{1})+)", kAtom, kLabel), kLongestEmail}},
+      {"hostname", {fmt::format(R"({0}(\.{0})*)", kLabel), kLongestHostname}},
       {"ipv4", {std::string(kIpv4)}},
       {"ipv6", {ipv6()}},
       {"iri", {uri(false, international_characters())}},

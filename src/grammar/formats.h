@@ -7,13 +7,13 @@
 
 namespace fresco::grammar {
 
-/// Strings that every validator of a `format` takes.
+/// The strings that fresco writes for a `format`. Every validator of that format accepts all of them.
 struct Format {
-  std::string regex;  ///< For the whole string.
+  std::string regex;  ///< It must match the whole string.
   int most_characters = kUnbounded;
 };
 
-/// By name.
+/// The known formats, by name.
 const std::map<std::string, Format>& formats();
 
 }  // namespace fresco::grammar

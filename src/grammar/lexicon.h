@@ -9,7 +9,8 @@
 
 namespace fresco::grammar {
 
-/// What grammars are written in: the bytes of UTF-8, and above them, where it has none, the markers.
+/// Grammars are written over symbols. A symbol is a byte of UTF-8, or stands for one of the model's special tokens.
+/// Those use the values above `kLastByte`, which UTF-8 never has.
 using Symbol = std::uint8_t;
 
 inline constexpr Symbol kLastByte = 0xF7;
@@ -19,14 +20,14 @@ inline constexpr std::string_view kCloseCall = "\xFA";
 inline constexpr std::string_view kEnd = "\xFB";
 inline constexpr std::string_view kOpenThought = "\xFC";
 inline constexpr std::string_view kCloseThought = "\xFD";
-/// Any other token that is not text. No grammar holds it.
+/// Stands for every other special token. No grammar accepts it.
 inline constexpr std::string_view kForeign = "\xFE";
 
 inline bool is_white_space(std::string_view symbols) {
   return symbols.find_first_not_of(" \t\r\n") == std::string_view::npos;
 }
 
-/// A tokenizer's tokens as strings of symbols. Every symbol has a token of its own.
+/// The vocabulary, with each token as a string of symbols. Every single symbol has a token of its own.
 class Lexicon {
  public:
   struct Markers {
@@ -38,19 +39,19 @@ class Lexicon {
     Tokens stops;  ///< At least one.
   };
 
-  /// The start of the shortest way to write the rest of a text.
+  /// The shortest way to write a text in tokens: its first token, and how many tokens it has.
   struct Spelling {
     Token token = 0;
     int tokens = 0;
   };
 
-  /// It refers to the tokenizer's pieces.
+  /// The tokenizer must outlive the lexicon.
   Lexicon(const Tokenizer& tokenizer, int vocabulary, const Markers& markers);
 
   [[nodiscard]] std::string_view symbols(Token token) const { return symbols_[token]; }
-  /// For a single symbol.
+  /// The token that consists of this one symbol.
   [[nodiscard]] Token token(std::string_view symbol) const { return tokens_.at(symbol); }
-  /// For each offset in `text`, and for its end.
+  /// For each offset in `text`, its end included, the shortest spelling of the text from there on.
   [[nodiscard]] std::vector<Spelling> spell(std::string_view text) const;
 
  private:

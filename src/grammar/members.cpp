@@ -5,9 +5,13 @@
 namespace fresco::grammar {
 namespace {
 
+constexpr std::size_t kStepsPerMember = 4;
+constexpr std::size_t kLinkTestsPerStep = 8;
+
 using Graph = std::vector<std::vector<int>>;
 
-/// Calls `enter` on the nodes that the edges lead to from `start`, and goes on from those for which it returns true.
+/// A depth-first search from `start`. It calls `enter` on each node that it reaches, and goes on from that node only if
+/// `enter` returns true.
 template <class Enter>
 void spread(const Graph& graph, int start, Enter enter) {
   std::vector<int> pending{start};
@@ -23,7 +27,7 @@ void spread(const Graph& graph, int start, Enter enter) {
 }  // namespace
 
 Members::Members(Plan plan, Effort& effort) : plan_(std::move(plan)), link_of_(plan_.declared.size(), kUnlinked) {
-  effort.spend(4 * (plan_.declared.size() + plan_.dependencies.size()));
+  effort.spend(kStepsPerMember * (plan_.declared.size() + plan_.dependencies.size()));
   if (!plan_.dependencies.empty()) {
     settle_dependencies();
     link_members(effort);
@@ -34,7 +38,7 @@ Members::Members(Plan plan, Effort& effort) : plan_(std::move(plan)), link_of_(p
   const auto optional = static_cast<std::int64_t>(cheapest_first_.size());
   const std::int64_t required = required_from_.front().members;
   const std::int64_t shortfall = std::clamp<std::int64_t>(least - required, 0, optional);
-  effort.spend(optional * shortfall);  // a reader's work at one position
+  effort.spend(optional * shortfall);  // the most that `distance` does at one position
 
   // With both bounds, whether some set of linked keys has an allowed size is a knapsack problem.
   const bool can_exceed = plan_.other.rule != kNever ? most != kUnbounded : most < required + optional;
@@ -44,7 +48,8 @@ Members::Members(Plan plan, Effort& effort) : plan_(std::move(plan)), link_of_(p
   highest_count_ = most == kUnbounded ? least : most + 1;
 }
 
-/// What a required member needs is required too, and a member that needs an impossible one is impossible.
+/// Whatever a required member needs is required too, and a member that needs an impossible one is impossible.
+/// Afterwards, only dependencies between optional members are left.
 void Members::settle_dependencies() {
   std::vector<Member>& declared = plan_.declared;
   Graph needs(declared.size());
@@ -83,7 +88,7 @@ void Members::link_members(Effort& effort) {
   }
 
   // Warshall's transitive closure.
-  effort.spend(links_.size() * (links_.size() + sizeof(Link)) / 8);
+  effort.spend(links_.size() * (links_.size() + sizeof(Link)) / kLinkTestsPerStep);
   for (std::size_t between = 0; between < links_.size(); ++between) {
     for (Link& link : links_) {
       if (link.needs[between]) link.needs |= links_[between].needs;
@@ -106,8 +111,8 @@ void Members::rank_members() {
     if (member.required && member.rule == kNever) possible_ = false;
     if (!member.required && member.rule != kNever) cheapest_first_.push_back(index);
   }
-  std::ranges::stable_sort(cheapest_first_, {},
-                           [&](int index) { return (index == others ? plan_.other : plan_.declared[index]).tokens; });
+  const auto tokens_of = [&](int index) { return index == others ? plan_.other.tokens : plan_.declared[index].tokens; };
+  std::ranges::stable_sort(cheapest_first_, {}, tokens_of);
 
   const auto ranks = static_cast<int>(cheapest_first_.size());
   first_rank_.assign(others + 1, ranks);
@@ -140,11 +145,12 @@ int Members::distance_after_member(const Position& at) const { return distance(a
 
 int Members::distance_before_member(const Position& at) const {
   const int tokens = distance(at, std::max<std::int64_t>(plan_.count.least, std::int64_t{at.count} + 1));
+  // A tally counts a separator before each member, but the next member's has been written.
   return tokens >= kFarthest ? tokens : tokens - plan_.separator_tokens;
 }
 
-// After the first of the chosen members is written, the same method chooses no more than the rest of them. So each
-// member that is written on this way lowers the distance by its tokens.
+// The choice is greedy. Once the first of the chosen members is written, the same choice gives at most the rest of
+// them. So writing a chosen member lowers the distance by at least its tokens, as a way out must.
 int Members::distance(const Position& at, std::int64_t least) const {
   Tally total{at.count, 0};
   const auto add = [&](const Tally& more) {
@@ -163,8 +169,9 @@ int Members::distance(const Position& at, std::int64_t least) const {
       add(tally(plan_.other, std::min<std::int64_t>(least - total.members, plan_.other_supply)));
     } else if (const int link = link_of_[index]; link == kUnlinked) {
       add(tally(plan_.declared[index]));
-    } else if (!settled[link] && add(tally(links_[link].needs & ~settled))) {
-      settled |= links_[link].needs;
+    } else if (!settled[link]) {
+      const LinkSet& needs = links_[link].needs;
+      if (add(tally(needs & ~settled))) settled |= needs;
     }
   }
   return total.members < least ? kNoWay : capped(total.tokens);

@@ -4,15 +4,15 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "grammar/remember.h"
+#include "grammar/memoize.h"
 
 namespace fresco::grammar {
 namespace {
 
-/// Ways that lead nowhere are weeded out this far into arrays and objects. Deeper ones only cost time.
-constexpr int kDeepestLook = 8;
+/// Impossible ways are pruned down to this depth of arrays and objects. One that survives deeper down only costs time.
+constexpr int kMaxSearchDepth = 8;
 
-/// The bound on the other side of the same number.
+/// The bound of the complement: the opposite of `x >= 3` is `x < 3`.
 Numbers::Bound opposite(const Numbers::Bound& bound) { return {bound.value, !bound.exclusive, bound.rounded}; }
 
 /// The counts below and above those of `count`.
@@ -23,7 +23,10 @@ std::vector<Count> outside(const Count& count) {
   return counts;
 }
 
+/// The schema of the objects that do not have this key.
 Schema lacking(std::string_view key) { return {.types = kObject, .properties = {{std::string(key), kNoValue}}}; }
+
+Schema nonempty_object() { return {.types = kObject, .members = {.least = 1}}; }
 
 }  // namespace
 
@@ -41,7 +44,7 @@ class Negation::Search {
   std::vector<SchemaId> ways_to_break(SchemaId target) && {
     const Types shared = overlap_.shared_types(set_, target);
     if (shared == 0) return {kAnyValue};
-    add({.types = kAnyType & ~shared});
+    add({.types = kAnyType & ~shared});  // a value of any other type breaks the target already
     contested_ = shared;
 
     if ((contested_ & kObject) != 0) {
@@ -59,13 +62,14 @@ class Negation::Search {
   }
 
  private:
-  /// Whether the set lists an object's keys, and says nothing of others but perhaps that there are none.
+  /// Whether the set describes a record: it lists the object's keys, and either forbids other keys or says nothing of
+  /// them.
   [[nodiscard]] bool is_record() const {
     bool lists_keys = false;
     for (const SchemaId id : set_) {
       const Schema& schema = sets_[id];
       const Schema& others = sets_[schema.other_properties];
-      const bool describes_others = others.types != 0 && (others.binds || !others.all_of.empty());
+      const bool describes_others = others.types != 0 && (others.constrains || !others.all_of.empty());
       if (describes_others || !schema.pattern_properties.empty()) return false;
       lists_keys |= !schema.properties.empty() && !sets_.is_derived(id);
     }
@@ -78,6 +82,7 @@ class Negation::Search {
     });
   }
 
+  /// A key that `target` requires and that the record does not name. Leaving it out is enough to break `target`.
   std::optional<std::string_view> foreign_key_required_by(SchemaId target) {
     if (!uses_only_own_keys_) return {};
     const SchemaSet parts = sets_.sure_set_of({target});
@@ -89,6 +94,7 @@ class Negation::Search {
     return {};
   }
 
+  /// Records a way, unless no value of the set can fit it.
   void add(Schema way) {
     way.types &= contested_ & overlap_.stated_types(set_);
     if (way.types == 0) return;
@@ -97,7 +103,7 @@ class Negation::Search {
     if (overlap_.possible_types(sets_.set_of({id}, set_)) != 0) ways_.push_back(id);
   }
 
-  /// Some of `values` break the part, but no schema can say which.
+  /// Records that some of `values` break `part`, but that no schema can say which ones.
   void refuse(SchemaId part, Schema values) {
     values.refusal = refusal_for(part);
     add(std::move(values));
@@ -105,8 +111,9 @@ class Negation::Search {
 
   [[nodiscard]] std::string refusal_for(SchemaId part) const {
     const std::string& path = sets_[part].path;
-    if (!is_rival_)
+    if (!is_rival_) {
       return fmt::format("needs a value to break {}, which fresco cannot ensure; check it yourself", path);
+    }
     return fmt::format(
         "has alternatives that one value can both fit, and fresco cannot rule out {}; use anyOf, or tell them apart "
         "by a required constant",
@@ -118,9 +125,11 @@ class Negation::Search {
   /// Whether a value that fits all of `own` may break `target`.
   bool can_break(const std::vector<SchemaId>& own, SchemaId target) {
     if (target == kAnyValue || std::ranges::find(own, target) != own.end()) return false;
-    return owner_.depth_ > kDeepestLook || !owner_.ways(sets_.set_of(own), negation_of(target)).empty();
+    if (owner_.depth_ > kMaxSearchDepth) return true;
+    return !owner_.ways(sets_.set_of(own), negation_of(target)).empty();
   }
 
+  /// Adds the ways to break the schema's own keywords, and those to break any part of its `all_of`.
   void break_whole(SchemaId id) {
     const Schema& schema = sets_[id];
     sets_.effort().spend(1);
@@ -128,7 +137,7 @@ class Negation::Search {
     const SchemaSets::Nested nested(sets_, id);
     const std::optional<SchemaId> outer_advice = advice_;
     if (schema.advisory) advice_ = id;
-    if (schema.binds && !std::ranges::binary_search(set_, id)) break_keywords(id);
+    if (schema.constrains && !std::ranges::binary_search(set_, id)) break_keywords(id);
     for (const SchemaId part : schema.all_of) break_whole(part);
     advice_ = outer_advice;
   }
@@ -145,10 +154,11 @@ class Negation::Search {
     if ((types & kObject) != 0) break_object(id);
   }
 
+  // A value breaks a choice if it fits no alternative. It also breaks a `oneOf` if it fits two.
   void break_choice(SchemaId id) {
     const Schema& choice = sets_[id];
     Schema fits_none;
-    std::vector<std::u32string> texts;  // an enum's strings are ruled out at once
+    std::vector<std::u32string> texts;  // one pattern rules out all of an enum's strings
     for (const SchemaId alternative : choice.alternatives) {
       if (const std::optional<std::string>& text = sets_[alternative].text) {
         texts.push_back(to_code_points(*text));
@@ -159,7 +169,8 @@ class Negation::Search {
     if (!texts.empty()) fits_none.patterns = {all_but(one_of(std::move(texts), sets_.effort()))};
     add(std::move(fits_none));
 
-    for (int index = 0; index < std::ssize(choice.alternatives) && choice.exclusive; ++index) {
+    if (!choice.exclusive) return;
+    for (int index = 0; index < std::ssize(choice.alternatives); ++index) {
       const SchemaId alternative = choice.alternatives[index];
       for (const SchemaId rival : overlap_.rivals(sets_.set_of({alternative}, set_), id, index)) {
         if (alternative <= rival) add({.all_of = {alternative, rival}});
@@ -173,8 +184,9 @@ class Negation::Search {
     if (!std::isinf(numbers.high.value)) add({.types = kNumber, .numbers = {.low = opposite(numbers.high)}});
     const bool is_constant = numbers.low.value == numbers.high.value && !numbers.is_plainly_empty();
     if (numbers.whole && !is_constant) add({.types = kNumber, .numbers = {.fractional = true}});
-    if (numbers.multiple_of && numbers.multiple_of != sets_.numbers_of(set_).multiple_of)
+    if (numbers.multiple_of && numbers.multiple_of != sets_.numbers_of(set_).multiple_of) {
       refuse(id, {.types = kNumber});
+    }
   }
 
   void break_string(const Schema& schema) {
@@ -183,20 +195,20 @@ class Negation::Search {
       add({.types = kString, .patterns = {all_but(one_of({to_code_points(*schema.text)}, sets_.effort()))}});
     }
     for (const Pattern& pattern : schema.patterns) {
-      if (!sets_.strings_of(set_).patterns.contains(pattern.get()))
-        add({.types = kString, .patterns = {all_but(*pattern)}});
+      const bool set_has_it_too = sets_.strings_of(set_).patterns.contains(pattern.get());
+      if (!set_has_it_too) add({.types = kString, .patterns = {all_but(*pattern)}});
     }
   }
 
   [[nodiscard]] Pattern all_but(const Dfa& texts) const {
-    return std::make_shared<const Dfa>(without(of_length({}, sets_.effort()), texts, sets_.effort()));
+    return std::make_shared<const Dfa>(subtract(of_length({}, sets_.effort()), texts, sets_.effort()));
   }
 
   void break_array(SchemaId id) {
     const Schema& schema = sets_[id];
     for (const Count& count : outside(schema.items)) add({.types = kArray, .items = count});
     if (schema.unique_items && std::ranges::none_of(sets_.each(set_), &Schema::unique_items)) {
-      refuse(id, {.types = kArray, .items = {2}});
+      refuse(id, {.types = kArray, .items = {.least = 2}});
     }
 
     // From index `listed` on, both sides treat all items alike.
@@ -205,9 +217,9 @@ class Negation::Search {
       const std::vector<SchemaId> own = sets_.item_schemas(set_, index);
       const SchemaId target = sets_.item_schemas({id}, index).front();
       if (!can_break(own, target)) continue;
-      Schema way{.types = kArray, .items = {index + 1}};
+      Schema way{.types = kArray, .items = {.least = index + 1}};
       if (index == listed && overlap_.shared_types(sets_.set_of(own), target) != 0) {
-        refuse(target, std::move(way));  // any one of them could be the one that breaks it
+        refuse(target, std::move(way));  // any of the remaining items could be the one that breaks it
         return;
       }
       sets_.effort().spend(index);
@@ -228,7 +240,7 @@ class Negation::Search {
     }
 
     for (const std::string_view key : own_keys_) break_member(id, key);
-    if (schema.property_names != kAnyValue) refuse(schema.property_names, {.types = kObject, .members = {1}});
+    if (schema.property_names != kAnyValue) refuse(schema.property_names, nonempty_object());
     if (!allows_other_keys()) return;
     for (const std::string& key : std::views::keys(schema.properties)) {
       if (own_keys_.contains(key)) continue;
@@ -249,9 +261,10 @@ class Negation::Search {
     }
   }
 
-  /// A schema can only ask for a key that it names.
+  /// A way can only ask for a key by name. So if only an unnamed member could break the schema, that is refused or left
+  /// out.
   void break_unnamed_member(SchemaId id) {
-    std::vector<SchemaId> own;  // what all unnamed members fit
+    std::vector<SchemaId> own;  // the schemas that every unnamed member fits
     for (const Schema& schema : sets_.each(set_)) {
       if (schema.pattern_properties.empty()) own.push_back(schema.other_properties);
     }
@@ -262,7 +275,7 @@ class Negation::Search {
     if (uses_only_own_keys_) {
       left_out_ = id;
     } else {
-      refuse(*target == kNoValue ? id : *target, {.types = kObject, .members = {1}});
+      refuse(*target == kNoValue ? id : *target, nonempty_object());
     }
   }
 
@@ -273,23 +286,23 @@ class Negation::Search {
   SchemaId negation_;
   bool is_rival_;
 
-  Types contested_ = kAnyType;  // the types that still need ways
+  Types contested_ = kAnyType;  // the types whose values may still fit the target
   std::set<std::string_view> own_keys_;
   bool uses_only_own_keys_ = false;
-  std::optional<SchemaId> left_out_;  // a part that other keys could break
-  std::optional<SchemaId> advice_;    // the advisory schema that the search is in
+  std::optional<SchemaId> left_out_;  // a part that only keys outside the record could break
+  std::optional<SchemaId> advice_;    // the advisory schema that the search is inside, if any
   std::set<std::pair<SchemaId, bool>> visited_;
   std::vector<SchemaId> ways_;
 };
 
 SchemaId Negation::negation_of(SchemaId schema, SchemaId origin, bool is_rival) {
-  return remember(negations_, {schema, sets_[origin].path, is_rival},
-                  [&] { return sets_.derive(origin, {.negated = schema, .negates_rival = is_rival}); });
+  return memoize(negations_, {schema, sets_[origin].path, is_rival},
+                 [&] { return sets_.derive(origin, {.negated = schema, .negates_rival = is_rival}); });
 }
 
 const std::vector<SchemaId>& Negation::ways(const SchemaSet& set, SchemaId negation) {
   sets_.effort().spend(set.size());
-  return remember(ways_, {set, negation}, [&] {
+  return memoize(ways_, {set, negation}, [&] {
     depth_ += 1;
     std::vector<SchemaId> found =
         Search(*this, set, negation).ways_to_break(sets_[negation].negated.value_or(kNoValue));

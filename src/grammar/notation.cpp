@@ -5,11 +5,14 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "grammar/memoize.h"
 #include "grammar/regex.h"
-#include "grammar/remember.h"
 
 namespace fresco::grammar {
 namespace {
+
+/// Below this, a double holds every integer exactly.
+constexpr double kPastExactDoubles = 0x1p53;
 
 std::vector<std::string> only_spelling(std::string_view text) { return {std::string(text)}; }
 
@@ -36,11 +39,11 @@ RuleId Notation::number(const Numbers& numbers) {
   if (numbers.multiple_of && numbers.multiple_of->units > kMaxDivisor) {
     rules_.effort().reject(fmt::format("has divisors whose common multiple is past {}; use fewer", kMaxDivisor));
   }
-  // An enum may hold thousands, which need no automaton each.
-  if (numbers.low.value == numbers.high.value && std::abs(numbers.low.value) < 0x1p53) {
+  // A constant becomes a literal. An enum may hold thousands, and a DFA for each would be costly.
+  if (numbers.low.value == numbers.high.value && std::abs(numbers.low.value) < kPastExactDoubles) {
     return exact_number(static_cast<double>(numbers.low.value), numbers);
   }
-  return remember(numbers_, numbers, [&] {
+  return memoize(numbers_, numbers, [&] {
     return rules_.machine(spell_numbers(numbers, is_comparable_, rules_.effort()), kMaxNumberCharacters,
                           [&](const CharSet& set) { return spelling_.plain(set); });
   });
@@ -57,7 +60,10 @@ RuleId Notation::exact_string(std::string_view text) {
   return rules_.literal(kind_ == Kind::json ? to_json_text(text) : fmt::format("{0}{1}{0}", kQuote, text));
 }
 
-RuleId Notation::any_string(const Count& length) { return quoted(rules_.repeat(character(cut_alphabet({})), length)); }
+RuleId Notation::any_string(const Count& length) {
+  const RuleId any_character = character(cut_alphabet({}));
+  return quoted(rules_.repeat(any_character, length));
+}
 
 RuleId Notation::string_in(const Dfa& texts, int most_characters) {
   return quoted(rules_.machine(texts, most_characters, [&](const CharSet& set) { return character(set); }));
@@ -70,8 +76,9 @@ RuleId Notation::exact_key(std::string_view text) {
 RuleId Notation::key_in(const Dfa& texts) {
   const RuleId delimited = string_in(texts, kUnbounded);
   if (kind_ == Kind::json) return delimited;
-  return rules_.choice({delimited, rules_.machine(both(texts, bare_keys(), rules_.effort()), kUnbounded,
-                                                  [&](const CharSet& set) { return spelling_.plain(set); })});
+  const Dfa bare_texts = intersect(texts, bare_keys(), rules_.effort());
+  const RuleId bare = rules_.machine(bare_texts, kUnbounded, [&](const CharSet& set) { return spelling_.plain(set); });
+  return rules_.choice({delimited, bare});
 }
 
 Notation& Notation::comparable() {
@@ -98,7 +105,7 @@ RuleId Notation::quoted(RuleId inside) {
   return rules_.sequence({quote, inside, quote});
 }
 
-/// Those that the parser of calls reads back unchanged.
+/// The keys that need no delimiters, because the parser of tool calls reads them back unchanged.
 const Dfa& Notation::bare_keys() {
   constexpr std::string_view kWord = R"([^\s\x00-\x1F\x85:={}[\](),"']+)";
   if (!bare_keys_) bare_keys_ = compile_regex(fmt::format("{0}( {0})*", kWord), Match::whole, rules_.effort());

@@ -9,11 +9,12 @@
 
 namespace fresco::grammar {
 
-/// In a row. A model that may not write the indentation that it means to fills those rows by lengthening values.
+/// The most white space characters in a row. The limit is generous, because a model that may not write the indentation
+/// that it wants fills those rows of the canvas by lengthening values.
 inline constexpr int kMaxWhiteSpace = 64;
 
-/// How the smallest parts of a value are written: as JSON, or as in the model's calls, which have bare keys and
-/// delimited strings with no escapes.
+/// Makes the rules for scalars and keys. They are written either as JSON, or as in the model's tool calls, which have
+/// bare keys, and strings between marker tokens with no escapes.
 class Notation {
  public:
   enum class Kind : std::uint8_t { json, call };
@@ -24,7 +25,7 @@ class Notation {
   /// The model was trained on calls whose keys are sorted, ignoring case.
   [[nodiscard]] bool sorts_keys() const { return kind_ == Kind::call; }
 
-  /// White space, or none.
+  /// Matches optional white space.
   [[nodiscard]] RuleId space() const { return space_; }
   RuleId number(const Numbers& numbers);
 
@@ -35,9 +36,10 @@ class Notation {
   RuleId exact_key(std::string_view text);
   RuleId key_in(const Dfa& texts);
 
-  /// The same notation with so few ways to write a scalar or a key that they can be listed.
+  /// A variant of this notation for values that must differ. It allows so few spellings of each scalar or key that they
+  /// can be listed.
   Notation& comparable();
-  /// These list them.
+  /// The functions that list those spellings.
   [[nodiscard]] static Distinct::Spellings scalar_spellings();
   [[nodiscard]] Distinct::Spellings key_spellings() const;
 

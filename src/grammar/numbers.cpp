@@ -14,12 +14,20 @@
 namespace fresco::grammar {
 namespace {
 
-/// No number of `kMaxNumberCharacters` comes near it.
+/// Bounds are clamped to this. No number of `kMaxNumberCharacters` digits comes near it.
 constexpr long double kFar = 1e200L;
 
-int compare(int a, int b) { return a < b ? -1 : a > b ? 1 : 0; }
+/// The sides of a bound. They are signs, so a product with one mirrors a comparison.
+constexpr int kAbove = 1;
+constexpr int kBelow = -1;
 
-/// These walkers trust the text to be a number.
+int compare(int a, int b) {
+  if (a == b) return 0;
+  return a < b ? -1 : 1;
+}
+
+/// The base of the walkers below, for `explore`. They assume that the text is a number, since each is intersected with
+/// the DFA of the syntax.
 struct DigitWalker {
   template <class Key>
   static void add_cuts(const Key& /*key*/, std::vector<char32_t>& cuts) {
@@ -33,13 +41,13 @@ class Comparison : public DigitWalker {
   struct Key {
     bool negative = false;
     bool in_fraction = false;
-    int digits = 0;  // of this part, as far as they matter
-    int order = 0;   // of the magnitudes
+    int digits = 0;  // read in this part, counted only as far as they matter
+    int order = 0;   // -1, 0 or 1: how the magnitude so far compares with the limit's
 
     auto operator<=>(const Key&) const = default;
   };
 
-  /// It accepts the limit, and the numbers on one `side`: 1 for above, or -1.
+  /// Accepts the limit itself, and the numbers on one `side` of it, `kAbove` or `kBelow`.
   Comparison(std::string_view limit, int side) : negative_(limit.starts_with('-') && limit != "-0"), side_(side) {
     limit.remove_prefix(limit.starts_with('-') ? 1 : 0);
     whole_ = limit.substr(0, limit.find('.'));
@@ -48,8 +56,11 @@ class Comparison : public DigitWalker {
 
   [[nodiscard]] bool accepts(const Key& key) const {
     const Key last = key.in_fraction ? key : at_point(key);
-    const int magnitude = last.order == 0 && last.digits < std::ssize(fraction_) ? -1 : last.order;
-    return side_ * (key.negative ? -1 : 1) * (key.negative == negative_ ? magnitude : 1) >= 0;
+    const bool limit_has_more_digits = last.order == 0 && last.digits < std::ssize(fraction_);
+    const int by_magnitude = limit_has_more_digits ? -1 : last.order;
+    const int sign = key.negative ? -1 : 1;
+    const int by_value = key.negative == negative_ ? sign * by_magnitude : sign;
+    return side_ * by_value >= 0;
   }
 
   [[nodiscard]] std::optional<Key> next(Key key, char32_t character) const {
@@ -58,8 +69,11 @@ class Comparison : public DigitWalker {
     if (character < '0' || character > '9') return {};
     const std::string& part = key.in_fraction ? fraction_ : whole_;
     const int length = static_cast<int>(part.size());
-    if (key.order == 0) key.order = compare(static_cast<int>(character), key.digits < length ? part[key.digits] : '0');
-    key.digits = key.in_fraction && key.order != 0 ? 0 : std::min(key.digits + 1, length + 1);
+    const char limit_digit = key.digits < length ? part[key.digits] : '0';
+    if (key.order == 0) key.order = compare(static_cast<int>(character), limit_digit);
+    // After the point, the first digit that differs decides. All states that have decided alike are one.
+    const bool is_decided = key.in_fraction && key.order != 0;
+    key.digits = is_decided ? 0 : std::min(key.digits + 1, length + 1);
     return key;
   }
 
@@ -80,7 +94,7 @@ struct Remainder : DigitWalker {
   struct Key {
     int rest = 0;
     bool in_fraction = false;
-    int places = 0;  // as far as the divisor has any
+    int places = 0;  // the digits after the point, up to as many as the divisor has
 
     auto operator<=>(const Key&) const = default;
   };
@@ -105,16 +119,18 @@ struct Remainder : DigitWalker {
   Decimal divisor;
 };
 
-/// The shortest text that rounds to it, with no exponent.
+/// The shortest text without an exponent that rounds to `value`.
 std::string fixed_text(double value) {
-  std::array<char, 400> text{};
+  constexpr std::size_t kLongest = 400;  // the smallest double has 324 places
+  std::array<char, kLongest> text{};
   return {text.data(), std::to_chars(text.begin(), text.end(), value, std::chars_format::fixed).ptr};
 }
 
-/// Past `kMaxDivisor` its units only say that they are too many.
+/// If the result has more units than `kMaxDivisor`, their exact number means nothing. The caller refuses it.
 Decimal least_common_multiple(Decimal a, Decimal b) {
   if (a.units > kMaxDivisor || b.units > kMaxDivisor) return {kMaxDivisor + 1};
   if (a.places > b.places) std::swap(a, b);
+  // `missing` is the factor that `a` lacks. Each place that `b` has more than `a` supplies a factor of up to 10.
   int missing = b.units / std::gcd(a.units, b.units);
   for (int place = a.places; place < b.places; ++place) missing /= std::gcd(missing, 10);
   Decimal multiple{a.units * missing, a.places};
@@ -122,7 +138,7 @@ Decimal least_common_multiple(Decimal a, Decimal b) {
   return multiple;
 }
 
-/// The numbers lie on the `side` of both.
+/// The tighter of two bounds. The allowed numbers lie on the given `side` of both.
 Numbers::Bound tighter(const Numbers::Bound& a, const Numbers::Bound& b, int side) {
   if (a.value == b.value) return {a.value, a.exclusive || b.exclusive, a.rounded || b.rounded};
   return a.value * side > b.value * side ? a : b;
@@ -132,25 +148,26 @@ std::string syntax_of(const Numbers& numbers, bool comparable) {
   const std::string whole = R"(-?(0|[1-9]\d*))";
   const std::string few_digits = fmt::format(R"((?=-?[\d.]{{1,{}}}$))", kExactDigits + 1);
   if (numbers.whole) return whole;
-  // With more digits, it might round to a whole number.
+  // With more digits, a fraction might round to an integer.
   if (numbers.fractional) return few_digits + whole + R"(\.0*[1-9]\d*)";
   if (comparable) return whole + "|" + few_digits + whole + R"(\.\d+)";
   const std::string plain = whole + R"((\.\d+)?)";
   return numbers == Numbers{} ? plain + R"(|-?\d(\.\d{1,17})?[eE][+-]?\d\d?)" : plain;
 }
 
-/// The last number within the bound, in decimal. The numbers lie on its `side`.
+/// The outermost number that the bound allows, in decimal. The allowed numbers lie on the given `side` of the bound.
 std::string limit_of(const Numbers::Bound& bound, int side, bool whole) {
   const long double inward = side * Numbers::kInfinity;
   const long double sure = bound.rounded ? std::nexttoward(static_cast<double>(bound.value), inward) : bound.value;
   const long double value = std::clamp(sure, -kFar, kFar);
   if (whole) {
     const long double inside = bound.exclusive ? std::nextafter(value, inward) : value;
-    return fmt::format("{:.0f}", side > 0 ? std::ceil(inside) : std::floor(inside));
+    return fmt::format("{:.0f}", side == kAbove ? std::ceil(inside) : std::floor(inside));
   }
-  // Rounding keeps order, so whatever is past the shortest text of a double rounds to that double or past it.
+  // Rounding is monotonic, so any text past the shortest text of a double rounds to that double or past it.
   auto inside = static_cast<double>(value);
-  if ((inside - value) * side < 0 || (bound.exclusive && inside == value)) inside = std::nexttoward(inside, inward);
+  const bool is_outside = (inside - value) * side < 0 || (bound.exclusive && inside == value);
+  if (is_outside) inside = std::nexttoward(inside, inward);
   return fixed_text(inside);
 }
 
@@ -179,8 +196,8 @@ bool Decimal::divides(double value) const {
 }
 
 void Numbers::narrow_to(const Numbers& other) {
-  low = tighter(low, other.low, 1);
-  high = tighter(high, other.high, -1);
+  low = tighter(low, other.low, kAbove);
+  high = tighter(high, other.high, kBelow);
   whole |= other.whole;
   fractional |= other.fractional;
   if (other.multiple_of) {
@@ -196,13 +213,13 @@ bool Numbers::is_plainly_empty() const {
 
 Dfa spell_numbers(const Numbers& numbers, bool comparable, Effort& effort) {
   Dfa dfa = compile_regex(syntax_of(numbers, comparable), Match::whole, effort);
-  for (const auto& [bound, side] : {std::pair(numbers.low, 1), std::pair(numbers.high, -1)}) {
+  for (const auto& [bound, side] : {std::pair(numbers.low, kAbove), std::pair(numbers.high, kBelow)}) {
     if (std::isinf(bound.value)) continue;
     const Comparison comparison(limit_of(bound, side, numbers.whole), side);
-    dfa = both(dfa, explore(Comparison::Key{}, comparison, effort), effort);
+    dfa = intersect(dfa, explore(Comparison::Key{}, comparison, effort), effort);
   }
   if (!numbers.multiple_of) return dfa;
-  return both(dfa, explore(Remainder::Key{}, Remainder{{}, *numbers.multiple_of}, effort), effort);
+  return intersect(dfa, explore(Remainder::Key{}, Remainder{{}, *numbers.multiple_of}, effort), effort);
 }
 
 std::vector<std::string> spellings_of_number(std::string_view text) {

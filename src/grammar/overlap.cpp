@@ -3,16 +3,16 @@
 #include <algorithm>
 #include <numeric>
 
-#include "grammar/remember.h"
+#include "grammar/memoize.h"
 
 namespace fresco::grammar {
 namespace {
 
-/// It looks no deeper into arrays and objects, so that recursion ends.
-constexpr int kDeepestLook = 8;
+/// The test looks no deeper into arrays and objects than this, so that it ends on a recursive schema.
+constexpr int kMaxSearchDepth = 8;
 constexpr std::size_t kStepsPerConstant = 4;
 
-/// A text that two schemas share if their only value is the same scalar.
+/// If the schema allows exactly one scalar, this gives a canonical text for it. Equal scalars have equal texts.
 std::optional<std::string> only_value_of(const Schema& schema) {
   if (schema.text) return '"' + *schema.text;
   if (schema.types == kNumber && schema.numbers.low.value == schema.numbers.high.value) {
@@ -35,7 +35,7 @@ Types Overlap::stated_types(const SchemaSet& set) {
 Types Overlap::stated_types(SchemaId schema) {
   const std::vector<SchemaId>& alternatives = sets_[schema].alternatives;
   if (alternatives.empty()) return sets_[schema].types;
-  return remember(stated_types_, schema, [&] {
+  return memoize(stated_types_, schema, [&] {
     const SchemaSets::Nested nested(sets_, schema);
     Types types = 0;
     for (const SchemaId alternative : alternatives) {
@@ -49,8 +49,8 @@ Types Overlap::stated_types(SchemaId schema) {
 
 Types Overlap::possible_types(const SchemaSet& set, int depth) {
   const Types stated = stated_types(set);
-  if (stated == 0 || depth > kDeepestLook) return stated;
-  return remember(possible_types_, set, [&] {
+  if (stated == 0 || depth > kMaxSearchDepth) return stated;
+  return memoize(possible_types_, set, [&] {
     std::vector<const Constants*> lists;
     for (const SchemaId schema : set) {
       if (const Constants& constants = constants_of(schema, {})) lists.push_back(&constants);
@@ -67,11 +67,12 @@ Types Overlap::possible_types(const SchemaSet& set, int depth) {
   });
 }
 
-/// Of the constants that are in all the lists, and fit the rest of the set.
+/// The types of those constants that are in all the lists, and that fit the rest of the set.
 Types Overlap::types_of_constants(const SchemaSet& set, const std::vector<const Constants*>& lists) {
   const auto size = [](const Constants* list) { return (*list)->size(); };
   Types types = 0;
-  for (const auto& [text, constant] : **std::ranges::min(lists, {}, size)) {
+  const Constants& shortest = *std::ranges::min(lists, {}, size);
+  for (const auto& [text, constant] : *shortest) {
     sets_.effort().spend(lists.size());
     const Types type = sets_[constant].types;
     if ((types & type) == type) continue;
@@ -86,7 +87,7 @@ bool Overlap::allows_scalar(const SchemaSet& set, Types type) {
   if (type != kString) return true;
   const Strings strings = sets_.strings_of(set);
   if (strings.length.least > strings.length.most) return false;
-  return remember(patterns_meet_, strings.patterns, [&] { return !sets_.matches_of(strings).states.empty(); });
+  return memoize(patterns_meet_, strings.patterns, [&] { return !sets_.matches_of(strings).states.empty(); });
 }
 
 bool Overlap::allows_array(const SchemaSet& set, int depth) {
@@ -105,9 +106,10 @@ bool Overlap::allows_object(const SchemaSet& set, int depth) {
     required.insert(schema.required.begin(), schema.required.end());
   }
   const Count count = sets_.members_of(set).within({static_cast<int>(required.size())});
-  return count.least <= count.most && std::ranges::all_of(required, [&](std::string_view key) {
-           return possible_types(sets_.sure_set_of(sets_.value_schemas(set, key)), depth + 1) != 0;
-         });
+  if (count.least > count.most) return false;
+  return std::ranges::all_of(required, [&](std::string_view key) {
+    return possible_types(sets_.sure_set_of(sets_.value_schemas(set, key)), depth + 1) != 0;
+  });
 }
 
 bool Overlap::has_tag(SchemaId schema, const std::string& key) {
@@ -117,10 +119,11 @@ bool Overlap::has_tag(SchemaId schema, const std::string& key) {
 
 const Overlap::Constants& Overlap::constants_of(SchemaId schema, const Spot& spot) {
   sets_.effort().spend(kStepsPerConstant);
-  return remember(constants_, {schema, spot}, [&] { return find_constants(schema, spot); });
+  return memoize(constants_, {schema, spot}, [&] { return find_constants(schema, spot); });
 }
 
-/// One part of a schema that has a list is enough. The other parts can only shorten it.
+/// The list of any one part of a schema will do. The other parts could only shorten it, and a list that is too long is
+/// safe.
 Overlap::Constants Overlap::find_constants(SchemaId schema, const Spot& spot) {
   const SchemaSets::Nested nested(sets_, schema);
   const auto copy_of = [&](const Constants& constants) {
@@ -151,7 +154,8 @@ Overlap::Constants Overlap::find_constants(SchemaId schema, const Spot& spot) {
   return all;
 }
 
-/// The discriminator, or else the key with the most different constants.
+/// The key that best tells the alternatives apart: the discriminator, or else the key with the most different
+/// constants.
 Overlap::Spot Overlap::best_tag(SchemaId choice) {
   if (sets_[choice].discriminator) return sets_[choice].discriminator;
   std::map<std::string_view, std::set<std::string_view>> tags;
@@ -165,7 +169,8 @@ Overlap::Spot Overlap::best_tag(SchemaId choice) {
     }
   }
   if (tags.empty()) return {};
-  return std::string(std::ranges::max_element(tags, {}, [](const auto& tag) { return tag.second.size(); })->first);
+  const auto best = std::ranges::max_element(tags, {}, [](const auto& tag) { return tag.second.size(); });
+  return std::string(best->first);
 }
 
 Overlap::Index Overlap::index_of(SchemaId choice, const Spot& spot) {
@@ -191,7 +196,7 @@ bool Overlap::requires_tag(const SchemaSet& set, const Spot& tag) {
 std::vector<SchemaId> Overlap::rivals(const SchemaSet& set, SchemaId choice, int index) {
   const std::vector<SchemaId>& alternatives = sets_[choice].alternatives;
   const Indices& indices =
-      remember(indices_, choice, [&] { return Indices{index_of(choice, {}), index_of(choice, best_tag(choice))}; });
+      memoize(indices_, choice, [&] { return Indices{index_of(choice, {}), index_of(choice, best_tag(choice))}; });
   const Index& lookup = requires_tag(set, indices.by_tag.spot) ? indices.by_tag : indices.by_value;
 
   std::vector<int> candidates;

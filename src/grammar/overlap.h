@@ -6,37 +6,41 @@
 
 namespace fresco::grammar {
 
-/// Tells quickly whether one value can fit several schemas. It may say so wrongly, but it never denies it wrongly, for
-/// any validator. So where it finds no overlap, the alternatives of a `oneOf` need nothing to keep them apart.
+/// A quick test of whether one value can fit several schemas. It is conservative: it may report an overlap where there
+/// is none, but it never misses one that any validator would see. So where it finds none, the alternatives of a `oneOf`
+/// need no negation to keep them apart.
 class Overlap {
  public:
   explicit Overlap(SchemaSets& sets) : sets_(sets) {}
 
-  /// The types that the set and its alternatives state.
+  /// The types that the `type` keywords of the set and of its alternatives allow.
   Types stated_types(const SchemaSet& set);
-  /// The types of which a value may fit the whole set.
+  /// The types that a value may have if it fits the whole set.
   Types possible_types(const SchemaSet& set) { return possible_types(set, 0); }
-  /// Those of which a value of `set` may fit `other` too.
+  /// The types that a value may have if it fits both `set` and `other`.
   Types shared_types(const SchemaSet& set, SchemaId other) { return possible_types(sets_.sure_set_of({other}, set)); }
 
-  /// Whether the schema allows only some constants for this key.
+  /// Whether `key` is a tag: the schema allows only certain constants as its value.
   bool has_tag(SchemaId schema, const std::string& key);
 
-  /// The other alternatives of `choice` that a value may fit, if it fits `set` and the alternative at `index`, which
-  /// the set holds. Where constants or a tag tell them apart, it does not look at each of them.
+  /// The rivals of the alternative at `index`: the other alternatives of `choice` that a value of `set` may fit. `set`
+  /// must hold that alternative.
+  ///
+  /// Where constants or a tag tell the alternatives apart, an index finds the rivals without a look at each
+  /// alternative.
   std::vector<SchemaId> rivals(const SchemaSet& set, SchemaId choice, int index);
 
  private:
-  /// A value itself, or its member with this key.
+  /// Where to look for constants: in the member with this key, or without a key in the value itself.
   using Spot = std::optional<std::string>;
-  /// The only scalars that a schema allows, by a text that equal ones share. Nothing if it allows others.
+  /// The only scalars that a schema allows, each under a canonical text. It is unset if the schema allows other values.
   using Constants = std::optional<std::map<std::string, SchemaId>>;
 
-  /// The alternatives of a choice, by their constants at one spot.
+  /// The positions of a choice's alternatives, by the constants that they allow at one spot.
   struct Index {
     Spot spot;
     std::map<std::string, std::vector<int>> by_constant;
-    std::vector<int> unlisted;
+    std::vector<int> unlisted;  // the alternatives that allow more than constants there
   };
   struct Indices {
     Index by_value;

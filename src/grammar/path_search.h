@@ -7,7 +7,7 @@
 
 namespace fresco::grammar {
 
-/// How many of each row's most likely tokens a search wants to know.
+/// How many of each canvas row's most likely tokens the search considers.
 inline constexpr int kOptionsPerRow = 8;
 
 struct Option {
@@ -15,13 +15,13 @@ struct Option {
   float cost;  ///< How far its logit lies below the row's best.
 };
 
-/// The best first.
+/// A row's options, the most likely first.
 using RowOptions = std::array<Option, kOptionsPerRow>;
 
-/// Where a route is, as far as that changes what a token costs.
+/// The part of the reply that a route is in, as far as that changes what a token costs.
 enum class Stretch : std::uint8_t {
   body,
-  margin,     ///< There has been only white space, which means nothing here.
+  margin,     ///< Only white space has been written, and it is ignored here.
   tool_name,  ///< Between a forced call's marker and its arguments.
 };
 
@@ -30,17 +30,19 @@ struct Start {
   Stretch stretch = Stretch::body;
 };
 
+/// A valid sequence of tokens, one for each row.
 struct Route {
   Tokens tokens;
   Automaton::State end;
   bool met_budget = false;  ///< Whether the search passed over a token because it left too little room.
 };
 
-/// The cheapest tokens that a beam search finds for these rows, from `start` until the automaton accepts or the rows
-/// end. It ends no farther from accepting than what is left of `tokens_left`, which must cover the distance of `start`.
+/// Finds the cheapest valid tokens for these rows by beam search, from `start` until the automaton accepts or the rows
+/// end. `tokens_left` must cover the distance of `start`. What is left of it after the route covers the distance of the
+/// route's end.
 ///
-/// Rows after the end cost nothing. Besides a row's options it tries white space and each state's way out, at a cost
-/// above all of them, so there always is a route.
+/// Rows after the end cost nothing. Besides a row's options, the search tries a space and each state's way out, which
+/// cost more than any option. So a route always exists.
 Route find_route(Automaton& automaton, const Lexicon& lexicon, const Start& start, std::span<const RowOptions> rows,
                  int tokens_left);
 

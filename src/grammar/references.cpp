@@ -2,6 +2,7 @@
 
 #include <charconv>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <ranges>
 
 #include "base/text.h"
@@ -9,17 +10,34 @@
 namespace fresco::grammar {
 namespace {
 
-/// One step of a JSON pointer in a URI's fragment.
+/// Decodes one segment of a JSON pointer that stands in the fragment of a URI.
 std::string unescaped(std::string_view step) {
   return replace_all(replace_all(decode_percent_escapes(step), "~1", "/"), "~0", "~");
 }
 
 bool is_resource(const nlohmann::json& schema, Draft draft) {
+  // Up to draft 7, an id beside a `$ref` is ignored.
   if (draft <= Draft::draft7 && schema.contains("$ref")) return false;
   const auto id = schema.find(draft == Draft::draft4 ? "id" : "$id");
   if (id == schema.end() || !id->is_string()) return false;
   const auto& uri = id->get_ref<const std::string&>();
   return !uri.empty() && !uri.starts_with('#');
+}
+
+/// The member or the item that one segment of a pointer names, if there is one.
+std::optional<Field> child_of(const Field& parent, const std::string& step, Effort& effort) {
+  constexpr std::size_t kStepsPerField = 4;
+  const nlohmann::json& value = parent.json();
+  if (!value.is_array()) {
+    if (!value.contains(step)) return {};
+    effort.spend(kStepsPerField);
+    return parent[step];
+  }
+  std::size_t index = value.size();
+  std::from_chars(step.data(), step.data() + step.size(), index);
+  if (index >= value.size()) return {};
+  effort.spend(kStepsPerField * value.size());  // `items` makes a field for each item
+  return parent.items()[index];
 }
 
 }  // namespace
@@ -34,15 +52,9 @@ Located resolve(const Field& reference, const Field& resource, Draft draft, Effo
   Located target{resource, resource};
   for (const auto piece : std::views::split(text, '/') | std::views::drop(1)) {
     const std::string step = unescaped({piece.begin(), piece.end()});
-    const nlohmann::json& parent = target.schema.json();
-    std::size_t index = parent.size();
-    std::from_chars(step.data(), step.data() + step.size(), index);
-    if (parent.is_array() ? index >= parent.size() : !parent.contains(step)) {
-      reference.reject(fmt::format("points at nothing in {}; define what it names there", resource.path()));
-    }
-    effort.spend(parent.is_array() ? 4 * parent.size() : 4);
-    const Field child = parent.is_array() ? target.schema.items()[index] : target.schema[step];
-    target = locate(child, target.resource, draft);
+    const std::optional<Field> child = child_of(target.schema, step, effort);
+    if (!child) reference.reject(fmt::format("points at nothing in {}; define what it names there", resource.path()));
+    target = locate(*child, target.resource, draft);
   }
   return target;
 }

@@ -6,17 +6,17 @@
 
 namespace fresco::grammar {
 
-/// A schema in its document.
+/// A schema, and the schema resource that it lies in.
 struct Located {
   Field schema;
-  /// What `#` means in it: the nearest schema around it that has an `$id`, or else the document.
+  /// What `#` refers to: the nearest enclosing schema that has an `$id`, or else the document.
   Field resource;
 };
 
-/// A schema that lies in `resource`, and may be a resource itself.
+/// Locates a schema that lies inside `resource`. If it has an `$id`, it is a resource of its own.
 Located locate(const Field& schema, const Field& resource, Draft draft);
 
-/// What a `$ref` in `resource` points at. It refuses anything but a JSON pointer within the resource.
+/// Follows a `$ref` that stands in `resource`. It refuses anything but a JSON pointer within that resource.
 Located resolve(const Field& reference, const Field& resource, Draft draft, Effort& effort);
 
 }  // namespace fresco::grammar

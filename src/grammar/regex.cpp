@@ -1,5 +1,8 @@
-// Thompson's construction, then subsets. A lookahead is compiled on its own, to the language that the rest of the text
-// must be in; a thread that passes it carries that automaton's state along, as a promise.
+// Thompson's construction builds an NFA, and the subset construction makes that a DFA.
+//
+// A lookahead is compiled on its own, to the DFA of the language that the rest of the text must be in. A thread of the
+// NFA that passes the lookahead carries a state of that DFA along, as an *obligation*, and accepts only if all of its
+// obligations do.
 #include "grammar/regex.h"
 
 #include <algorithm>
@@ -7,12 +10,16 @@
 #include <set>
 
 #include "grammar/regex_parser.h"
+#include "grammar/step_costs.h"
 
 namespace fresco::grammar {
 namespace {
 
 using Kind = Regex::Kind;
 
+constexpr std::size_t kCutsPerStep = 8;
+
+/// Whether the state accepts, and loops on all characters. Those are two ranges, one on each side of the surrogates.
 bool accepts_everything(const Dfa& dfa, int state) {
   const std::vector<Dfa::Edge>& edges = dfa.states[state].edges;
   return dfa.accepts(state) && edges.size() == 2 && edges[0].target == state && edges[1].target == state &&
@@ -22,16 +29,16 @@ bool accepts_everything(const Dfa& dfa, int state) {
 class Nfa {
  public:
   struct Ends {
-    bool open_start = false;  // anything may come before
+    bool open_start = false;  // whether any text may come before the match
     bool open_end = false;
     bool at_start = true;  // whether `^` holds at the first character
   };
 
-  /// A lookahead's automaton, and a state of it.
-  using Promise = std::pair<const Dfa*, int>;
+  /// A lookahead's DFA, and the state that it has reached.
+  using Obligation = std::pair<const Dfa*, int>;
   struct Thread {
     int node;
-    std::vector<Promise> promises;  // sorted
+    std::vector<Obligation> obligations;  // sorted
 
     auto operator<=>(const Thread&) const = default;
   };
@@ -43,29 +50,30 @@ class Nfa {
     if (ends.open_start) entry_ = loop(anything_, entry_);
   }
 
-  Dfa determinise() { return explore(close({{entry_}}, ends_.at_start), *this, effort_); }
+  Dfa determinise() { return explore(closure({{entry_}}, ends_.at_start), *this, effort_); }
 
   static bool accepts(const Threads& threads) {
     return std::ranges::any_of(threads, [](const Thread& thread) {
-      return thread.node == kFinal &&
-             std::ranges::all_of(thread.promises, [](const Promise& kept) { return kept.first->accepts(kept.second); });
+      return thread.node == kFinal && std::ranges::all_of(thread.obligations, [](const Obligation& kept) {
+               return kept.first->accepts(kept.second);
+             });
     });
   }
 
   std::optional<Threads> next(const Threads& threads, char32_t character) {
-    effort_.spend(threads.size() / 4);
+    effort_.spend(threads.size() / kTransitionsPerStep);
     Threads moved;
     for (const Thread& thread : threads) {
       const Node& node = nodes_[thread.node];
       if (!contains(node.regex->characters, character)) continue;
-      effort_.spend(thread.promises.size());
+      effort_.spend(thread.obligations.size());
       Thread to{node.next};
-      const auto holds = [&](const Promise& old) {
-        return promise(to, *old.first, old.first->next(old.second, character));
+      const auto holds = [&](const Obligation& old) {
+        return oblige(to, *old.first, old.first->next(old.second, character));
       };
-      if (std::ranges::all_of(thread.promises, holds)) moved.push_back(std::move(to));
+      if (std::ranges::all_of(thread.obligations, holds)) moved.push_back(std::move(to));
     }
-    return moved.empty() ? std::nullopt : std::optional(close(std::move(moved), false));
+    return moved.empty() ? std::nullopt : std::optional(closure(std::move(moved), false));
   }
 
   void add_cuts(const Threads& threads, std::vector<char32_t>& cuts) const {
@@ -74,8 +82,8 @@ class Nfa {
       for (const CharRange& range : nodes_[thread.node].regex->characters) {
         cuts.insert(cuts.end(), {range.first, range.last + 1});
       }
-      for (const auto& [dfa, state] : thread.promises) dfa->add_cuts(state, cuts);
-      effort_.spend((cuts.size() - before) / 8);
+      for (const auto& [dfa, state] : thread.obligations) dfa->add_cuts(state, cuts);
+      effort_.spend((cuts.size() - before) / kCutsPerStep);
     }
   }
 
@@ -108,8 +116,8 @@ class Nfa {
     if (regex.kind != Kind::repeat) return add({&regex, next});
     const auto [least, most] = regex.count;
     int entry = most == kUnbounded ? loop(regex.parts.front(), next) : next;
-    for (int i = least; i < most && most != kUnbounded; ++i)
-      entry = add({nullptr, build(regex.parts.front(), entry), next});
+    const int optional = most == kUnbounded ? 0 : most - least;
+    for (int i = 0; i < optional; ++i) entry = add({nullptr, build(regex.parts.front(), entry), next});
     for (int i = 0; i < least; ++i) entry = build(regex.parts.front(), entry);
     return entry;
   }
@@ -121,12 +129,12 @@ class Nfa {
     return fork;
   }
 
-  /// Returns whether the promise can still be kept.
-  static bool promise(Thread& thread, const Dfa& dfa, int state) {
+  /// Adds an obligation to the thread, unless every text meets it. Returns false if no text can meet it.
+  static bool oblige(Thread& thread, const Dfa& dfa, int state) {
     if (state == Dfa::kDead) return false;
-    const auto place = std::ranges::lower_bound(thread.promises, Promise{&dfa, state});
-    const bool known = place != thread.promises.end() && *place == Promise{&dfa, state};
-    if (!known && !accepts_everything(dfa, state)) thread.promises.insert(place, {&dfa, state});
+    const auto place = std::ranges::lower_bound(thread.obligations, Obligation{&dfa, state});
+    const bool known = place != thread.obligations.end() && *place == Obligation{&dfa, state};
+    if (!known && !accepts_everything(dfa, state)) thread.obligations.insert(place, {&dfa, state});
     return true;
   }
 
@@ -134,21 +142,22 @@ class Nfa {
     const auto [entry, is_new] = lookaheads_.try_emplace({&lookahead, at_start});
     if (is_new) {
       entry->second = Nfa(lookahead.parts.front(), {.open_end = true, .at_start = at_start}, effort_).determinise();
-      if (lookahead.kind == Kind::not_ahead) entry->second = without(of_length({}, effort_), entry->second, effort_);
+      if (lookahead.kind == Kind::not_ahead) entry->second = subtract(of_length({}, effort_), entry->second, effort_);
     }
     return entry->second;
   }
 
-  /// Follows forks and assertions, up to the threads that wait for a character.
-  Threads close(Threads pending, bool at_start) {
+  /// The epsilon closure. It follows forks and assertions, up to the threads that wait for a character.
+  Threads closure(Threads pending, bool at_start) {
     std::set<Thread> seen;
     Threads waiting;
     while (!pending.empty()) {
       Thread thread = std::move(pending.back());
       pending.pop_back();
-      effort_.spend(1 + thread.promises.size());
+      effort_.spend(1 + thread.obligations.size());
       if (!seen.insert(thread).second) continue;
-      if (thread.node == kFinal && thread.promises.empty() && ends_.open_end) return {thread};
+      // Once the match is complete and any text may follow it, the other threads no longer matter.
+      if (thread.node == kFinal && thread.obligations.empty() && ends_.open_end) return {thread};
       const Node node = nodes_[thread.node];
       if (node.regex != nullptr && node.regex->kind == Kind::characters) {
         waiting.push_back(std::move(thread));
@@ -156,11 +165,12 @@ class Nfa {
       }
       thread.node = node.next;
       if (node.regex == nullptr) {
-        pending.push_back({node.other, thread.promises});
+        pending.push_back({node.other, thread.obligations});
       } else if (node.regex->kind == Kind::start) {
         if (!at_start) continue;
-      } else if (const Dfa& rest = rest_allowed_by(*node.regex, at_start); !promise(thread, rest, rest.start())) {
-        continue;
+      } else {
+        const Dfa& rest = rest_allowed_by(*node.regex, at_start);
+        if (!oblige(thread, rest, rest.start())) continue;
       }
       pending.push_back(std::move(thread));
     }

@@ -9,7 +9,7 @@ namespace fresco::grammar {
 
 enum class Match : std::uint8_t { whole, anywhere };
 
-/// The texts that a regular expression matches. `parse_regex` says what it may hold.
+/// The DFA of the texts that a regular expression matches. `parse_regex` says which syntax is allowed.
 Dfa compile_regex(std::string_view text, Match match, Effort& effort);
 
 }  // namespace fresco::grammar

@@ -13,6 +13,22 @@ using Kind = Regex::Kind;
 
 constexpr std::size_t kStepsPerByte = 16;
 
+constexpr char32_t kLastAscii = 0x7F;
+/// `\cJ` is the control character whose code is that of `J`, modulo this.
+constexpr char32_t kControlCharacters = 32;
+
+// UTF-16 writes a character past the basic plane as a high and a low surrogate, each with 10 of its bits.
+constexpr char32_t kHighSurrogate = 0xD800;
+constexpr char32_t kLowSurrogate = 0xDC00;
+constexpr char32_t kPastBasicPlane = 0x10000;
+constexpr unsigned kBitsPerSurrogate = 10;
+
+bool is_surrogate(char32_t unit, char32_t first) { return unit >> kBitsPerSurrogate == first >> kBitsPerSurrogate; }
+
+char32_t join_surrogates(char32_t high, char32_t low) {
+  return kPastBasicPlane + ((high - kHighSurrogate) << kBitsPerSurrogate) + (low - kLowSurrogate);
+}
+
 Regex wrap(Kind kind, Regex part, const Count& count = {}) {
   Regex whole{.kind = kind, .count = count};
   whole.parts.push_back(std::move(part));
@@ -64,7 +80,7 @@ class Parser {
     return to_code_points(character).front();
   }
 
-  /// Nothing if no digit comes next. One that is too large gives the largest.
+  /// Reads a number, or gives nothing if no digit comes next. A number that is too large saturates.
   std::optional<int> take_number(int base, std::size_t most_digits = std::string_view::npos) {
     const std::string_view digits = rest_.substr(0, most_digits);
     unsigned value = kUnbounded;
@@ -82,22 +98,24 @@ class Parser {
       while (!rest_.empty() && rest_.front() != '|' && rest_.front() != ')') {
         Regex atom = read_atom(depth);
         const std::optional<Count> count = read_quantifier();
-        if (count) take("?");  // a lazy one matches the same texts
+        if (count) take("?");  // a lazy quantifier matches the same texts
         sequence.parts.push_back(count ? wrap(Kind::repeat, std::move(atom), *count) : std::move(atom));
       }
     } while (take("|"));
     return choice;
   }
 
-  /// A brace that starts no quantifier is itself.
+  /// A brace that does not start a quantifier is a literal brace, so it is left unread.
   std::optional<Count> read_quantifier() {
     if (take("*")) return Count{};
     if (take("+")) return Count{1};
     if (take("?")) return Count{0, 1};
     const std::string_view before = rest_;
     if (take("{,")) refuse("has a count with no minimum", "write {0,n}");
-    if (const std::optional<int> least = take("{") ? take_number(10) : std::nullopt) {
-      const Count count{*least, take(",") ? take_number(10).value_or(kUnbounded) : *least};
+    if (!take("{")) return {};
+    if (const std::optional<int> least = take_number(10)) {
+      const int most = take(",") ? take_number(10).value_or(kUnbounded) : *least;
+      const Count count{*least, most};
       if (count.most < count.least) refuse("has a count that runs backwards", "swap its numbers");
       if (take("}")) return count;
     }
@@ -136,7 +154,8 @@ class Parser {
   CharSet read_class() {
     const bool negated = take("^");
     const auto read_member = [&] {
-      return take("\\b") ? only('\b') : take("\\") ? read_escape() : only(take_character());
+      if (take("\\b")) return only('\b');  // in a class, it means a backspace
+      return take("\\") ? read_escape() : only(take_character());
     };
     std::vector<CharRange> ranges;
     while (!take("]")) {
@@ -158,12 +177,13 @@ class Parser {
     constexpr std::string_view kControlNames = "0tnvfr";
     constexpr std::string_view kControls{"\0\t\n\v\f\r", 6};
     const char32_t character = take_character();
-    if (character > 0x7F || std::isalnum(static_cast<int>(character)) == 0) return only(character);
+    if (character > kLastAscii || std::isalnum(static_cast<int>(character)) == 0) return only(character);
     const auto name = static_cast<char>(character);
     if (name == 'd' || name == 'w' || name == 's') return named_class(name);
-    if (name == 'D' || name == 'W' || name == 'S')
+    if (name == 'D' || name == 'W' || name == 'S') {
       return complement(named_class(static_cast<char>(std::tolower(name))));
-    if (name == 'c') return only(take_character() % 32);
+    }
+    if (name == 'c') return only(take_character() % kControlCharacters);
     if (name == 'x') return only(read_hex(2));
     if (name == 'u') return only(read_unicode_escape());
     if (const std::size_t control = kControlNames.find(name); control != std::string_view::npos) {
@@ -188,9 +208,9 @@ class Parser {
     }
     const char32_t unit = read_hex(4);
     const std::string_view before = rest_;
-    if ((unit & 0xFC00U) == 0xD800 && take("\\u") && !rest_.starts_with('{')) {
+    if (is_surrogate(unit, kHighSurrogate) && take("\\u") && !rest_.starts_with('{')) {
       const char32_t low = read_hex(4);
-      if ((low & 0xFC00U) == 0xDC00) return 0x10000 + ((unit & 0x3FFU) << 10U) + (low & 0x3FFU);
+      if (is_surrogate(low, kLowSurrogate)) return join_surrogates(unit, low);
     }
     rest_ = before;
     return unit;

@@ -10,12 +10,13 @@ namespace fresco::grammar {
 
 inline constexpr int kMaxRegexDepth = 64;
 
+/// A node of the syntax tree.
 struct Regex {
   enum class Kind : std::uint8_t { characters, sequence, choice, repeat, start, ahead, not_ahead };
 
   Kind kind = Kind::sequence;
   CharSet characters;
-  std::vector<Regex> parts;  ///< A repeat and a lookahead have one.
+  std::vector<Regex> parts;  ///< A repeat and a lookahead have exactly one part.
   Count count;
 };
 

@@ -6,13 +6,14 @@
 #include <span>
 
 #include "grammar/distinct_reader.h"
+#include "grammar/step_costs.h"
 
 namespace fresco::grammar {
 namespace {
 
 constexpr std::size_t kStepsPerRule = 4;
 constexpr std::size_t kStepsPerLiteralByte = 8;
-/// Fewer are as quick to read one by one.
+/// A choice among fewer literals is as quick to read without a trie.
 constexpr std::size_t kLeastLiteralsInTrie = 16;
 
 /// An option of a choice: a literal, and what follows it.
@@ -22,28 +23,33 @@ struct Word {
   const Literal* literal;
 };
 
-/// `self` is the rule that the trie will be.
+/// The words below one node of a trie. They share their first `depth` symbols, and all are longer than that.
+struct Group {
+  std::span<const Word> words;
+  int depth;
+};
+
+/// A node without edges, whose distance and way out are those of the word that is quickest to finish.
+Trie::Node node_for(const Group& group, const Rules& rules) {
+  Trie::Node node;
+  for (const Word& word : group.words) {
+    const Lexicon::Spelling& spelling = word.literal->spelling[group.depth];
+    const int distance = capped(spelling.tokens + rules.distance(word.rest));
+    if (distance >= node.distance) continue;
+    node.distance = distance;
+    node.way_out = spelling.token;
+  }
+  return node;
+}
+
+/// `self` is the id that the trie will have. Its nodes are made breadth first, one for each group.
 Trie build_trie(std::vector<Word> words, RuleId self, const Rules& rules) {
   std::ranges::sort(words, {}, [](const Word& word) -> const std::string& { return word.literal->symbols; });
-
-  /// The words of one node. They share `depth` symbols, and all have more.
-  struct Group {
-    std::span<const Word> words;
-    int depth;
-  };
   std::vector<Group> groups{{words, 0}};
   Trie trie;
   while (trie.nodes.size() < groups.size()) {
     const Group group = groups[trie.nodes.size()];
-    Trie::Node& node = trie.nodes.emplace_back();
-    for (const Word& word : group.words) {
-      const Lexicon::Spelling& spelling = word.literal->spelling[group.depth];
-      const int distance = capped(spelling.tokens + rules.distance(word.rest));
-      if (distance >= node.distance) continue;
-      node.distance = distance;
-      node.way_out = spelling.token;
-    }
-
+    Trie::Node& node = trie.nodes.emplace_back(node_for(group, rules));
     const int depth = group.depth + 1;
     const auto symbol_of = [&](const Word& word) { return static_cast<Symbol>(word.literal->symbols[group.depth]); };
     for (std::span<const Word> left = group.words; !left.empty();) {
@@ -65,6 +71,29 @@ Trie build_trie(std::vector<Word> words, RuleId self, const Rules& rules) {
   return trie;
 }
 
+/// Fills in each state's `moves_left` and `distance`, by a breadth-first search backwards from the accepting states.
+void measure_states(DfaRule& rule, const Dfa& dfa, const Rules& rules) {
+  std::vector<std::vector<DfaRule::Move>> backwards(rule.states.size());
+  std::queue<int> reached;
+  for (int state = 0; state < std::ssize(rule.states); ++state) {
+    for (const auto& [character, target] : rule.states[state].moves) backwards[target].push_back({character, state});
+    if (!dfa.accepts(state)) continue;
+    rule.states[state].moves_left = 0;
+    rule.states[state].distance = 0;
+    reached.push(state);
+  }
+  for (; !reached.empty(); reached.pop()) {
+    const DfaRule::State& later = rule.states[reached.front()];
+    for (const auto& [character, source] : backwards[reached.front()]) {
+      DfaRule::State& state = rule.states[source];
+      if (state.moves_left == kFarthest) reached.push(source);
+      if (state.moves_left <= later.moves_left) continue;
+      state.moves_left = later.moves_left + 1;
+      state.distance = std::min(state.distance, later.distance + rules.distance(character));
+    }
+  }
+}
+
 }  // namespace
 
 int Distinct::distance(int done, int tokens) const {
@@ -73,8 +102,8 @@ int Distinct::distance(int done, int tokens) const {
 }
 
 Rules::Rules(const Lexicon& lexicon) : lexicon_(&lexicon) {
-  add(Choice{}, kFarthest);
-  add(Repeat{kNever, {0, 0}}, 0);
+  add(Choice{}, kFarthest);        // kNever
+  add(Repeat{kNever, {0, 0}}, 0);  // kEmpty
 }
 
 RuleId Rules::add(Rule rule, std::int64_t distance) {
@@ -87,7 +116,7 @@ RuleId Rules::add(Rule rule, std::int64_t distance) {
 RuleId Rules::range(Symbol first, Symbol last) { return add(Range{first, last}, 1); }
 
 RuleId Rules::literal(std::string_view symbols) {
-  effort_.spend(1 + symbols.size() / 16);
+  effort_.spend(1 + symbols.size() / kBytesHashedPerStep);
   const auto [entry, is_new] = literals_.try_emplace(std::string(symbols), kEmpty);
   if (is_new && !symbols.empty()) {
     effort_.spend(kStepsPerLiteralByte * symbols.size());
@@ -102,7 +131,9 @@ RuleId Rules::sequence(const std::vector<RuleId>& parts) {
   if (std::ranges::find(parts, kNever) != parts.end()) return kNever;
   RuleId tail = kEmpty;
   for (const RuleId head : std::views::reverse(parts)) {
-    if (head != kEmpty) tail = tail == kEmpty ? head : add(Pair{head, tail}, distances_[head] + distances_[tail]);
+    if (head == kEmpty) continue;
+    const int tokens = distances_[head] + distances_[tail];
+    tail = tail == kEmpty ? head : add(Pair{head, tail}, tokens);
   }
   return tail;
 }
@@ -144,32 +175,14 @@ RuleId Rules::repeat(RuleId body, const Count& count) {
 }
 
 RuleId Rules::machine(const Dfa& dfa, int most_characters, const Speller& spell) {
-  Machine built{std::vector<Machine::State>(dfa.states.size()), most_characters};
-  std::vector<std::vector<Machine::Move>> backwards(dfa.states.size());
-  std::queue<int> reached;
+  DfaRule built{std::vector<DfaRule::State>(dfa.states.size()), most_characters};
   for (int state = 0; state < std::ssize(dfa.states); ++state) {
     effort_.spend(kStepsPerRule + dfa.states[state].edges.size());
-    std::map<int, CharSet> ways;
-    for (const Dfa::Edge& edge : dfa.states[state].edges) ways[edge.target].push_back(edge.characters);
-    for (const auto& [target, characters] : ways) {
-      const RuleId character = spell(characters);
-      built.states[state].moves.push_back({character, target});
-      backwards[target].push_back({character, state});
-    }
-    if (!dfa.accepts(state)) continue;
-    built.states[state].moves_left = built.states[state].distance = 0;
-    reached.push(state);
+    std::map<int, CharSet> by_target;
+    for (const Dfa::Edge& edge : dfa.states[state].edges) by_target[edge.target].push_back(edge.characters);
+    for (const auto& [target, characters] : by_target) built.states[state].moves.push_back({spell(characters), target});
   }
-  for (; !reached.empty(); reached.pop()) {
-    const Machine::State& later = built.states[reached.front()];
-    for (const auto& [character, source] : backwards[reached.front()]) {
-      Machine::State& state = built.states[source];
-      if (state.moves_left == kFarthest) reached.push(source);
-      if (state.moves_left <= later.moves_left) continue;
-      state.moves_left = later.moves_left + 1;
-      state.distance = std::min(state.distance, later.distance + distances_[character]);
-    }
-  }
+  measure_states(built, dfa, *this);
   if (built.states.empty() || built.states.front().moves_left > most_characters) return kNever;
   const int tokens = built.states.front().distance;
   return add(std::move(built), tokens);
@@ -216,7 +229,8 @@ RuleId Rules::members(Members::Plan plan, Distinct others) {
   if (others.supply > 0) {
     plan.other_supply = others.supply;
     plan.other.tokens = capped(others.value_tokens + others.tail_tokens);
-    plan.other.rule = add(std::make_shared<const Distinct>(std::move(others)), kFarthest);  // only the members enter it
+    // This rule's own distance is never read, because only the `Members` rule leads into it.
+    plan.other.rule = add(std::make_shared<const Distinct>(std::move(others)), kFarthest);
   }
   return add_members(std::move(plan));
 }
@@ -233,7 +247,7 @@ int Rules::distance(RuleId rule, int place) const {
   if (place == 0) return distances_[rule];
   if (const auto* text = std::get_if<Literal>(&rules_[rule])) return text->spelling[place].tokens;
   if (const auto* trie = std::get_if<Trie>(&rules_[rule])) return trie->nodes[place].distance;
-  if (const auto* walk = std::get_if<Machine>(&rules_[rule])) return walk->states[place].distance;
+  if (const auto* walk = std::get_if<DfaRule>(&rules_[rule])) return walk->states[place].distance;
   const auto& [body, count] = std::get<Repeat>(rules_[rule]);
   return capped(std::int64_t{std::max(count.least - place, 0)} * distances_[body]);
 }

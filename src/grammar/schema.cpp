@@ -12,17 +12,20 @@
 #include "base/json.h"
 #include "grammar/draft.h"
 #include "grammar/formats.h"
+#include "grammar/memoize.h"
 #include "grammar/references.h"
 #include "grammar/regex.h"
-#include "grammar/remember.h"
 
 namespace fresco::grammar {
 namespace {
 
 using nlohmann::json;
 
-/// From here on the parser rounds an integer.
+/// The JSON parser rounds integers of this size and above to doubles.
 constexpr long double kPastExactIntegers = 0x1p63L;
+
+constexpr std::size_t kBytesParsedPerStep = 2;
+constexpr std::size_t kKeyBytesCopiedPerStep = 4;
 
 constexpr auto kTypeNames = std::to_array<std::pair<std::string_view, Types>>({{"array", kArray},
                                                                                {"boolean", kFalse | kTrue},
@@ -33,8 +36,8 @@ constexpr auto kTypeNames = std::to_array<std::pair<std::string_view, Types>>({{
                                                                                {"string", kString}});
 
 int count_in(const Field& field) {
-  return static_cast<int>(
-      std::min<std::int64_t>(field.integer64(0, std::numeric_limits<std::int64_t>::max()), kUnbounded));
+  const std::int64_t count = field.integer64(0, std::numeric_limits<std::int64_t>::max());
+  return static_cast<int>(std::min<std::int64_t>(count, kUnbounded));
 }
 
 long double number_in(const Field& field) {
@@ -52,8 +55,9 @@ Numbers::Bound bound_in(const Field& field, bool exclusive) {
 
 Numbers multiples_of(const Field& field) {
   const std::optional<Decimal> divisor = Decimal::of(static_cast<double>(number_in(field)));
-  if (!divisor)
+  if (!divisor) {
     field.refuse(fmt::format("positive numbers whose digits, without the point, are at most {}", kMaxDivisor));
+  }
   if (divisor == Decimal{1}) return {.whole = true};
   return {.whole = divisor->places == 0, .multiple_of = divisor};
 }
@@ -66,12 +70,13 @@ class Reader {
     draft_ = draft_named_by(root["$schema"]);
   }
 
-  /// References may chain without end, so schemas wait in a queue, and not on the stack.
+  /// A chain of references can be very long, so unread schemas wait in a queue and the reader does not recurse.
   Schemas read(Types types) && {
-    add(root_, {});
-    add(root_, {.binds = true, .types = 0});
-    add(root_, {.binds = types != kAnyType, .types = types, .all_of = {kRoot + 1}});
-    schema_at(root_);
+    constexpr SchemaId kDocument = kRoot + 1;
+    add(root_, {});                                                                        // kAnyValue
+    add(root_, {.constrains = true, .types = 0});                                          // kNoValue
+    add(root_, {.constrains = types != kAnyType, .types = types, .all_of = {kDocument}});  // kRoot
+    schema_at(root_);                                                                      // kDocument
     for (; !unread_.empty(); unread_.pop()) {
       current_ = std::move(unread_.front().first);
       read_keywords(current_.schema, schemas_[unread_.front().second]);
@@ -89,7 +94,7 @@ class Reader {
   }
 
   SchemaId schema_at(Located located) {
-    return remember(ids_, &located.schema.json(), [&] {
+    return memoize(ids_, &located.schema.json(), [&] {
       const SchemaId id = add(located.schema, {});
       unread_.emplace(std::move(located), id);
       return id;
@@ -108,45 +113,46 @@ class Reader {
   /// Another keyword of the schema that is being read.
   [[nodiscard]] Field beside(std::string_view keyword) const { return current_.schema[keyword]; }
 
-  [[nodiscard]] Standing standing(const std::string& keyword) const {
-    const Standing own = standing_of(keyword, draft_);
+  [[nodiscard]] KeywordRole role_here(const std::string& keyword) const {
+    const KeywordRole own = role_of(keyword, draft_);
     // Up to draft 7, a validator ignores whatever stands beside a reference.
     const bool is_hidden = draft_ <= Draft::draft7 && keyword != "$ref" && current_.schema.json().contains("$ref");
-    return own == Standing::assertion && is_hidden ? Standing::advisory : own;
+    return own == KeywordRole::assertion && is_hidden ? KeywordRole::advisory : own;
   }
 
   void read_keywords(const Field& field, Schema& schema) {
     if (field.json().is_boolean()) {
-      schema.binds = !field.boolean(true);
-      schema.types = schema.binds ? 0 : kAnyType;
+      schema.constrains = !field.boolean(true);
+      schema.types = schema.constrains ? 0 : kAnyType;
       return;
     }
     if (!field.json().is_object()) field.refuse("a schema: an object, true or false");
     Schema advice{.advisory = true};
     std::optional<Field> first_advice;
     for (const auto& [key, value] : field.members()) {
-      const Standing kind = standing(key);
-      if (kind == Standing::unsupported) {
+      const KeywordRole kind = role_here(key);
+      if (kind == KeywordRole::unsupported) {
         value.reject("is a keyword that fresco cannot enforce; leave it out, and check it yourself");
-      } else if (kind == Standing::assertion) {
+      } else if (kind == KeywordRole::assertion) {
         read_keyword(key, value, schema);
-      } else if (kind == Standing::advisory) {
+      } else if (kind == KeywordRole::advisory) {
         read_keyword(key, value, advice);
         if (!first_advice) first_advice = value;
       }
     }
-    const bool advises = advice.binds || !advice.all_of.empty();
+    const bool advises = advice.constrains || !advice.all_of.empty();
     if (first_advice && advises) schema.all_of.push_back(add(*first_advice, std::move(advice)));
   }
 
   void read_keyword(const std::string& key, const Field& value, Schema& schema) {
     if (read_combination(key, value, schema)) return;
-    schema.binds |= read_type(key, value, schema) || read_number(key, value, schema.numbers) ||
-                    read_string(key, value, schema) || read_array(key, value, schema) ||
-                    read_object(key, value, schema);
+    schema.constrains |= read_type(key, value, schema) || read_number(key, value, schema.numbers) ||
+                         read_string(key, value, schema) || read_array(key, value, schema) ||
+                         read_object(key, value, schema);
   }
 
-  // Each of these returns whether the keyword is one of its own, and asks something.
+  // Each of these functions reads one group of keywords. It returns whether the keyword is in its group and constrains
+  // the value.
 
   bool read_combination(const std::string& key, const Field& value, Schema& schema) {
     if (key == "$ref") {
@@ -173,8 +179,9 @@ class Reader {
 
   bool read_type(const std::string& key, const Field& value, Schema& schema) const {
     if (key != "type") return false;
-    // `nullable` is OpenAPI's. Under a draft of JSON Schema it is a note, and null would be invalid.
-    schema.types = !names_draft_ && beside("nullable").boolean(false) ? kNull : 0;
+    // `nullable` is OpenAPI's. In a schema that names a draft it is only an annotation, so null would be invalid.
+    const bool is_nullable = !names_draft_ && beside("nullable").boolean(false);
+    schema.types = is_nullable ? kNull : 0;
     bool fractions = false;
     for (const Field& name : value.is_list() ? value.items() : std::vector{value}) {
       const auto* type = std::ranges::find(kTypeNames, name.text(), [](const auto& entry) { return entry.first; });
@@ -235,7 +242,8 @@ class Reader {
     } else if (key == "items") {
       schema.other_items = schema_at(value);
     } else if (key == "additionalItems" && beside("items").is_list()) {
-      // It may be advisory where `items` is not, and then needs the list's length for itself.
+      // `additionalItems` may be advisory while `items` is not. The two then go into different `Schema`s, and this one
+      // needs the tuple's length too.
       schema.first_items.resize(beside("items").json().size(), kAnyValue);
       schema.other_items = schema_at(value);
     } else if (key == "minItems") {
@@ -277,26 +285,27 @@ class Reader {
     return true;
   }
 
+  // A dependent schema becomes a choice: the key is absent, or it is present and the object fits the schema.
   void read_dependency(const std::string& key, const Field& demand, Schema& schema) {
     if (demand.is_list()) {
       for (const Field& needed : demand.items()) {
-        effort_.spend(key.size() / 4);
+        effort_.spend(key.size() / kKeyBytesCopiedPerStep);
         schema.dependencies.emplace_back(key, needed.text());
       }
       return;
     }
-    const SchemaId absent = add(demand, {.binds = true, .properties = {{key, kNoValue}}});
+    const SchemaId absent = add(demand, {.constrains = true, .properties = {{key, kNoValue}}});
     const SchemaId present =
-        add(demand, {.binds = true, .types = kObject, .all_of = {schema_at(demand)}, .required = {key}});
+        add(demand, {.constrains = true, .types = kObject, .all_of = {schema_at(demand)}, .required = {key}});
     schema.all_of.push_back(any_of(demand, {absent, present}));
   }
 
   SchemaId any_of(const Field& place, std::vector<SchemaId> alternatives) {
-    return add(place, {.binds = true, .alternatives = std::move(alternatives)});
+    return add(place, {.constrains = true, .alternatives = std::move(alternatives)});
   }
 
   SchemaId union_of(const Field& list, bool exclusive) {
-    Schema schema{.binds = true, .alternatives = schemas_in(list), .exclusive = exclusive};
+    Schema schema{.constrains = true, .alternatives = schemas_in(list), .exclusive = exclusive};
     const Field discriminator = beside("discriminator");
     if (discriminator.json().is_object() && discriminator["propertyName"].is_text()) {
       schema.discriminator = discriminator["propertyName"].text();
@@ -304,8 +313,9 @@ class Reader {
     return add(list, std::move(schema));
   }
 
-  SchemaId negation(const Field& field) { return add(field, {.binds = true, .negated = schema_at(field)}); }
+  SchemaId negation(const Field& field) { return add(field, {.constrains = true, .negated = schema_at(field)}); }
 
+  // `if` becomes a choice: the value fits the condition and `then`, or it breaks the condition and fits `else`.
   SchemaId conditional(const Field& condition) {
     const auto branch = [&](std::string_view keyword) {
       return beside(keyword).present() ? schema_at(beside(keyword)) : kAnyValue;
@@ -318,25 +328,32 @@ class Reader {
     return any_of(condition, {holds, fails});
   }
 
+  // A constant becomes the schema that only this value fits.
   SchemaId constant(const Field& field) {
     const json& value = field.json();
-    Schema schema{.binds = true, .types = value.is_null() ? kNull : value == true ? kTrue : kFalse};
-    if (value.is_number()) {
+    Schema schema{.constrains = true};
+    if (value.is_null()) {
+      schema.types = kNull;
+    } else if (value.is_boolean()) {
+      schema.types = value == true ? kTrue : kFalse;
+    } else if (value.is_number()) {
       if (was_rounded(field)) field.refuse("constants of less than 2^63");
       schema.types = kNumber;
-      schema.numbers = {{number_in(field)}, {number_in(field)}, value.is_number_integer()};
+      schema.numbers = {.low = {number_in(field)}, .high = {number_in(field)}, .whole = value.is_number_integer()};
     } else if (value.is_string()) {
       schema.types = kString;
       schema.text = field.text();
     } else if (value.is_array()) {
       schema.types = kArray;
       for (const Field& item : field.items()) schema.first_items.push_back(constant(item));
-      schema.items.least = schema.items.most = static_cast<int>(value.size());
+      const auto length = static_cast<int>(value.size());
+      schema.items = {length, length};
     } else if (value.is_object()) {
       schema.types = kObject;
       schema.other_properties = kNoValue;
       for (const auto& [name, member] : field.members_as_written()) {
-        schema.properties.emplace_back(schema.required.emplace_back(name), constant(member));
+        schema.required.emplace_back(name);
+        schema.properties.emplace_back(name, constant(member));
       }
     }
     return add(field, std::move(schema));
@@ -344,8 +361,8 @@ class Reader {
 
   Pattern pattern(const Field& place, const std::string& regex, Match match) {
     effort_.move_to(place.path());
-    return remember(patterns_, {regex, match},
-                    [&] { return std::make_shared<const Dfa>(compile_regex(regex, match, effort_)); });
+    return memoize(patterns_, {regex, match},
+                   [&] { return std::make_shared<const Dfa>(compile_regex(regex, match, effort_)); });
   }
 
   Field root_;
@@ -364,7 +381,7 @@ class Reader {
 Schemas read_schema(const std::string& text, const std::string& name, Types types, Effort& effort) {
   effort.move_to(name);
   if (text.size() > kMaxSchemaBytes) effort.reject(fmt::format("has more than {} bytes; shorten it", kMaxSchemaBytes));
-  effort.spend(text.size() / 2);
+  effort.spend(text.size() / kBytesParsedPerStep);
   return Reader(Field::from_user(text, name, name), effort).read(types);
 }
 

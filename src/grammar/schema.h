@@ -12,10 +12,10 @@
 namespace fresco::grammar {
 
 inline constexpr std::size_t kMaxSchemaBytes = 1U << 20U;
-/// What one `Schema` costs of an `Effort`.
+/// The steps of an `Effort` that making one `Schema` costs.
 inline constexpr std::size_t kStepsPerSchema = 32;
 
-/// A set of JSON's kinds of value.
+/// A set of JSON types, as a mask of `Type` bits.
 using Types = unsigned;
 enum Type : std::uint8_t {
   kNull = 1,
@@ -29,35 +29,40 @@ enum Type : std::uint8_t {
 };
 
 using SchemaId = int;
+/// Every list of schemas starts with these three: `true`, `false`, and the document's root.
 inline constexpr SchemaId kAnyValue = 0;
 inline constexpr SchemaId kNoValue = 1;
 inline constexpr SchemaId kRoot = 2;
 
 using Pattern = std::shared_ptr<const Dfa>;
 
-/// What one schema asks. `const`, `enum`, `if` and dependent schemas are put in terms of the other keywords.
+/// The constraints of one schema. `const`, `enum`, `if` and dependent schemas are rewritten in terms of the other
+/// keywords.
 struct Schema {
   std::string path;
-  bool binds = false;  ///< Whether it asks anything besides `all_of`.
-  /// Whether some validators ignore it, as they do a `format`. A reply fits it, but breaking it rules nothing out.
+  bool constrains = false;  ///< Whether it has any constraint besides `all_of`.
+  /// Whether some validators ignore this schema, as they may a `format`. A reply must fit it. But a value that breaks
+  /// it may still be judged valid, so negation cannot rely on it.
   bool advisory = false;
   Types types = kAnyType;
   std::vector<SchemaId> all_of;
 
-  /// If there are any, it asks nothing else.
+  /// The options of an `anyOf`, a `oneOf` or an `enum`. A schema that has some has no other constraint.
   std::vector<SchemaId> alternatives;
-  bool exclusive = false;
+  bool exclusive = false;  ///< Whether it is a `oneOf`.
   std::optional<std::string> discriminator;
 
-  /// A schema that the value must not fit. If there is one, it asks nothing else.
+  /// A schema that the value must not fit. A schema that has one has no other constraint.
   std::optional<SchemaId> negated;
-  bool negates_rival = false;  ///< Whether that is, or is part of, another alternative of a `oneOf`.
-  /// If there is one, the schema stands for values that cannot be written, and this says why.
+  /// Whether `negated` is a rival, or a part of one. The rivals of a `oneOf`'s alternative are the other alternatives
+  /// that overlap it.
+  bool negates_rival = false;
+  /// If set, the schema stands for values that no grammar can single out, and this is the error to give.
   std::optional<std::string> refusal;
 
   Numbers numbers;
 
-  std::optional<std::string> text;
+  std::optional<std::string> text;  ///< A constant string.
   Count length;
   std::vector<Pattern> patterns;
 
@@ -66,19 +71,19 @@ struct Schema {
   Count items;
   bool unique_items = false;
 
-  std::vector<std::pair<std::string, SchemaId>> properties;  ///< As written.
+  std::vector<std::pair<std::string, SchemaId>> properties;  ///< In the document's order.
   std::vector<std::pair<Pattern, SchemaId>> pattern_properties;
   SchemaId other_properties = kAnyValue;
   SchemaId property_names = kAnyValue;
   std::vector<std::string> required;
   std::vector<std::pair<std::string, std::string>> dependencies;  ///< The first key needs the second.
-  Count members;
+  Count members;                                                  ///< From `minProperties` and `maxProperties`.
 };
 
 using Schemas = std::deque<Schema>;
 
-/// `kRoot` is the document, limited to `types`. Throws an `Error` that gives the place, from `name` on, of whatever is
-/// wrong or would not be enforced.
+/// Reads a schema document. `kRoot` is the document, limited to `types`. If a keyword is malformed or would not be
+/// enforced, it throws an `Error` with the keyword's path, which starts with `name`.
 Schemas read_schema(const std::string& text, const std::string& name, Types types, Effort& effort);
 
 }  // namespace fresco::grammar

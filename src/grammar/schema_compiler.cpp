@@ -7,8 +7,8 @@
 
 #include "base/text.h"
 #include "grammar/cases.h"
+#include "grammar/memoize.h"
 #include "grammar/regex.h"
-#include "grammar/remember.h"
 
 namespace fresco::grammar {
 namespace {
@@ -17,11 +17,11 @@ constexpr Types kContainers = kArray | kObject;
 
 struct Compiled {
   RuleId rule = kNever;
-  SchemaId dead_end = kRoot;  ///< If nothing fits, the innermost schema that is to blame.
+  SchemaId dead_end = kRoot;  ///< If no value fits, the innermost schema that is the cause.
 };
 
-/// The keywords of a set for an object, merged. It is the same at any depth.
-struct Shape {
+/// A set's merged constraints on an object. They do not depend on the depth, so they are computed once.
+struct ObjectShape {
   struct Member {
     RuleId key;
     SchemaSet value;
@@ -29,10 +29,12 @@ struct Shape {
   };
 
   std::vector<Member> declared;
-  std::vector<Member> others;  ///< One for each set of patterns that a key can match.
+  /// The undeclared members, one for each combination of patterns that a key can match.
+  std::vector<Member> others;
   std::vector<std::pair<int, int>> dependencies;
   Count count;
-  /// A parser keeps one of two equal keys. That matters where `minProperties` may need two that are not declared.
+  /// Whether undeclared keys must differ. A JSON parser keeps only one of two equal keys, which matters where
+  /// `minProperties` may need two undeclared ones.
   bool others_must_differ = false;
 };
 
@@ -59,7 +61,7 @@ class Compiler {
     return rules_.sequence({rules_.literal(punctuation), notation_.space()});
   }
 
-  /// The schema that errors name: the last one that the user wrote out.
+  /// The schema whose path errors name: the last one of the set that the user wrote.
   [[nodiscard]] SchemaId place_of(const SchemaSet& set) const {
     for (const SchemaId id : std::views::reverse(set)) {
       if (!sets_.is_derived(id) && !sets_[id].advisory) return id;
@@ -67,20 +69,20 @@ class Compiler {
     return set.empty() ? kRoot : set.back();
   }
 
-  /// For a plain set that has some value.
+  /// Throws if the set holds a `refusal`. It is called only for a plain set that some value fits.
   void require_writable(const SchemaSet& set) const {
     for (const SchemaId id : set) {
       if (const std::optional<std::string>& refusal = sets_[id].refusal) sets_.reject(id, *refusal);
     }
   }
 
-  /// `depth` counts the arrays and objects around it.
+  /// The rule for the values that fit the set. `depth` counts the arrays and objects around the value.
   Compiled value(const SchemaSet& set, int depth) {
     const SchemaId place = place_of(set);
     const Types types = overlap_.stated_types(set);
     if (types == 0) return {kNever, place};
     const bool nests = (types & kContainers) != 0;
-    return remember(values_, {set, nests ? depth : 0}, [&] {
+    return memoize(values_, {set, nests ? depth : 0}, [&] {
       const SchemaSets::Nested nested(sets_, place);
       std::vector<RuleId> options;
       if (const Cases::Split* split = cases_.split(set)) {
@@ -99,7 +101,8 @@ class Compiler {
     });
   }
 
-  /// A value and the space after it. If it is `needed` and nothing fits, it takes the blame.
+  /// The rule for an item or a member's value, with the white space after it. If the value is `needed` and none fits,
+  /// it reports the cause in `dead_end`.
   RuleId inner_value(const SchemaSet& set, int depth, bool needed, SchemaId& dead_end) {
     const Compiled inner = value(set, depth);
     if (needed && inner.rule == kNever && inner.dead_end > kRoot) dead_end = inner.dead_end;
@@ -124,10 +127,12 @@ class Compiler {
     const auto [least, most] = strings.length;
     if (least > most) return kNever;
     if (strings.constant) return notation.exact_string(*strings.constant);
-    return remember(strings_, {strings, &notation}, [&] {
+    return memoize(strings_, {strings, &notation}, [&] {
       if (strings.patterns.empty()) return notation.any_string(strings.length);
       const Dfa texts = sets_.matches_of(strings);
-      return notation.string_in(least > 0 ? both(texts, of_length({least}, effort_), effort_) : texts, most);
+      // The minimum length needs states of the DFA. The maximum does not, because the rule counts its moves.
+      if (least == 0) return notation.string_in(texts, most);
+      return notation.string_in(intersect(texts, of_length({least}, effort_), effort_), most);
     });
   }
 
@@ -143,7 +148,7 @@ class Compiler {
     return rules_.sequence({spaced("["), rules_.choice({none, some}), rules_.literal("]")});
   }
 
-  /// One or more. They are built from their end.
+  /// The rule for one or more items. It is built from the last item to the first.
   RuleId any_items(const SchemaSet& set, const Items& items, int depth, SchemaId& dead_end) {
     const auto [least, most] = items.count;
     const auto item = [&](int index) {
@@ -153,7 +158,8 @@ class Compiler {
     RuleId from_here = kNever;
     if (listed < most) {
       const RuleId other = item(listed);
-      const Count more{std::max(least - listed - 1, 0), most == kUnbounded ? kUnbounded : most - listed - 1};
+      const int written = listed + 1;
+      const Count more{std::max(least - written, 0), most == kUnbounded ? kUnbounded : most - written};
       from_here = rules_.sequence({other, rules_.repeat(rules_.sequence({comma_, other}), more)});
     }
     for (int index = listed; index-- > 0;) {
@@ -164,7 +170,7 @@ class Compiler {
     return from_here;
   }
 
-  /// One or more. `keyword` is the schema that asks for them to differ.
+  /// The rule for one or more items that all differ. `keyword` is the schema that has `uniqueItems`.
   RuleId unique_items(const SchemaSet& set, const Items& items, SchemaId keyword) {
     if (items.listed > 0) refuse_unique_items(keyword, "a tuple");
     const RuleId item = comparable_value(sets_.set_of(sets_.item_schemas(set, 0)), keyword);
@@ -176,8 +182,9 @@ class Compiler {
                             .count = items.count});
   }
 
+  /// The rule for a scalar, in a notation whose spellings of one value can be listed.
   RuleId comparable_value(const SchemaSet& set, SchemaId keyword) {
-    return remember(comparable_values_, set, [&] {
+    return memoize(comparable_values_, set, [&] {
       const SchemaSets::Nested nested(sets_, place_of(set));
       if (const Cases::Split* split = cases_.split(set)) {
         std::vector<RuleId> options;
@@ -199,7 +206,7 @@ class Compiler {
   // Objects.
 
   RuleId object(const SchemaSet& set, int depth, SchemaId& dead_end) {
-    const Shape& shape = remember(shapes_, set, [&] { return shape_of(set); });
+    const ObjectShape& shape = memoize(shapes_, set, [&] { return shape_of(set); });
     if (shape.count.least > shape.count.most) return kNever;
     Members::Plan plan{.dependencies = shape.dependencies, .count = shape.count, .separator = comma_};
     bool may_be_empty = shape.count.least == 0;
@@ -210,7 +217,7 @@ class Compiler {
       may_be_empty &= !required;
     }
     std::vector<Distinct::Kind> others;
-    for (const Shape::Member& other : shape.others) {
+    for (const ObjectShape::Member& other : shape.others) {
       others.push_back({other.key, rules_.sequence({colon_, inner_value(other.value, depth, false, dead_end)})});
     }
 
@@ -236,14 +243,14 @@ class Compiler {
                                             .space = notation_.space()});
   }
 
-  Shape shape_of(const SchemaSet& set) {
+  ObjectShape shape_of(const SchemaSet& set) {
     std::vector<std::string_view> keys = sets_.keys_of(set);
     if (notation_.sorts_keys()) std::ranges::stable_sort(keys, {}, lower_case);
     std::vector<SchemaId> name_schemas;
     for (const Schema& schema : sets_.each(set)) name_schemas.push_back(schema.property_names);
     const Dfa& names = names_of(sets_.set_of(name_schemas));
 
-    Shape shape{.count = sets_.members_of(set)};
+    ObjectShape shape{.count = sets_.members_of(set)};
     std::unordered_map<std::string_view, int> indices;
     for (const std::string_view key : keys) {
       indices[key] = static_cast<int>(shape.declared.size());
@@ -257,16 +264,18 @@ class Compiler {
         shape.dependencies.emplace_back(indices.at(key), indices.at(needed));
       }
     }
-    const auto required = std::ranges::count_if(shape.declared, &Shape::Member::required);
+    const auto required = std::ranges::count_if(shape.declared, &ObjectShape::Member::required);
     shape.others_must_differ = shape.count.least - required > 1;
     shape.others = other_members(set, names, keys, shape.others_must_differ ? notation_.comparable() : notation_);
     return shape;
   }
 
-  std::vector<Shape::Member> other_members(const SchemaSet& set, const Dfa& names,
-                                           const std::vector<std::string_view>& keys, Notation& notation) {
+  /// The members whose keys are in `names` and are not among the declared `keys`.
+  std::vector<ObjectShape::Member> other_members(const SchemaSet& set, const Dfa& names,
+                                                 const std::vector<std::string_view>& keys, Notation& notation) {
     std::vector<const Dfa*> patterns;
-    std::vector<std::pair<SchemaId, SchemaId>> owners_and_values;  // by pattern
+    // for each pattern, the schema that has it and the schema of its values
+    std::vector<std::pair<SchemaId, SchemaId>> owners_and_values;
     for (const SchemaId id : set) {
       const Schema& schema = sets_[id];
       if (schema.pattern_properties.empty() && sets_[schema.other_properties].types == 0) return {};
@@ -278,11 +287,11 @@ class Compiler {
     std::vector<std::u32string> declared;
     std::ranges::transform(keys, std::back_inserter(declared), to_code_points);
     effort_.move_to(sets_[place_of(set)].path);
-    Dfa undeclared = without(names, one_of(std::move(declared), effort_), effort_);
-    // Validators disagree on what `.` and `$` make of a line break, and so on which schemas such a key has.
-    if (!patterns.empty()) undeclared = both(undeclared, compile_regex(".*", Match::whole, effort_), effort_);
+    Dfa undeclared = subtract(names, one_of(std::move(declared), effort_), effort_);
+    // Validators disagree on how `.` and `$` treat a line break, and so on which patterns such a key matches.
+    if (!patterns.empty()) undeclared = intersect(undeclared, compile_regex(".*", Match::whole, effort_), effort_);
 
-    std::vector<Shape::Member> others;
+    std::vector<ObjectShape::Member> others;
     for (const TextClass& kind : classify(undeclared, patterns, effort_)) {
       std::vector<SchemaId> values;
       std::set<SchemaId> unmatched(set.begin(), set.end());
@@ -298,14 +307,14 @@ class Compiler {
     return others;
   }
 
-  /// The strings that fit, as a language that can be combined further.
+  /// The keys that fit a set of `propertyNames` schemas, as a DFA that can be combined further.
   const Dfa& names_of(const SchemaSet& set) {
-    return remember(names_, set, [&] {
+    return memoize(names_, set, [&] {
       std::vector<std::u32string> constants;
       Dfa names;
       std::set<SchemaSet> done;
       collect_names(set, constants, names, done);
-      return constants.empty() ? names : either(names, one_of(std::move(constants), effort_), effort_);
+      return constants.empty() ? names : unite(names, one_of(std::move(constants), effort_), effort_);
     });
   }
 
@@ -321,7 +330,8 @@ class Compiler {
       if (strings.constant) {
         constants.push_back(to_code_points(*strings.constant));
       } else {
-        names = either(names, both(sets_.matches_of(strings), of_length(strings.length, effort_), effort_), effort_);
+        const Dfa fitting = intersect(sets_.matches_of(strings), of_length(strings.length, effort_), effort_);
+        names = unite(names, fitting, effort_);
       }
     }
     done.insert(set);
@@ -333,12 +343,12 @@ class Compiler {
   SchemaSets sets_;
   Overlap overlap_;
   Cases cases_;
-  RuleId comma_;  // these two have their white space
+  RuleId comma_;  // the comma and the colon include their white space
   RuleId colon_;
   std::map<std::pair<SchemaSet, int>, Compiled> values_;
   std::map<SchemaSet, RuleId> comparable_values_;
   std::map<std::pair<Strings, const Notation*>, RuleId> strings_;
-  std::map<SchemaSet, Shape> shapes_;
+  std::map<SchemaSet, ObjectShape> shapes_;
   std::map<SchemaSet, Dfa> names_;
 };
 

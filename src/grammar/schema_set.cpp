@@ -4,12 +4,18 @@
 #include <unordered_set>
 
 #include "base/text.h"
-#include "grammar/remember.h"
+#include "grammar/memoize.h"
+#include "grammar/step_costs.h"
 
 namespace fresco::grammar {
 namespace {
 
 constexpr std::size_t kStepsPerSet = 8;
+constexpr std::size_t kStepsPerLookup = 2;
+/// A pattern seldom reads a whole key before it fails, so this is cheaper than `kTransitionsPerStep`.
+constexpr std::size_t kKeyBytesMatchedPerStep = 8;
+
+/// Bounds that no length fits.
 constexpr Count kNoLength{1, 0};
 
 }  // namespace
@@ -26,7 +32,7 @@ void SchemaSets::reject(SchemaId schema, std::string_view problem) const {
 
 SchemaId SchemaSets::derive(SchemaId origin, Schema schema) {
   schema.path = (*this)[origin].path;
-  schema.binds = true;
+  schema.constrains = true;
   effort_.move_to(schema.path);
   effort_.spend(kStepsPerSchema);
   derived_.push_back(std::move(schema));
@@ -45,15 +51,15 @@ SchemaSet SchemaSets::gather_all(const std::vector<SchemaId>& added, SchemaSet s
   effort_.spend(kStepsPerSet + set.size());
   std::set<SchemaId> gathered;
   for (const SchemaId schema : added) gather(schema, with_advisory, gathered);
-  std::ranges::copy_if(gathered, std::back_inserter(set), [&](SchemaId schema) { return (*this)[schema].binds; });
+  std::ranges::copy_if(gathered, std::back_inserter(set), [&](SchemaId schema) { return (*this)[schema].constrains; });
   std::ranges::sort(set);
   set.erase(std::ranges::unique(set).begin(), set.end());
   return set;
 }
 
-/// A schema counts as gathered only after its parts, so that a cycle runs into the limit on nesting.
+/// A schema counts as gathered only after its parts do, so that a cycle of references runs into the limit on nesting.
 void SchemaSets::gather(SchemaId schema, bool with_advisory, std::set<SchemaId>& gathered) {
-  effort_.spend(2);
+  effort_.spend(kStepsPerLookup);
   if (gathered.contains(schema) || ((*this)[schema].advisory && !with_advisory)) return;
   const Nested nested(*this, schema);
   for (const SchemaId part : (*this)[schema].all_of) gather(part, with_advisory, gathered);
@@ -78,14 +84,14 @@ Strings SchemaSets::strings_of(const SchemaSet& set) const {
     strings.length = strings.length.within(schema.length);
     for (const Pattern& pattern : schema.patterns) strings.patterns.insert(pattern.get());
     if (!schema.text) continue;
-    effort_.spend(schema.text->size() / 16);
+    effort_.spend(schema.text->size() / kBytesHashedPerStep);
     if (strings.constant && strings.constant != *schema.text) return {kNoLength};
     strings.constant = *schema.text;
   }
   if (!strings.constant) return strings;
 
   const std::u32string text = to_code_points(*strings.constant);
-  effort_.spend((1 + strings.patterns.size()) * text.size() / 4);
+  effort_.spend((1 + strings.patterns.size()) * text.size() / kTransitionsPerStep);
   const auto length = static_cast<int>(text.size());
   const bool matches = std::ranges::all_of(strings.patterns, [&](const Dfa* each) { return each->matches(text); });
   return {matches ? strings.length.within({length, length}) : kNoLength, strings.constant};
@@ -95,7 +101,7 @@ Dfa SchemaSets::matches_of(const Strings& strings) const {
   if (strings.patterns.empty()) return of_length({}, effort_);
   Dfa texts = **strings.patterns.begin();
   effort_.spend(texts.states.size());
-  for (const Dfa* pattern : std::views::drop(strings.patterns, 1)) texts = both(texts, *pattern, effort_);
+  for (const Dfa* pattern : std::views::drop(strings.patterns, 1)) texts = intersect(texts, *pattern, effort_);
   return texts;
 }
 
@@ -126,7 +132,7 @@ std::vector<std::string_view> SchemaSets::keys_of(const SchemaSet& set) const {
   std::vector<std::string_view> keys;
   std::unordered_set<std::string_view> known;
   const auto add = [&](std::string_view key) {
-    effort_.spend(2 + key.size() / 16);
+    effort_.spend(kStepsPerLookup + key.size() / kBytesHashedPerStep);
     if (known.insert(key).second) keys.push_back(key);
   };
   for (const Schema& schema : each(set)) {
@@ -147,13 +153,14 @@ std::vector<SchemaId> SchemaSets::value_schemas(const SchemaSet& set, std::strin
   std::vector<SchemaId> schemas;
   for (const SchemaId id : set) {
     const Schema& schema = (*this)[id];
-    effort_.spend((1 + schema.pattern_properties.size()) * (1 + key.size() / 8));
+    effort_.spend((1 + schema.pattern_properties.size()) * (1 + key.size() / kKeyBytesMatchedPerStep));
     const std::size_t before = schemas.size();
     if (const std::optional<SchemaId> declared = property_of(id, key)) schemas.push_back(*declared);
     for (const auto& [pattern, value] : schema.pattern_properties) {
       if (pattern->matches(text)) schemas.push_back(value);
     }
-    if (schemas.size() == before && schema.other_properties != kAnyValue) schemas.push_back(schema.other_properties);
+    const bool is_additional = schemas.size() == before;
+    if (is_additional && schema.other_properties != kAnyValue) schemas.push_back(schema.other_properties);
   }
   return schemas;
 }
@@ -161,7 +168,7 @@ std::vector<SchemaId> SchemaSets::value_schemas(const SchemaSet& set, std::strin
 std::optional<SchemaId> SchemaSets::property_of(SchemaId schema, std::string_view key) {
   const auto& written = (*this)[schema].properties;
   if (written.empty()) return {};
-  const auto& by_key = remember(properties_, schema, [&] {
+  const auto& by_key = memoize(properties_, schema, [&] {
     return std::unordered_map<std::string_view, SchemaId>(written.begin(), written.end());
   });
   const auto found = by_key.find(key);

@@ -10,31 +10,32 @@
 
 namespace fresco::grammar {
 
-/// Of schemas within schemas, which bounds the stack.
+/// How deep schemas may nest. It bounds the compiler's recursion.
 inline constexpr int kMaxNesting = 512;
 
-/// Sorted. It holds the schemas that `all_of` leads to, and only those that bind.
+/// Schemas that one value must all fit. The ids are sorted. `all_of` has been flattened into the set, and schemas
+/// without constraints of their own are left out.
 using SchemaSet = std::vector<SchemaId>;
 
-/// The keywords of a set for a string.
+/// A set's merged constraints on a string.
 struct Strings {
-  Count length;  ///< It is empty if the constant does not fit.
+  Count length;  ///< No length fits if the constant breaks another constraint.
   std::optional<std::string_view> constant;
   std::set<const Dfa*> patterns;
 
   auto operator<=>(const Strings&) const = default;
 };
 
-/// The keywords of a set for an array.
+/// A set's merged constraints on an array.
 struct Items {
   Count count;
-  int listed = 0;  ///< How many have a schema of their own.
+  int listed = 0;  ///< How many leading items have a schema of their own.
 };
 
 /// A document's schemas, and those that the compiler derives from them.
 class SchemaSets {
  public:
-  /// While it lives, it counts as one level of nesting.
+  /// Counts as one level of nesting while it lives. It throws past `kMaxNesting`.
   class Nested {
    public:
     Nested(SchemaSets& sets, SchemaId schema);
@@ -55,15 +56,15 @@ class SchemaSets {
     return std::views::transform(set, [this](SchemaId id) -> const Schema& { return (*this)[id]; });
   }
   [[nodiscard]] bool is_derived(SchemaId id) const { return id >= std::ssize(document_); }
-  /// Adds a schema that binds, and that has the place of `origin` in errors.
+  /// Adds a schema that the compiler has made. Errors about it name the path of `origin`.
   SchemaId derive(SchemaId origin, Schema schema);
 
-  /// What a reply must fit, to fit these schemas and the set.
+  /// Returns `set` with the schemas `added`, and with all that their `all_of` leads to.
   SchemaSet set_of(const std::vector<SchemaId>& added, SchemaSet set = {});
-  /// The same without the advisory parts of these schemas: what every validator will check.
+  /// The same, but without the advisory parts of `added`. That leaves what every validator is sure to check.
   SchemaSet sure_set_of(const std::vector<SchemaId>& added, SchemaSet set = {});
 
-  // These leave alternatives and negations aside.
+  // The functions below merge the plain keywords of a set. They ignore its alternatives and negations.
 
   [[nodiscard]] Types types_of(const SchemaSet& set) const;
   [[nodiscard]] Numbers numbers_of(const SchemaSet& set) const;
@@ -75,8 +76,10 @@ class SchemaSets {
   [[nodiscard]] std::vector<SchemaId> item_schemas(const SchemaSet& set, int index) const;
 
   [[nodiscard]] Count members_of(const SchemaSet& set) const;
-  /// Each key that the set names, once: the `properties` as written, and then those that are required or depended on.
+  /// Each key that the set names, once. Those of `properties` come first, in the document's order, and then those that
+  /// `required` and the dependencies name.
   [[nodiscard]] std::vector<std::string_view> keys_of(const SchemaSet& set) const;
+  /// The schemas that the member with this key must fit.
   std::vector<SchemaId> value_schemas(const SchemaSet& set, std::string_view key);
 
   [[nodiscard]] Effort& effort() const { return effort_; }

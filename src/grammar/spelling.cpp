@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/json.h"
-#include "grammar/remember.h"
+#include "grammar/memoize.h"
 
 namespace fresco::grammar {
 namespace {
@@ -13,30 +13,35 @@ namespace {
 constexpr char32_t kPastBasicPlane = 0x10000;
 constexpr std::array<CharRange, 3> kNeedEscapes{{{0, 0x1F}, {'"', '"'}, {'\\', '\\'}}};
 
-/// Numbers whose digits each take a range of their own.
+/// A set of numbers, given as a range for each digit, the most significant first.
 using Block = std::vector<CharRange>;
 
-/// Cuts a range into blocks of `digits` digits. All but the first have `bits` bits.
+/// Divides a range of numbers into blocks of `digits` digits. Each digit but the first has `bits` bits. In decimal, 17
+/// to 42 would give the blocks 1[7-9], [2-3][0-9] and 4[0-2].
 std::vector<Block> blocks_of(const CharRange& range, unsigned digits, unsigned bits) {
   std::vector<Block> blocks;
   for (char32_t first = range.first; first <= range.last;) {
-    // The block's last digits take all their values, and the one before them as many as it can.
+    // The block's last `free` digits take all their values, and the digit before them takes as many as it can.
     unsigned free = 0;
     const auto span = [&](unsigned count) { return char32_t{1} << (count * bits); };
-    while (free + 1 < digits && first % span(free + 1) == 0 && first + span(free + 1) - 1 <= range.last) ++free;
-    char32_t last = first + (range.last - first + 1) / span(free) * span(free) - 1;
+    const auto can_be_free = [&](unsigned count) {
+      return first % span(count) == 0 && first + span(count) - 1 <= range.last;
+    };
+    while (free + 1 < digits && can_be_free(free + 1)) ++free;
+    const char32_t whole_spans = (range.last - first + 1) / span(free);
+    char32_t last = first + whole_spans * span(free) - 1;
     if (free + 1 < digits) last = std::min<char32_t>(last, first | (span(free + 1) - 1));
     Block& block = blocks.emplace_back();
     for (unsigned place = digits; place-- > 0;) {
       const char32_t mask = place + 1 == digits ? ~char32_t{0} : span(1) - 1;
-      block.push_back({first / span(place) & mask, last / span(place) & mask});
+      block.push_back({(first / span(place)) & mask, (last / span(place)) & mask});
     }
     first = last + 1;
   }
   return blocks;
 }
 
-/// Empty if its `first` is past its `last`.
+/// The intersection of two ranges. If that is empty, its `first` is past its `last`.
 CharRange overlap(const CharRange& a, const CharRange& b) {
   return {std::max(a.first, b.first), std::min(a.last, b.last)};
 }
@@ -49,7 +54,7 @@ RuleId bytes_from(Rules& rules, char32_t base, const CharRange& range) {
 }  // namespace
 
 RuleId Spelling::plain(const CharSet& set) {
-  return remember(plain_, set, [&] {
+  return memoize(plain_, set, [&] {
     std::vector<RuleId> options;
     for (const CharRange& range : set) options.push_back(utf8(range));
     return rules_.choice(std::move(options));
@@ -59,7 +64,7 @@ RuleId Spelling::plain(const CharSet& set) {
 RuleId Spelling::escaped(const CharSet& set) {
   constexpr std::string_view kEscaped = "\"\\/\b\f\n\r\t";
   constexpr std::string_view kEscapes = "\"\\/bfnrt";
-  return remember(escaped_, set, [&] {
+  return memoize(escaped_, set, [&] {
     std::vector<RuleId> units;
     for (const CharRange& range : set) units.push_back(code_units(range));
     std::vector<RuleId> escapes{rules_.sequence({rules_.literal("u"), rules_.choice(std::move(units))})};
@@ -71,7 +76,7 @@ RuleId Spelling::escaped(const CharSet& set) {
 }
 
 RuleId Spelling::escaped_if_needed(const CharSet& set) {
-  return remember(escaped_if_needed_, set, [&] {
+  return memoize(escaped_if_needed_, set, [&] {
     std::vector<RuleId> options{unescaped(set)};
     for (const CharRange& range : kNeedEscapes) {
       for (char32_t character = range.first; character <= range.last; ++character) {
@@ -91,16 +96,21 @@ RuleId Spelling::unescaped(const CharSet& set) {
 }
 
 RuleId Spelling::utf8(const CharRange& range) {
+  // For encodings of 1 to 4 bytes: the characters that have that length, and the fixed bits of the lead byte.
   constexpr std::array<CharRange, 4> kLengths{
       {{0, 0x7F}, {0x80, 0x7FF}, {0x800, 0xFFFF}, {kPastBasicPlane, kLastCharacter}}};
   constexpr std::array<char32_t, 4> kLeads{0, 0xC0, 0xE0, 0xF0};
-  return remember(utf8_, range, [&] {
+  constexpr char32_t kContinuation = 0x80;
+  constexpr unsigned kBitsPerContinuation = 6;
+  return memoize(utf8_, range, [&] {
     std::vector<RuleId> options;
     for (unsigned more = 0; more < kLengths.size(); ++more) {
-      for (const Block& block : blocks_of(overlap(range, kLengths[more]), 1 + more, 6)) {
+      for (const Block& block : blocks_of(overlap(range, kLengths[more]), 1 + more, kBitsPerContinuation)) {
         std::vector<RuleId> bytes;
-        for (const CharRange& digit : block)
-          bytes.push_back(bytes_from(rules_, bytes.empty() ? kLeads[more] : 0x80, digit));
+        for (const CharRange& digit : block) {
+          const char32_t fixed_bits = bytes.empty() ? kLeads[more] : kContinuation;
+          bytes.push_back(bytes_from(rules_, fixed_bits, digit));
+        }
         options.push_back(rules_.sequence(bytes));
       }
     }
@@ -109,11 +119,12 @@ RuleId Spelling::utf8(const CharRange& range) {
 }
 
 RuleId Spelling::code_units(const CharRange& range) {
-  return remember(code_units_, range, [&] {
+  constexpr unsigned kBitsPerSurrogate = 10;
+  constexpr char32_t kHigh = 0xD800 - (kPastBasicPlane >> kBitsPerSurrogate);
+  constexpr char32_t kLow = 0xDC00;
+  return memoize(code_units_, range, [&] {
     std::vector<RuleId> options{four_hex_digits(overlap(range, {0, kPastBasicPlane - 1}))};
-    for (const Block& pair : blocks_of(overlap(range, {kPastBasicPlane, kLastCharacter}), 2, 10)) {
-      constexpr char32_t kHigh = 0xD800 - (kPastBasicPlane >> 10U);
-      constexpr char32_t kLow = 0xDC00;
+    for (const Block& pair : blocks_of(overlap(range, {kPastBasicPlane, kLastCharacter}), 2, kBitsPerSurrogate)) {
       options.push_back(
           rules_.sequence({four_hex_digits({kHigh + pair[0].first, kHigh + pair[0].last}), rules_.literal("\\u"),
                            four_hex_digits({kLow + pair[1].first, kLow + pair[1].last})}));
@@ -123,8 +134,11 @@ RuleId Spelling::code_units(const CharRange& range) {
 }
 
 RuleId Spelling::four_hex_digits(const CharRange& range) {
+  constexpr unsigned kDigits = 4;
+  constexpr unsigned kBitsPerDigit = 4;
+  constexpr std::size_t kRangesMergedPerStep = 4;
   std::vector<RuleId> options;
-  for (const Block& block : blocks_of(range, 4, 4)) {
+  for (const Block& block : blocks_of(range, kDigits, kBitsPerDigit)) {
     std::vector<RuleId> digits;
     for (const CharRange& digit : block) {
       std::vector<CharRange> characters;
@@ -133,7 +147,7 @@ RuleId Spelling::four_hex_digits(const CharRange& range) {
           characters.push_back({set[value], set[value]});
         }
       }
-      rules_.effort().spend(characters.size() / 4);
+      rules_.effort().spend(characters.size() / kRangesMergedPerStep);
       digits.push_back(plain(merged(std::move(characters))));
     }
     options.push_back(rules_.sequence(digits));

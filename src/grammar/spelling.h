@@ -6,7 +6,7 @@
 
 namespace fresco::grammar {
 
-/// Makes rules for one character of a set, each of them once.
+/// Makes the rule for the bytes of one character from a set. Each rule is made once, and then reused.
 class Spelling {
  public:
   explicit Spelling(Rules& rules) : rules_(rules) {}
@@ -15,13 +15,14 @@ class Spelling {
   RuleId plain(const CharSet& set);
   /// As in a JSON string: in UTF-8 where that is allowed, or by any of its escapes.
   RuleId escaped(const CharSet& set);
-  /// As in a JSON string, in the one way that `to_json_text` has.
+  /// As in a JSON string, but only in the one form that `to_json_text` writes.
   RuleId escaped_if_needed(const CharSet& set);
 
  private:
-  /// For those that JSON allows as they are.
+  /// Matches the characters of the set that JSON allows without an escape.
   RuleId unescaped(const CharSet& set);
   RuleId utf8(const CharRange& range);
+  /// Matches what follows `\u`: four hexadecimal digits, or a surrogate pair.
   RuleId code_units(const CharRange& range);
   RuleId four_hex_digits(const CharRange& range);
 

@@ -19,7 +19,7 @@ std::size_t Stacks::KeyHash::operator()(const Key& key) const noexcept {
   return scramble(hash) + packed(top.links, top.between ? 1 : 0);
 }
 
-// The branches are chained in order, so that one set has one name.
+// The branches are chained in sorted order, so that equal sets of stacks get the same id.
 Stacks::Stack Stacks::join(std::vector<Stack>& stacks) {
   if (stacks.size() == 1) return stacks.front();
   std::ranges::sort(stacks);

@@ -10,21 +10,22 @@
 
 namespace fresco::grammar {
 
-/// The rest of a rule.
+/// A frame of the parser's stack: a rule, and how far it has been read.
 struct Frame {
   RuleId rule = kEmpty;
-  int place = 0;         ///< A literal's offset, a repeat's count, a machine's state, and the like.
-  int count = 0;         ///< Of a machine's moves, or of the elements of a list.
-  int links = 0;         ///< Names an object's `Members::Links`.
+  int place = 0;         ///< A literal's offset, a repeat's count, a DFA's state, and so on.
+  int count = 0;         ///< The moves that a DFA has made, or the elements that a list has.
+  int links = 0;         ///< The id of an object's `Members::Links`.
   bool between = false;  ///< Whether a list is between two of its elements.
 
   auto operator<=>(const Frame&) const = default;
 };
 
-/// The stacks of a parser, as a graph in which equal stacks are one node.
+/// A graph-structured stack, as in a GLR parser. Equal stacks are one node, and one frame can lie on several stacks at
+/// once.
 ///
-/// As in a GLR parser, one frame can lie on several stacks at once. Without that, alternatives that look alike would
-/// double the number of stacks at each level of a recursive schema.
+/// Without that sharing, alternatives that look alike would double the number of stacks at each level of a recursive
+/// schema.
 class Stacks {
  public:
   using Stack = int;
@@ -39,7 +40,7 @@ class Stacks {
     return entry->second;
   }
 
-  /// One name for all of these stacks, of which there is at least one. It reorders them.
+  /// Returns one node that stands for all of these stacks. It needs at least one, and reorders them.
   Stack join(std::vector<Stack>& stacks);
 
   /// Calls `visit` on the stacks that were joined into this one, or else on itself.
@@ -49,16 +50,17 @@ class Stacks {
     visit(stack);
   }
 
-  /// For a branch other than the bottom.
+  /// `top` and `below` need a single branch that is not the bottom.
   [[nodiscard]] const Frame& top(Stack stack) const { return nodes_[stack].top; }
   [[nodiscard]] Stack below(Stack stack) const { return nodes_[stack].below; }
   [[nodiscard]] int distance(Stack stack) const { return nodes_[stack].distance; }
 
-  /// Returns whether the stack had no mark. `clear_marks` takes constant time.
+  /// Marks the stack as visited, and returns whether it was not yet marked. `clear_marks` takes constant time.
   bool mark(Stack stack) { return std::exchange(nodes_[stack].mark, mark_) != mark_; }
   void clear_marks() { mark_ += 1; }
 
-  /// Copies the `stacks` of another graph, and renames them. `push_copy(top, below)` pushes one of its frames here.
+  /// Copies `stacks` from another graph, and replaces each by its id in this one. `push_copy(top, below)` must push one
+  /// of the other graph's frames here.
   template <class Push>
   void adopt(const Stacks& other, std::span<Stack> stacks, Push push_copy) {
     std::vector<Stack> names(other.nodes_.size(), kBottom);
@@ -70,11 +72,11 @@ class Stacks {
     for (Stack& stack : stacks) stack = names[stack];
   }
 
-  /// About the bytes that it would hold if no push had found its stack already there.
+  /// Roughly the bytes that the graph would hold if every push had made a new node. That also measures the time spent.
   [[nodiscard]] std::size_t work() const { return work_; }
 
  private:
-  /// A node with this rule stands for both the stack in its `place` and those below it.
+  /// A node with this rule is a union of the stack in its `place` and the stacks below it.
   static constexpr RuleId kFork = -1;
 
   struct Node {
@@ -90,7 +92,7 @@ class Stacks {
 
   Stack fork(Stack branch, Stack others);
   [[nodiscard]] int total_distance(const Frame& top, int own, Stack below) const;
-  /// Without the bottom. Each comes after those that it is made of.
+  /// All the nodes that these stacks are made of, except the bottom. Each comes after the nodes that it refers to.
   [[nodiscard]] std::vector<Stack> reached_from(std::span<const Stack> stacks) const;
 
   std::vector<Node> nodes_{1};
