@@ -65,6 +65,7 @@ gtest_discover_tests(fresco_tests
 foreach(folder checkpoint cli hub image packaging server tools)
   add_test(NAME ${folder}
     COMMAND Python3::Interpreter -m pytest -q -rs -p no:cacheprovider tests/${folder}
+            --junitxml=${PROJECT_BINARY_DIR}/test-reports/${folder}.xml
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${folder} PROPERTIES ENVIRONMENT "FRESCO_BINARY=$<TARGET_FILE:fresco_main>")
 endforeach()
@@ -75,8 +76,7 @@ function(add_parity_test golden model device ranks)
     COMMAND Python3::Interpreter tests/parity/parity.py tests/parity/${golden}.json
             -- $<TARGET_FILE:fresco_main> generate -m ${model} --device ${device} --tensor-parallel ${ranks}
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(parity.${golden}.${kind}.${ranks} PROPERTIES
-    SKIP_REGULAR_EXPRESSION "install an NVIDIA driver;this build has no CUDA")
+  set_tests_properties(parity.${golden}.${kind}.${ranks} PROPERTIES SKIP_RETURN_CODE 77)
 endfunction()
 
 foreach(device cpu cuda)
