@@ -241,7 +241,11 @@ TEST(SchemaTest, CallsAreInTheModelsNotation) {
   expect_language(request, {"«call:none{}»"}, {"«call:free{}»", "«call:none{}»«call:none{}»"});
   request.tool_choice = {};
   request.constraint = {Constraint::Kind::regex, "é+"};
-  expect_language(request, {"«call:none{}»", "éé"}, {"e", "é«call:none{}»"});
+  // A call that is not forced is no part of the reply's rule. The guide reads it, and holds only its arguments.
+  expect_language(request, {"éé"}, {"e", "«call:none{}»", "é«call:none{}»"});
+  const auto compiled = grammar::compile_reply(request, demo_lexicon());
+  EXPECT_TRUE(compiled->admits("none", "{}"));
+  EXPECT_FALSE(compiled->admits("none", "{a:1}"));
 }
 
 }  // namespace
