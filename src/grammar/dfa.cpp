@@ -269,6 +269,7 @@ std::vector<TextClass> classify(const Dfa& texts, const std::vector<const Dfa*>&
   const Dfa all = explore_all(start, classifier, effort);
   const Sources sources = sources_in(all);
   std::vector<TextClass> classes;
+  classes.reserve(classifier.ends.size());
   for (const auto& [matching, ends] : classifier.ends) {
     classes.push_back({matching, texts_ending_in(ends, all, sources, effort)});
   }

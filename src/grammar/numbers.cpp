@@ -145,7 +145,7 @@ Numbers::Bound tighter(const Numbers::Bound& a, const Numbers::Bound& b, int sid
 }
 
 std::string syntax_of(const Numbers& numbers, bool comparable) {
-  const std::string whole = R"(-?(0|[1-9]\d*))";
+  std::string whole = R"(-?(0|[1-9]\d*))";
   const std::string few_digits = fmt::format(R"((?=-?[\d.]{{1,{}}}$))", kExactDigits + 1);
   if (numbers.whole) return whole;
   // With more digits, a fraction might round to an integer.

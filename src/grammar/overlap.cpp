@@ -51,9 +51,9 @@ Types Overlap::possible_types(const SchemaSet& set, int depth) {
   const Types stated = stated_types(set);
   if (stated == 0 || depth > kMaxSearchDepth) return stated;
   return memoize(possible_types_, set, [&] {
-    std::vector<const Constants*> lists;
+    std::vector<const ConstantList*> lists;
     for (const SchemaId schema : set) {
-      if (const Constants& constants = constants_of(schema, {})) lists.push_back(&constants);
+      if (const Constants& constants = constants_of(schema, {})) lists.push_back(&*constants);
     }
     if (!lists.empty()) return stated & types_of_constants(set, lists);
 
@@ -68,15 +68,15 @@ Types Overlap::possible_types(const SchemaSet& set, int depth) {
 }
 
 /// The types of those constants that are in all the lists, and that fit the rest of the set.
-Types Overlap::types_of_constants(const SchemaSet& set, const std::vector<const Constants*>& lists) {
-  const auto size = [](const Constants* list) { return (*list)->size(); };
+Types Overlap::types_of_constants(const SchemaSet& set, const std::vector<const ConstantList*>& lists) {
+  const auto size = [](const ConstantList* list) { return list->size(); };
   Types types = 0;
-  const Constants& shortest = *std::ranges::min(lists, {}, size);
-  for (const auto& [text, constant] : *shortest) {
+  const ConstantList& shortest = *std::ranges::min(lists, {}, size);
+  for (const auto& [text, constant] : shortest) {
     sets_.effort().spend(lists.size());
     const Types type = sets_[constant].types;
     if ((types & type) == type) continue;
-    if (!std::ranges::all_of(lists, [&](const Constants* list) { return (*list)->contains(text); })) continue;
+    if (!std::ranges::all_of(lists, [&](const ConstantList* list) { return list->contains(text); })) continue;
     if (allows_scalar(sets_.sure_set_of({constant}, set), type)) types |= type;
   }
   return types;

@@ -33,8 +33,10 @@ class Overlap {
  private:
   /// Where to look for constants: in the member with this key, or without a key in the value itself.
   using Spot = std::optional<std::string>;
-  /// The only scalars that a schema allows, each under a canonical text. It is unset if the schema allows other values.
-  using Constants = std::optional<std::map<std::string, SchemaId>>;
+  /// Scalars, each under a canonical text.
+  using ConstantList = std::map<std::string, SchemaId>;
+  /// The only scalars that a schema allows. It is unset if the schema allows other values.
+  using Constants = std::optional<ConstantList>;
 
   /// The positions of a choice's alternatives, by the constants that they allow at one spot.
   struct Index {
@@ -49,7 +51,7 @@ class Overlap {
 
   Types stated_types(SchemaId schema);
   Types possible_types(const SchemaSet& set, int depth);
-  Types types_of_constants(const SchemaSet& set, const std::vector<const Constants*>& lists);
+  Types types_of_constants(const SchemaSet& set, const std::vector<const ConstantList*>& lists);
   bool allows_scalar(const SchemaSet& set, Types type);
   bool allows_array(const SchemaSet& set, int depth);
   bool allows_object(const SchemaSet& set, int depth);

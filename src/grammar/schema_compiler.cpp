@@ -188,6 +188,7 @@ class Compiler {
       const SchemaSets::Nested nested(sets_, place_of(set));
       if (const Cases::Split* split = cases_.split(set)) {
         std::vector<RuleId> options;
+        options.reserve(split->cases.size());
         for (const SchemaSet& option : split->cases) options.push_back(comparable_value(option, keyword));
         return rules_.choice(std::move(options));
       }
@@ -217,6 +218,7 @@ class Compiler {
       may_be_empty &= !required;
     }
     std::vector<Distinct::Kind> others;
+    others.reserve(shape.others.size());
     for (const ObjectShape::Member& other : shape.others) {
       others.push_back({other.key, rules_.sequence({colon_, inner_value(other.value, depth, false, dead_end)})});
     }

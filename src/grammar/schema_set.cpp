@@ -83,10 +83,11 @@ Strings SchemaSets::strings_of(const SchemaSet& set) const {
   for (const Schema& schema : each(set)) {
     strings.length = strings.length.within(schema.length);
     for (const Pattern& pattern : schema.patterns) strings.patterns.insert(pattern.get());
-    if (!schema.text) continue;
-    effort_.spend(schema.text->size() / kBytesHashedPerStep);
-    if (strings.constant && strings.constant != *schema.text) return {kNoLength};
-    strings.constant = *schema.text;
+    const std::optional<std::string>& constant = schema.text;
+    if (!constant) continue;
+    effort_.spend(constant->size() / kBytesHashedPerStep);
+    if (strings.constant && strings.constant != *constant) return {kNoLength};
+    strings.constant = *constant;
   }
   if (!strings.constant) return strings;
 
