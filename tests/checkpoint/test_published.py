@@ -26,6 +26,8 @@ def formats():
 
 
 def table(path):
+    if not path.exists():
+        pytest.skip(f"FRESCO_TEST_DATA has no formats/{path.parent.name}")
     return [line.split("\t") for line in path.read_text().splitlines()[1:]]
 
 

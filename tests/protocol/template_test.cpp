@@ -56,6 +56,7 @@ std::string edited(std::string prompt, const Edits& edits) {
 }
 
 TEST_F(WithTestData, PromptsMatchTheTemplate) {
+  if (!exists(data("formats/chat/render_cases.json"))) GTEST_SKIP() << "FRESCO_TEST_DATA has no render_cases.json";
   const Tokenizer& tokenizer = real_tokenizer();
   const json samples = json::parse(read_file(data("formats/chat/render_cases.json")));
   ASSERT_EQ(samples.size(), 52);

@@ -24,6 +24,8 @@ def test_the_recorded_http_cases(serve, cases, parallel):
     ["forced.py field_outputs.json", "forced.py model_outputs.json", "loop.py", "faults.py replies", "faults.py server", "faults.py store"],
 )
 def test_the_shared_checkers(fresco, command):
+    if not Path(os.environ["FRESCO_TEST_DATA"], "cases").exists():
+        pytest.skip("FRESCO_TEST_DATA has no cases")
     done = subprocess.run(
         [sys.executable, "-B", *command.split()],
         cwd=Path(os.environ["FRESCO_TEST_DATA"], "cases"),

@@ -21,6 +21,7 @@ bool is_marker(const Tokenizer& tokenizer, Token token) {
 }
 
 TEST_F(WithTestData, TokenizerMatchesThePublishedVectors) {
+  if (!exists(data("formats/tokenizer/vectors.json"))) GTEST_SKIP() << "FRESCO_TEST_DATA has no vectors.json";
   const Tokenizer& tokenizer = real_tokenizer();
   const json vectors = json::parse(read_file(data("formats/tokenizer/vectors.json")));
   ASSERT_EQ(vectors["encode"].size(), 66);
