@@ -54,12 +54,14 @@ fresco_library(fresco_driver backend/cuda SOURCES driver.cpp PUBLIC fresco_base 
 
 if(FRESCO_CUDA)
   fresco_library(fresco_cuda backend/cuda
-    SOURCES blas.cpp cuda_backend.cpp nccl.cpp products.cpp queue.cpp runtime.cpp shared_card.cpp tiles.cpp uploader.cpp
-            sm80/attention.cu sm80/bandwidth.cu sm80/dispatch.cu sm80/few_rows.cu sm80/head.cu sm80/product.cu
-            sm80/rotate.cu sm80/route.cu sm80/rowwise.cu sm80/shares.cu sm80/soft_state.cu sm80/vision.cu
+    SOURCES blas.cpp cuda_backend.cpp gemm_runner.cpp nccl.cpp shared_card.cpp uploader.cpp
+            launch/queue.cpp launch/runtime.cpp launch/weight_tiles.cpp
+            kernels/all_reduce.cu kernels/bandwidth.cu kernels/few_rows_gemm.cu kernels/moe_dispatch.cu
+            kernels/moe_router.cu kernels/rms_norm.cu kernels/rope.cu kernels/soft_state.cu kernels/vision.cu
+            sm80/attention.cu sm80/gemm.cu sm80/head.cu
     PUBLIC fresco_backend
     PRIVATE fresco_sm90 CUDA::cudart_static CUDA::cublasLt ${CMAKE_DL_LIBS})
-  fresco_library(fresco_sm90 backend/cuda/sm90 SOURCES attention.cu head.cu product.cu tensor_map.cpp
+  fresco_library(fresco_sm90 backend/cuda/sm90 SOURCES attention.cu gemm.cu head.cu tensor_map.cpp
     PUBLIC fresco_cuda PRIVATE CUDA::cudart_static)
   set_target_properties(fresco_sm90 PROPERTIES CUDA_ARCHITECTURES 90a-real)
   foreach(target fresco_cuda fresco_sm90)

@@ -2,7 +2,7 @@
 
 #include <cublasLt.h>
 
-#include "backend/cuda/queue.h"
+#include "backend/cuda/launch/queue.h"
 
 namespace fresco::cuda {
 

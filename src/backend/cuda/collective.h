@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "backend/cuda/queue.h"
+#include "backend/cuda/launch/queue.h"
 
 namespace fresco::cuda {
 

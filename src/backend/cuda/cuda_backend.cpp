@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "backend/cuda/driver.h"
-#include "backend/cuda/products.h"
-#include "backend/cuda/sm80/kernels.h"
+#include "backend/cuda/gemm_runner.h"
+#include "backend/cuda/kernels/kernels.h"
 #include "backend/cuda/sm90/kernels.h"
 #include "backend/cuda/uploader.h"
 #include "backend/rules.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "backend/cuda/tiles.h"
+#include "backend/cuda/launch/weight_tiles.h"
 
 namespace fresco::cuda {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "backend/backend.h"
-#include "backend/cuda/runtime.h"
+#include "backend/cuda/launch/runtime.h"
 #include "base/thread_pool.h"
 
 namespace fresco::cuda {

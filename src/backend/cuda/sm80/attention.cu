@@ -5,7 +5,7 @@
 //
 // Keys come 32 at a time. Values load during the scores' product, and the next keys during the values'. Speed is bound
 // by shared memory: every warp reads each key and value.
-#include "backend/cuda/sm80/query_tile.cuh"
+#include "backend/cuda/device/query_tile.cuh"
 
 namespace fresco::cuda::sm80 {
 namespace {

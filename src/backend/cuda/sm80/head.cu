@@ -6,8 +6,8 @@
 //   rank      a row's most likely tokens, if the canvas asks for them
 //
 // The first two are bound by memory. The softcap keeps the logits' order, so the top is found before it.
-#include "backend/cuda/sm80/kernels.h"
-#include "backend/cuda/sm80/logits.cuh"
+#include "backend/cuda/device/softmax.cuh"
+#include "backend/cuda/kernels/kernels.h"
 
 namespace fresco::cuda::sm80 {
 namespace {

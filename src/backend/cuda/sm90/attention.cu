@@ -5,9 +5,9 @@
 //
 // At head size 512 two blocks form a cluster, each with half of the channels, so that neither reads more of L2 than at
 // 256. Each warp sends its partial scores straight into the other block's shared memory.
-#include "backend/cuda/sm80/query_tile.cuh"
+#include "backend/cuda/device/query_tile.cuh"
 #include "backend/cuda/sm90/kernels.h"
-#include "backend/cuda/sm90/ptx.cuh"
+#include "backend/cuda/sm90/wgmma.cuh"
 
 namespace fresco::cuda::sm90 {
 namespace {

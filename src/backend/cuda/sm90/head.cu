@@ -4,9 +4,9 @@
 //            tokens' embeddings for both. For every row it leaves the tile's top and sums, and bf16 softmax weights
 //   sample   a row's statistics from its tiles', and its draw, which picks some tiles, then one, then a token
 //   rank     a row's most likely tokens, if the canvas asks for them
-#include "backend/cuda/sm80/logits.cuh"
+#include "backend/cuda/device/softmax.cuh"
 #include "backend/cuda/sm90/kernels.h"
-#include "backend/cuda/sm90/ptx.cuh"
+#include "backend/cuda/sm90/wgmma.cuh"
 
 namespace fresco::cuda::sm90 {
 namespace {

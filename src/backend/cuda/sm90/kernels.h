@@ -1,7 +1,7 @@
 // Launchers of the kernels that only Hopper runs.
 #pragma once
 
-#include "backend/cuda/sm80/kernels.h"
+#include "backend/cuda/kernels/kernels.h"
 
 namespace fresco::cuda::sm90 {
 

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "backend/cuda/runtime.h"
+#include "backend/cuda/launch/runtime.h"
 
 namespace fresco::cuda::sm90 {
 

@@ -5,7 +5,7 @@
 // plain copy to shared memory serves wgmma and ldmatrix alike.
 #pragma once
 
-#include "backend/cuda/sm80/decode.cuh"
+#include "backend/cuda/device/dequantise.cuh"
 
 namespace fresco::cuda::sm80 {
 

@@ -9,8 +9,8 @@
 
 #include <algorithm>
 
-#include "backend/cuda/sm80/flash.cuh"
-#include "backend/cuda/sm80/kernels.h"
+#include "backend/cuda/device/flash.cuh"
+#include "backend/cuda/kernels/kernels.h"
 
 namespace fresco::cuda::sm80 {
 

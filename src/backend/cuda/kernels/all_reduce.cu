@@ -1,7 +1,7 @@
 // Both ends of a sum over ranks. Shares travel as bf16, as the links between cards bound them: a row's values, and
 // after all rows their mixtures. One block takes a row, and a thread four channels.
-#include "backend/cuda/sm80/device.cuh"
-#include "backend/cuda/sm80/kernels.h"
+#include "backend/cuda/device/threads.cuh"
+#include "backend/cuda/kernels/kernels.h"
 
 namespace fresco::cuda::sm80 {
 namespace {

@@ -1,7 +1,7 @@
 // The end of the head: what the next step is conditioned on goes into each canvas's slot. A block takes a row, and a
 // thread four channels.
-#include "backend/cuda/sm80/device.cuh"
-#include "backend/cuda/sm80/kernels.h"
+#include "backend/cuda/device/threads.cuh"
+#include "backend/cuda/kernels/kernels.h"
 
 namespace fresco::cuda::sm80 {
 namespace {

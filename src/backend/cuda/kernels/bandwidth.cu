@@ -1,6 +1,6 @@
 // The yardstick for a step's floor: how fast the card can read when it does nothing else.
-#include "backend/cuda/sm80/device.cuh"
-#include "backend/cuda/sm80/kernels.h"
+#include "backend/cuda/device/threads.cuh"
+#include "backend/cuda/kernels/kernels.h"
 
 namespace fresco::cuda::sm80 {
 namespace {

@@ -2,9 +2,9 @@
 // bound by latency: a row is read once, and stays in registers through all its norms.
 #include <algorithm>
 
-#include "backend/cuda/sm80/device.cuh"
-#include "backend/cuda/sm80/kernels.h"
-#include "backend/cuda/sm80/ptx.cuh"
+#include "backend/cuda/device/mma.cuh"
+#include "backend/cuda/device/threads.cuh"
+#include "backend/cuda/kernels/kernels.h"
 #include "backend/rules.h"
 
 namespace fresco::cuda::sm80 {

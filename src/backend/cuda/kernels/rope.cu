@@ -1,7 +1,7 @@
 // What comes before attention: the norm of each head, the rotation, and the cache write. One block takes a row, so that
 // its sines are computed once; one warp takes a head.
-#include "backend/cuda/sm80/device.cuh"
-#include "backend/cuda/sm80/kernels.h"
+#include "backend/cuda/device/threads.cuh"
+#include "backend/cuda/kernels/kernels.h"
 
 namespace fresco::cuda::sm80 {
 namespace {

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <numbers>
 
-#include "backend/cuda/queue.h"
+#include "backend/cuda/launch/queue.h"
 #include "quant/small_floats.h"
 
 namespace fresco::cuda {

@@ -5,8 +5,8 @@
 // Nothing is sorted: each choice of an expert is a product of its own.
 #include <algorithm>
 
-#include "backend/cuda/sm80/kernels.h"
-#include "backend/cuda/sm80/operand.cuh"
+#include "backend/cuda/device/pack_tokens.cuh"
+#include "backend/cuda/kernels/kernels.h"
 
 namespace fresco::cuda::sm80 {
 namespace {

@@ -1,4 +1,4 @@
-#include "backend/cuda/runtime.h"
+#include "backend/cuda/launch/runtime.h"
 
 #include "base/error.h"
 #include "base/numbers.h"

@@ -5,9 +5,9 @@
 //   choose   a warp holds a row's scores in registers, and takes the best one `top_k` times
 #include <cfloat>
 
-#include "backend/cuda/sm80/device.cuh"
-#include "backend/cuda/sm80/kernels.h"
-#include "backend/cuda/sm80/ptx.cuh"
+#include "backend/cuda/device/mma.cuh"
+#include "backend/cuda/device/threads.cuh"
+#include "backend/cuda/kernels/kernels.h"
 
 namespace fresco::cuda::sm80 {
 namespace {

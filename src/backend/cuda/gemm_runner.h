@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/cuda/blas.h"
-#include "backend/cuda/product.h"
+#include "backend/cuda/launch/gemm.h"
 
 namespace fresco::cuda {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/cuda/collective.h"
-#include "backend/cuda/product.h"
+#include "backend/cuda/launch/gemm.h"
 #include "backend/rules.h"
 #include "backend/vision_operations.h"
 

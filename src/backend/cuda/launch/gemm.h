@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "backend/cuda/tiles.h"
+#include "backend/cuda/launch/weight_tiles.h"
 
 namespace fresco::cuda {
 

@@ -5,9 +5,9 @@
 // affine value takes a mask and one multiply-add. That rounds it to bf16 once; the other encodings are exact.
 #pragma once
 
-#include "backend/cuda/product.h"
-#include "backend/cuda/sm80/device.cuh"
-#include "backend/cuda/sm80/ptx.cuh"
+#include "backend/cuda/device/mma.cuh"
+#include "backend/cuda/device/threads.cuh"
+#include "backend/cuda/launch/gemm.h"
 
 namespace fresco::cuda::sm80 {
 

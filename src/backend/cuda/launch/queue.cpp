@@ -1,4 +1,4 @@
-#include "backend/cuda/queue.h"
+#include "backend/cuda/launch/queue.h"
 
 #include <algorithm>
 #include <utility>

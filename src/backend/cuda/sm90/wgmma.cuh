@@ -2,8 +2,8 @@
 // of the sums, laid out as for mma.sync.
 #pragma once
 
-#include "backend/cuda/sm80/device.cuh"
-#include "backend/cuda/sm80/ptx.cuh"
+#include "backend/cuda/device/mma.cuh"
+#include "backend/cuda/device/threads.cuh"
 #include "backend/cuda/sm90/tensor_map.h"
 
 namespace fresco::cuda::sm90 {

@@ -1,8 +1,8 @@
-#include "backend/cuda/products.h"
+#include "backend/cuda/gemm_runner.h"
 
 #include <algorithm>
 
-#include "backend/cuda/sm80/kernels.h"
+#include "backend/cuda/kernels/kernels.h"
 #include "backend/cuda/sm90/kernels.h"
 
 namespace fresco::cuda {

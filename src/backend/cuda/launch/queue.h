@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "backend/backend.h"
-#include "backend/cuda/runtime.h"
+#include "backend/cuda/launch/runtime.h"
 #include "backend/rank_group.h"
 
 namespace fresco::cuda {

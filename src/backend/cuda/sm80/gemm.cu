@@ -9,8 +9,8 @@
 // of its own, which take the band's tiles in turn.
 #include <algorithm>
 
-#include "backend/cuda/sm80/kernels.h"
-#include "backend/cuda/sm80/operand.cuh"
+#include "backend/cuda/device/pack_tokens.cuh"
+#include "backend/cuda/kernels/kernels.h"
 
 namespace fresco::cuda::sm80 {
 namespace {

@@ -2,8 +2,8 @@
 //
 // For the experts, the choices are sorted on the way, and the sizes of the groups never leave the device. Every block
 // counts all choices for itself, which is quicker than waiting for one that does.
-#include "backend/cuda/sm80/kernels.h"
-#include "backend/cuda/sm80/operand.cuh"
+#include "backend/cuda/device/pack_tokens.cuh"
+#include "backend/cuda/kernels/kernels.h"
 
 namespace fresco::cuda::sm80 {
 namespace {

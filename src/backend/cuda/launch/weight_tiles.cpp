@@ -1,4 +1,4 @@
-#include "backend/cuda/tiles.h"
+#include "backend/cuda/launch/weight_tiles.h"
 
 #include <algorithm>
 #include <cstring>

@@ -2,8 +2,8 @@
 // shared memory a tile at a time.
 #pragma once
 
-#include "backend/cuda/sm80/device.cuh"
-#include "backend/cuda/sm80/ptx.cuh"
+#include "backend/cuda/device/mma.cuh"
+#include "backend/cuda/device/threads.cuh"
 #include "backend/rules.h"
 
 namespace fresco::cuda::sm80 {

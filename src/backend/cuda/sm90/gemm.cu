@@ -9,9 +9,9 @@
 //
 // An MLP's two products share a launch. The first writes the second's operand itself; if that is FP8, whoever finishes
 // a tile's last gated band does. All gated items come first, so the producers hardly ever have to wait for one.
-#include "backend/cuda/sm80/operand.cuh"
+#include "backend/cuda/device/pack_tokens.cuh"
 #include "backend/cuda/sm90/kernels.h"
-#include "backend/cuda/sm90/ptx.cuh"
+#include "backend/cuda/sm90/wgmma.cuh"
 
 namespace fresco::cuda::sm90 {
 namespace {

@@ -2,8 +2,8 @@
 //
 // Tensor cores take channels 16 at a time, so heads of 72 are padded with zeros. They are stored [head][patch][88]:
 // a tile is then one contiguous copy, and its rows fall into different banks. Attention is bound by shared memory.
-#include "backend/cuda/sm80/flash.cuh"
-#include "backend/cuda/sm80/kernels.h"
+#include "backend/cuda/device/flash.cuh"
+#include "backend/cuda/kernels/kernels.h"
 
 namespace fresco::cuda::sm80 {
 namespace {

@@ -4,7 +4,7 @@
 // `exp(logit / schedule)` stays within bf16's range wherever `has_plain_scale` says so.
 #pragma once
 
-#include "backend/cuda/sm80/device.cuh"
+#include "backend/cuda/device/threads.cuh"
 #include "backend/rules.h"
 
 namespace fresco::cuda::sm80 {
