@@ -11,6 +11,11 @@ class Blas {
  public:
   Blas();
 
+  /// FP8 needs a scale for each row, which cuBLASLt takes only on Hopper.
+  static bool supports(Architecture architecture, Encoding encoding) {
+    return encoding == kBf16 || (encoding == kFp8 && architecture == Architecture::sm90);
+  }
+
   /// `out = in weightᵀ`: one output for each row of the weight.
   void project(Queue& queue, const Linear& op) { multiply(queue, op, CUBLAS_OP_T); }
 

@@ -38,7 +38,7 @@ cudaDeviceProp select_card(int card) {
   return properties;
 }
 
-cuda::Generation choose_generation(const cudaDeviceProp& properties, std::string_view wanted) {
+cuda::Architecture choose_architecture(const cudaDeviceProp& properties, std::string_view wanted) {
   constexpr std::array<std::string_view, 3> kNames{"sm80", "sm89", "sm90"};
   const int capability = sm80::compiled_capability();
   const int newest = properties.major == 9 && capability == 90 ? 2 : capability >= 89 ? 1 : 0;
@@ -47,7 +47,7 @@ cuda::Generation choose_generation(const cudaDeviceProp& properties, std::string
     fail(ErrorKind::device, "the {} cannot run the kernels {}; use {} or auto", properties.name, wanted,
          kNames[newest]);
   }
-  return static_cast<cuda::Generation>(chosen);
+  return static_cast<cuda::Architecture>(chosen);
 }
 
 double best_rate(std::size_t bytes, const std::vector<KernelTime>& times) {
@@ -62,7 +62,7 @@ class CudaBackend final : public Backend {
         name_(properties.name),
         ranks_here_(ranks_here),
         collective_(std::move(collective)),
-        queue_(properties.multiProcessorCount, choose_generation(properties, options.kernels)),
+        queue_(properties.multiProcessorCount, choose_architecture(properties, options.kernels)),
         uploader_(options.threads, queue_.stream()) {}
 
   [[nodiscard]] DeviceTraits traits() const override {
@@ -70,7 +70,7 @@ class CudaBackend final : public Backend {
             .row_granule = 64,
             .prompt_chunk = 2048,
             .is_card = true,
-            .has_fp8 = queue_.generation() != cuda::Generation::sm80,
+            .has_fp8 = queue_.architecture() != cuda::Architecture::sm80,
             .ranks_here = ranks_here_};
   }
 
@@ -166,9 +166,8 @@ class CudaBackend final : public Backend {
 
   void attention(const Attention& op) override {
     sm80::rotate_and_cache(queue_.begin_operation(), op);
-    // A few queries leave Hopper's tiles empty. Only its copies still pay, and only for the larger heads.
-    const bool tiles_pay = op.batch.shape.rows > kFewRows || op.head_size > 256;
-    const sm80::Splits splits = hopper() && tiles_pay ? sm90::attend(queue_, op) : sm80::attend(queue_, op);
+    const sm80::Splits splits =
+        sm90::supports_attention(queue_.architecture(), op) ? sm90::attend(queue_, op) : sm80::attend(queue_, op);
     if (splits.count > 1) {
       sm80::join_splits(queue_, op, splits);
     } else if (op.fp8_out.codes != nullptr) {
@@ -209,7 +208,7 @@ class CudaBackend final : public Backend {
     auto* weights = queue_.begin_operation().scratch<Bf16>(area(rows, op.table.rows));
     auto* norms = queue_.scratch<float>(rows);
     auto* mixture = queue_.scratch<float>(area(rows, op.table.columns));
-    if (hopper() && sm80::has_plain_scale(op)) {
+    if (sm90::supports_head(queue_.architecture(), op)) {
       sm90::weigh_tokens(queue_, op, weights, norms);
     } else {
       auto* logits = queue_.scratch<float>(area(rows, op.table.rows));
@@ -232,8 +231,6 @@ class CudaBackend final : public Backend {
  private:
   /// The current card belongs to the thread, and a backend is made on one thread and run on another.
   void make_current() const { check(cudaSetDevice(card_), "selecting the card"); }
-
-  [[nodiscard]] bool hopper() const { return queue_.generation() == cuda::Generation::sm90; }
 
   cuda::Products& products() {
     queue_.begin_operation();

@@ -10,14 +10,14 @@ namespace fresco::cuda {
 // cuBLASLt is quicker for dense bf16, and for dense FP8 on Hopper, the one card on which it takes a scale for each row.
 // There the shared expert is tiled all the same, to join the others' launch.
 bool Products::wants_tiles(const Matrix& matrix, const WeightRole& role) const {
-  if (role.experts > 1 || (role.experts == 1 && hopper())) return true;
-  return matrix.encoding() != kBf16 && !(matrix.encoding() == kFp8 && hopper());
+  if (role.experts > 1 || (role.experts == 1 && sm90::supports_gemm(queue_.architecture()))) return true;
+  return !Blas::supports(queue_.architecture(), matrix.encoding());
 }
 
 Format Products::format_of(Encoding encoding) const {
   if (encoding == kBf16) return Format::bf16;
   if (encoding == kNvfp4) return Format::nvfp4;
-  if (encoding == kFp8) return queue_.generation() == Generation::sm80 ? Format::fp8_as_bf16 : Format::fp8;
+  if (encoding == kFp8) return queue_.architecture() == Architecture::sm80 ? Format::fp8_as_bf16 : Format::fp8;
   return encoding.bits == 3 ? Format::affine3 : encoding.bits == 4 ? Format::affine4 : Format::affine8;
 }
 
@@ -27,8 +27,9 @@ TokenTiles Products::even_tiles(int rows, int bands) const {
   const auto cost = [&](int size) {
     return ceil_div(bands * ceil_div(rows, size), queue_.multiprocessors()) * (size + kDecodingAsTokens);
   };
-  const int size = hopper() ? std::ranges::min({sm90::kTileTokens, 64, 32, 16}, {}, cost)
-                            : std::ranges::min({sm80::kTileTokens, 48, 32, 16}, {}, cost);
+  const int size = sm90::supports_gemm(queue_.architecture())
+                       ? std::ranges::min({sm90::kTileTokens, 64, 32, 16}, {}, cost)
+                       : std::ranges::min({sm80::kTileTokens, 48, 32, 16}, {}, cost);
   return {.size = size, .rows = rows, .most = ceil_div(rows, size)};
 }
 
@@ -63,9 +64,9 @@ MlpProducts Products::describe(const MlpView& weights, int rows, int experts, co
 }
 
 void Products::multiply(const char* name, const Bf16* in, const Product& product) {
-  int* counter = hopper() ? queue_.scratch<int>(1) : nullptr;
+  int* counter = sm90::supports_gemm(queue_.architecture()) ? queue_.scratch<int>(1) : nullptr;
   sm80::make_operand(queue_, in, product.tiles.rows, product.in, counter);
-  if (hopper()) {
+  if (sm90::supports_gemm(queue_.architecture())) {
     sm90::multiply(queue_, name, product, counter);
   } else {
     sm80::multiply(queue_, name, product);
@@ -135,14 +136,14 @@ void Products::experts(const Experts& op) {
     return;
   }
   const int choices = op.batch.shape.rows * op.top_k;
-  const int size = hopper() ? sm90::kTileTokens : sm80::kTileTokens;
+  const int size = sm90::supports_gemm(queue_.architecture()) ? sm90::kTileTokens : sm80::kTileTokens;
   const int most = choices / size + op.experts;
   const TokenTiles tiles{size, choices + (kSlotGranule - 1) * op.experts, most, queue_.scratch<TokenTile>(most),
                          queue_.scratch<int>(1)};
   MlpProducts routed = describe(op.weights, op.batch.shape.rows, op.experts, tiles, Result::bf16, op.out);
   Dispatch dispatch{op, tiles, routed.gate_up.in, queue_.scratch<int>(routed.down.in.slots)};
   routed.down.out_rows = dispatch.choices;
-  if (!hopper()) {
+  if (!sm90::supports_gemm(queue_.architecture())) {
     queue_.side_by_side([&] { gated_mlp(op.shared); },
                         [&] {
                           sm80::dispatch(queue_, dispatch);

@@ -6,7 +6,7 @@
 namespace fresco::cuda {
 
 /// The operations that multiply by weights. It chooses between cuBLASLt and fresco's own kernels, and between the
-/// kernels of each generation.
+/// kernels of each architecture.
 class Products {
  public:
   Products(Queue& queue, Blas& blas) : queue_(queue), blas_(blas) {}
@@ -19,7 +19,6 @@ class Products {
   void experts(const Experts& op);
 
  private:
-  [[nodiscard]] bool hopper() const { return queue_.generation() == Generation::sm90; }
   [[nodiscard]] Format format_of(Encoding encoding) const;
   [[nodiscard]] TokenTiles even_tiles(int rows, int bands) const;
 

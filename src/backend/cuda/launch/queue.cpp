@@ -14,8 +14,8 @@ GraphHandle end_recording(cudaStream_t stream) {
 
 }  // namespace
 
-Queue::Queue(int multiprocessors, Generation generation)
-    : stream_(make_stream()), multiprocessors_(multiprocessors), generation_(generation) {}
+Queue::Queue(int multiprocessors, Architecture architecture)
+    : stream_(make_stream()), multiprocessors_(multiprocessors), architecture_(architecture) {}
 
 void Queue::run(const PassShape& shape, const Backend::Wiring& wiring) {
   auto graph = graphs_.find(shape);

@@ -10,8 +10,8 @@
 
 namespace fresco::cuda {
 
-/// The newest kernels that may be used. Each generation also has those before it.
-enum class Generation : std::uint8_t { sm80, sm89, sm90 };
+/// The newest kernels that may be used. Each architecture also has those before it.
+enum class Architecture : std::uint8_t { sm80, sm89, sm90 };
 
 /// The stream that kernels are launched on, the graphs recorded from it, and their working memory.
 ///
@@ -19,13 +19,13 @@ enum class Generation : std::uint8_t { sm80, sm89, sm90 };
 /// that is more than there is, the scratch grows and the graph is recorded again before anything runs.
 class Queue {
  public:
-  Queue(int multiprocessors, Generation generation);
+  Queue(int multiprocessors, Architecture architecture);
 
   [[nodiscard]] cudaStream_t stream() const { return stream_.get(); }
   [[nodiscard]] int multiprocessors() const { return multiprocessors_; }
-  [[nodiscard]] Generation generation() const { return generation_; }
+  [[nodiscard]] Architecture architecture() const { return architecture_; }
   /// Whether a kernel may start before the last has ended.
-  [[nodiscard]] bool overlaps_launches() const { return generation_ == Generation::sm90 && !profiling_; }
+  [[nodiscard]] bool overlaps_launches() const { return architecture_ == Architecture::sm90 && !profiling_; }
 
   void run(const PassShape& shape, const Backend::Wiring& wiring);
   std::vector<KernelTime> profile(const Backend::Wiring& wiring);
@@ -84,7 +84,7 @@ class Queue {
 
   StreamHandle stream_;
   int multiprocessors_;
-  Generation generation_;
+  Architecture architecture_;
   std::size_t scratch_bytes_ = kAlignment;
   DeviceMemory scratch_ = allocate_device(scratch_bytes_);
   std::size_t scratch_used_ = 0;

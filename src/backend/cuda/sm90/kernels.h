@@ -5,6 +5,17 @@
 
 namespace fresco::cuda::sm90 {
 
+/// A few queries leave the tiles empty. The TMA copies still pay then, but only for the larger heads.
+inline bool supports_attention(Architecture architecture, const Attention& op) {
+  return architecture == Architecture::sm90 && (op.batch.shape.rows > kFewRows || op.head_size > 256);
+}
+
+inline bool supports_head(Architecture architecture, const Head& op) {
+  return architecture == Architecture::sm90 && sm80::has_plain_scale(op);
+}
+
+inline bool supports_gemm(Architecture architecture) { return architecture == Architecture::sm90; }
+
 sm80::Splits attend(Queue& queue, const Attention& op);
 
 /// As the logits' product and `sm80::summarise_logits` together, for a batch that keeps no logits.
