@@ -53,16 +53,21 @@ fresco_library(fresco_cpu backend/cpu
 fresco_library(fresco_driver backend/cuda SOURCES driver.cpp PUBLIC fresco_base PRIVATE ${CMAKE_DL_LIBS})
 
 if(FRESCO_CUDA)
+  fresco_library(fresco_cuda_launch backend/cuda/launch
+    SOURCES queue.cpp runtime.cpp weight_tiles.cpp
+    PUBLIC fresco_backend
+    PRIVATE CUDA::cudart_static)
+  fresco_library(fresco_sm90 backend/cuda/sm90
+    SOURCES attention.cu gemm.cu head.cu tensor_map.cpp
+    PRIVATE fresco_cuda_launch CUDA::cudart_static)
   fresco_library(fresco_cuda backend/cuda
     SOURCES blas.cpp cuda_backend.cpp gemm_runner.cpp nccl.cpp shared_card.cpp uploader.cpp
-            launch/queue.cpp launch/runtime.cpp launch/weight_tiles.cpp
-            kernels/all_reduce.cu kernels/bandwidth.cu kernels/few_rows_gemm.cu kernels/moe_dispatch.cu
-            kernels/moe_router.cu kernels/rms_norm.cu kernels/rope.cu kernels/soft_state.cu kernels/vision.cu
+            kernels/accept.cu kernels/all_reduce.cu kernels/bandwidth.cu kernels/combine_splits.cu kernels/embed.cu
+            kernels/few_rows_gemm.cu kernels/gemm_inputs.cu kernels/moe_dispatch.cu kernels/moe_router.cu
+            kernels/rms_norm.cu kernels/rope.cu kernels/soft_state.cu kernels/vision.cu
             sm80/attention.cu sm80/gemm.cu sm80/head.cu
     PUBLIC fresco_backend
-    PRIVATE fresco_sm90 CUDA::cudart_static CUDA::cublasLt ${CMAKE_DL_LIBS})
-  fresco_library(fresco_sm90 backend/cuda/sm90 SOURCES attention.cu gemm.cu head.cu tensor_map.cpp
-    PUBLIC fresco_cuda PRIVATE CUDA::cudart_static)
+    PRIVATE fresco_cuda_launch fresco_sm90 CUDA::cudart_static CUDA::cublasLt ${CMAKE_DL_LIBS})
   set_target_properties(fresco_sm90 PROPERTIES CUDA_ARCHITECTURES 90a-real)
   foreach(target fresco_cuda fresco_sm90)
     target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-lineinfo>")

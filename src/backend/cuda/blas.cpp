@@ -29,29 +29,30 @@ Blas::Blas() : workspace_(allocate_device(kWorkspaceBytes)) {
 }
 
 // The algorithm is the heuristic's first choice and never a timed one, so that one seed gives one output.
-void Blas::multiply(Queue& queue, const Linear& op, cublasOperation_t weight_operation) {
-  const float* scales = op.fp8_in.scales;
-  const void* rows = scales != nullptr ? static_cast<const void*>(op.fp8_in.codes) : op.in;
-  const cudaDataType type = scales != nullptr ? CUDA_R_8F_E4M3 : CUDA_R_16BF;
-  const bool projects = weight_operation == CUBLAS_OP_T;
+void Blas::gemm(Queue& queue, const Linear& op, cublasOperation_t weight_operation) {
+  const bool is_fp8 = op.fp8_in.scales != nullptr;
+  const void* rows = is_fp8 ? static_cast<const void*>(op.fp8_in.codes) : op.in;
+  const cudaDataType type = is_fp8 ? CUDA_R_8F_E4M3 : CUDA_R_16BF;
+  const bool is_transposed = weight_operation == CUBLAS_OP_T;
   auto weight = layout(type, op.weight.rows, op.weight.columns);
-  auto in = layout(type, op.rows, projects ? op.weight.columns : op.weight.rows);
-  auto out = layout(CUDA_R_32F, op.rows, projects ? op.weight.rows : op.weight.columns);
+  auto in = layout(type, op.rows, is_transposed ? op.weight.columns : op.weight.rows);
+  auto out = layout(CUDA_R_32F, op.rows, is_transposed ? op.weight.rows : op.weight.columns);
 
-  cublasLtMatmulDescOpaque_t product{};
-  check_blas(cublasLtMatmulDescInit(&product, CUBLAS_COMPUTE_32F, CUDA_R_32F), op.name);
+  cublasLtMatmulDescOpaque_t matmul{};
+  check_blas(cublasLtMatmulDescInit(&matmul, CUBLAS_COMPUTE_32F, CUDA_R_32F), op.name);
   const auto set = [&](cublasLtMatmulDescAttributes_t attribute, const auto& value) {
-    check_blas(cublasLtMatmulDescSetAttribute(&product, attribute, static_cast<const void*>(&value), sizeof value),
+    check_blas(cublasLtMatmulDescSetAttribute(&matmul, attribute, static_cast<const void*>(&value), sizeof value),
                op.name);
   };
   set(CUBLASLT_MATMUL_DESC_TRANSA, weight_operation);
-  if (scales != nullptr) set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, std::int8_t{1});
-  if (scales != nullptr && !op.unscaled) {
+  if (is_fp8) set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, std::int8_t{1});
+  if (is_fp8 && !op.unscaled) {
     set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
     set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
     set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, op.weight.fp8_scales);
-    set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, scales);
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, op.fp8_in.scales);
   }
+
   cublasLtMatmulPreferenceOpaque_t preference{};
   check_blas(cublasLtMatmulPreferenceInit(&preference), op.name);
   check_blas(cublasLtMatmulPreferenceSetAttribute(&preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
@@ -60,14 +61,14 @@ void Blas::multiply(Queue& queue, const Linear& op, cublasOperation_t weight_ope
 
   cublasLtMatmulHeuristicResult_t choice{};
   int found = 0;
-  check_blas(cublasLtMatmulAlgoGetHeuristic(handle_.get(), &product, &weight, &in, &out, &out, &preference, 1, &choice,
-                                            &found),
-             op.name);
+  check_blas(
+      cublasLtMatmulAlgoGetHeuristic(handle_.get(), &matmul, &weight, &in, &out, &out, &preference, 1, &choice, &found),
+      op.name);
   if (found == 0) check_blas(CUBLAS_STATUS_NOT_SUPPORTED, op.name);
 
-  const float one = 1;
-  const float zero = 0;
-  check_blas(cublasLtMatmul(handle_.get(), &product, &one, op.weight.data, &weight, rows, &in, &zero, op.out, &out,
+  const float alpha = 1;
+  const float beta = 0;
+  check_blas(cublasLtMatmul(handle_.get(), &matmul, &alpha, op.weight.data, &weight, rows, &in, &beta, op.out, &out,
                             op.out, &out, &choice.algo, workspace_.get(), kWorkspaceBytes, queue.stream()),
              op.name);
   queue.launched(op.name);

@@ -6,7 +6,7 @@
 
 namespace fresco::cuda {
 
-/// Dense products by cuBLASLt: bf16 or FP8 in, float32 sums and output.
+/// Dense GEMMs with row-major weights, by cuBLASLt. The inputs are bf16 or FP8, and the sums and outputs are float32.
 class Blas {
  public:
   Blas();
@@ -16,14 +16,14 @@ class Blas {
     return encoding == kBf16 || (encoding == kFp8 && architecture == Architecture::sm90);
   }
 
-  /// `out = in weightᵀ`: one output for each row of the weight.
-  void project(Queue& queue, const Linear& op) { multiply(queue, op, CUBLAS_OP_T); }
+  /// `out = in weightᵀ`, which has one output for each row of the weight.
+  void linear(Queue& queue, const Linear& op) { gemm(queue, op, CUBLAS_OP_T); }
 
-  /// `out = in weight`: a mixture of the weight's rows.
-  void mix(Queue& queue, const Linear& op) { multiply(queue, op, CUBLAS_OP_N); }
+  /// `out = in weight`, which is a weighted sum of the weight's rows.
+  void sum_rows(Queue& queue, const Linear& op) { gemm(queue, op, CUBLAS_OP_N); }
 
  private:
-  void multiply(Queue& queue, const Linear& op, cublasOperation_t weight_operation);
+  void gemm(Queue& queue, const Linear& op, cublasOperation_t weight_operation);
 
   Handle<cublasLtHandle_t, cublasLtDestroy> handle_;
   DeviceMemory workspace_;

@@ -4,17 +4,12 @@
 #include <span>
 #include <vector>
 
+#include "backend/cuda/kernels/kernels.h"
 #include "backend/cuda/launch/queue.h"
 
 namespace fresco::cuda {
 
-/// `count` arrays, one after the other, that add up to the sum over all ranks.
-struct Addends {
-  const Bf16* values;
-  int count;
-};
-
-/// How one rank gets the others' shares.
+/// One rank's end of the all-reduce, by which it gets the other ranks' shares of a sum.
 class Collective {
  public:
   virtual ~Collective() = default;
@@ -22,7 +17,7 @@ class Collective {
   /// Records the exchange in the queue's graph. The result lies in its scratch, and is the same on every rank.
   virtual Addends exchange(Queue& queue, std::span<const Bf16> share) = 0;
 
-  /// Ends every rank's wait for this one, for good.
+  /// A rank that has failed calls this. No rank waits for it from then on, and the collective is unusable.
   virtual void abandon() = 0;
   [[nodiscard]] virtual bool abandoned() const = 0;
 };
@@ -30,10 +25,10 @@ class Collective {
 /// One for each rank.
 using Collectives = std::vector<std::unique_ptr<Collective>>;
 
-/// For distinct cards. Throws an `Error` if NCCL is not installed.
+/// Connects ranks on distinct cards. Throws an `Error` if NCCL is not installed.
 Collectives connect_by_nccl(std::span<const int> cards);
 
-/// For ranks that all run on one card, which NCCL refuses. It makes nothing faster, and lets sharding be tested.
+/// Connects ranks that all run on one card, which NCCL refuses to do. That is no faster, but lets sharding be tested.
 Collectives share_one_card(int ranks);
 
 }  // namespace fresco::cuda

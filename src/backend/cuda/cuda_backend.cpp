@@ -2,19 +2,21 @@
 
 #include <algorithm>
 
+#include "backend/cuda/collective.h"
 #include "backend/cuda/driver.h"
 #include "backend/cuda/gemm_runner.h"
 #include "backend/cuda/kernels/kernels.h"
+#include "backend/cuda/sm80/kernels.h"
 #include "backend/cuda/sm90/kernels.h"
 #include "backend/cuda/uploader.h"
-#include "backend/rules.h"
 #include "base/error.h"
 
 namespace fresco {
 namespace {
 
+using cuda::Architecture;
 using cuda::check;
-using cuda::kOldestArchitecture;
+using cuda::kLeastMajorCapability;
 namespace sm80 = cuda::sm80;
 namespace sm90 = cuda::sm90;
 
@@ -30,28 +32,39 @@ cudaDeviceProp select_card(int card) {
   }
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, card), "asking about the card");
-  if (properties.major < kOldestArchitecture) {
+  if (properties.major < kLeastMajorCapability) {
     fail(ErrorKind::device, "the {} has compute capability {}.{}, and fresco needs {}.0; use the device cpu",
-         properties.name, properties.major, properties.minor, kOldestArchitecture);
+         properties.name, properties.major, properties.minor, kLeastMajorCapability);
   }
   check(cudaSetDevice(card), "selecting the card");
   return properties;
 }
 
-cuda::Architecture choose_architecture(const cudaDeviceProp& properties, std::string_view wanted) {
-  constexpr std::array<std::string_view, 3> kNames{"sm80", "sm89", "sm90"};
+/// The newest architecture that both the current card and this build's code for it have.
+Architecture newest_architecture(const cudaDeviceProp& properties) {
   const int capability = sm80::compiled_capability();
-  const int newest = properties.major == 9 && capability == 90 ? 2 : capability >= 89 ? 1 : 0;
+  // Hopper's own instructions do not exist on later cards.
+  if (properties.major == 9 && capability == 90) return Architecture::sm90;
+  return capability >= 89 ? Architecture::sm89 : Architecture::sm80;
+}
+
+Architecture choose_architecture(const cudaDeviceProp& properties, std::string_view wanted) {
+  constexpr std::array<std::string_view, 3> kNames{"sm80", "sm89", "sm90"};  // In the order of `Architecture`.
+  const auto newest = static_cast<int>(newest_architecture(properties));
   const auto chosen = wanted == "auto" ? newest : std::ranges::find(kNames, wanted) - kNames.begin();
   if (chosen > newest) {
     fail(ErrorKind::device, "the {} cannot run the kernels {}; use {} or auto", properties.name, wanted,
          kNames[newest]);
   }
-  return static_cast<cuda::Architecture>(chosen);
+  return static_cast<Architecture>(chosen);
 }
 
-double best_rate(std::size_t bytes, const std::vector<KernelTime>& times) {
-  return static_cast<double>(bytes) / std::ranges::min(times, {}, &KernelTime::milliseconds).milliseconds * 1e3;
+/// A bandwidth is the best of this many timings.
+constexpr int kBandwidthRounds = 5;
+
+double best_bytes_per_second(std::size_t bytes, const std::vector<KernelTime>& times) {
+  const double milliseconds = std::ranges::min(times, {}, &KernelTime::milliseconds).milliseconds;
+  return static_cast<double>(bytes) / milliseconds * 1e3;
 }
 
 class CudaBackend final : public Backend {
@@ -70,17 +83,17 @@ class CudaBackend final : public Backend {
             .row_granule = 64,
             .prompt_chunk = 2048,
             .is_card = true,
-            .has_fp8 = queue_.architecture() != cuda::Architecture::sm80,
+            .has_fp8 = cuda::has_fp8_tensor_cores(queue_.architecture()),
             .ranks_here = ranks_here_};
   }
 
-  // An error that cannot be cleared comes back from every call.
+  // After a sticky error, every CUDA call fails.
   [[nodiscard]] bool lost() const override {
     return (collective_ && collective_->abandoned()) || cudaSetDevice(card_) != cudaSuccess ||
            cudaStreamSynchronize(queue_.stream()) != cudaSuccess;
   }
 
-  // While a model is loaded nothing is given back, so what is in use now is the peak.
+  // Nothing is freed while a model is loaded, so what is in use now is the peak.
   [[nodiscard]] MemoryUse memory() const override {
     make_current();
     std::size_t free = 0;
@@ -108,10 +121,10 @@ class CudaBackend final : public Backend {
 
   Weight upload(const Matrix& matrix, const WeightRole& role) override {
     make_current();
-    return uploader_.upload(matrix, role, products_.wants_tiles(matrix, role));
+    return uploader_.upload(matrix, role, gemms_.wants_tiles(matrix, role));
   }
 
-  // A copy from pageable memory has taken its source by the time that the call returns.
+  // CUDA stages a copy from pageable memory before the call returns, so the caller may reuse `from` at once.
   void write(void* to, std::span<const std::byte> from) override {
     make_current();
     check(cudaMemcpyAsync(to, from.data(), from.size(), cudaMemcpyHostToDevice, queue_.stream()), "writing");
@@ -139,12 +152,14 @@ class CudaBackend final : public Backend {
   }
 
   double measure_read_bandwidth() override {
-    const std::size_t bytes = std::min(std::size_t{8} << 30U, memory().free_bytes / 2);
+    constexpr std::size_t kMostBytes = std::size_t{8} << 30U;
+    const std::size_t bytes = std::min(kMostBytes, memory().free_bytes / 2);
     const Buffer<void> data = allocate_bytes(bytes);
     const std::vector<KernelTime> times = profile([&] {
-      for (int round = 0; round < 5; ++round) sm80::read_all(queue_.begin_operation(), data.get(), bytes);
+      for (int round = 0; round < kBandwidthRounds; ++round)
+        cuda::read_all(queue_.begin_operation(), data.get(), bytes);
     });
-    return best_rate(bytes, times);
+    return best_bytes_per_second(bytes, times);
   }
 
   double measure_link_bandwidth() override {
@@ -152,51 +167,64 @@ class CudaBackend final : public Backend {
     const Buffer<void> to = allocate_bytes(kBytes);
     const cuda::PinnedMemory from = cuda::allocate_pinned(kBytes);
     const std::vector<KernelTime> times = profile([&] {
-      for (int round = 0; round < 5; ++round) {
+      for (int round = 0; round < kBandwidthRounds; ++round) {
         write(to.get(), {static_cast<const std::byte*>(from.get()), kBytes});
         queue_.launched("copy");
       }
     });
-    return best_rate(kBytes, times);
+    return best_bytes_per_second(kBytes, times);
   }
 
-  void embed(const Embed& op) override { sm80::embed(queue_.begin_operation(), op); }
-  void linear(const Linear& op) override { products().linear(op); }
-  void add_rms_norm(const AddRmsNorm& op) override { sm80::add_rms_norm(queue_.begin_operation(), op); }
+  void embed(const Embed& op) override { cuda::embed(queue_.begin_operation(), op); }
+  void add_rms_norm(const AddRmsNorm& op) override { cuda::add_rms_norm(queue_.begin_operation(), op); }
+
+  void linear(const Linear& op) override {
+    queue_.begin_operation();
+    gemms_.linear(op);
+  }
 
   void attention(const Attention& op) override {
-    sm80::rotate_and_cache(queue_.begin_operation(), op);
-    const sm80::Splits splits =
-        sm90::supports_attention(queue_.architecture(), op) ? sm90::attend(queue_, op) : sm80::attend(queue_, op);
+    queue_.begin_operation();
+    cuda::rope_and_cache(queue_, op);
+    const cuda::KeySplits splits =
+        sm90::supports_attention(queue_.architecture(), op) ? sm90::attention(queue_, op) : sm80::attention(queue_, op);
     if (splits.count > 1) {
-      sm80::join_splits(queue_, op, splits);
+      cuda::combine_splits(queue_, op, splits);
     } else if (op.fp8_out.codes != nullptr) {
-      sm80::quantise_rows(queue_, op.out, op.batch.shape.rows, op.heads * op.head_size, op.fp8_out);
+      cuda::quantise_to_fp8(queue_, op.out, op.batch.shape.rows, op.heads * op.head_size, op.fp8_out);
     }
   }
 
-  void gated_mlp(const GatedMlp& op) override { products().gated_mlp(op); }
+  void gated_mlp(const GatedMlp& op) override {
+    queue_.begin_operation();
+    gemms_.gated_mlp(op);
+  }
 
   void route(const Route& op) override {
-    auto* scores = queue_.begin_operation().scratch<float>(area(op.rows, op.router.rows));
-    if (op.rows <= kLatencyBoundRows) {
-      queue_.offer_fork();  // the router leaves most of the card idle
-      sm80::score_experts(queue_, op, scores);
+    queue_.begin_operation();
+    auto* scores = queue_.scratch<float>(area(op.rows, op.router.rows));
+    if (cuda::supports_router_gemm(op)) {
+      queue_.allow_early_fork();  // The router leaves most of the card idle, so the shared expert may start beside it.
+      cuda::router_gemm(queue_, op, scores);
     } else {
-      blas_.project(queue_, {"route.scores", op.rows, op.in, op.router, scores});
+      blas_.linear(queue_, {"moe.router", op.rows, op.in, op.router, scores});
     }
-    sm80::choose_experts(queue_, op, scores);
+    cuda::choose_experts(queue_, op, scores);
   }
 
-  void experts(const Experts& op) override { products().experts(op); }
+  void experts(const Experts& op) override {
+    queue_.begin_operation();
+    gemms_.experts(op);
+  }
 
   void all_reduce(const AllReduce& op) override {
+    queue_.begin_operation();
     const std::size_t count = op.parts() * area(op.rows, op.width);
-    auto* share = queue_.begin_operation().scratch<Bf16>(count);
-    sm80::pack_share(queue_, op, share);
+    auto* share = queue_.scratch<Bf16>(count);
+    cuda::pack_share(queue_, op, share);
     const cuda::Addends addends = collective_->exchange(queue_, {share, count});
     queue_.launched("all_reduce.exchange");
-    sm80::unpack_sum(queue_, op, addends);
+    cuda::unpack_sum(queue_, op, addends);
   }
 
   void abandon_ranks() override {
@@ -204,46 +232,45 @@ class CudaBackend final : public Backend {
   }
 
   void head(const Head& op) override {
+    queue_.begin_operation();
     const int rows = op.batch.shape.canvas_rows;
-    auto* weights = queue_.begin_operation().scratch<Bf16>(area(rows, op.table.rows));
-    auto* norms = queue_.scratch<float>(rows);
-    auto* mixture = queue_.scratch<float>(area(rows, op.table.columns));
-    if (sm90::supports_head(queue_.architecture(), op)) {
-      sm90::weigh_tokens(queue_, op, weights, norms);
+    const cuda::HeadSoftmax softmax{.exps = queue_.scratch<Bf16>(area(rows, op.table.rows)),
+                                    .normalisers = queue_.scratch<float>(rows)};
+    auto* soft_embeddings = queue_.scratch<float>(area(rows, op.table.columns));
+
+    if (sm90::supports_fused_head(queue_.architecture(), op)) {
+      sm90::fused_head(queue_, op, softmax);
     } else {
       auto* logits = queue_.scratch<float>(area(rows, op.table.rows));
-      blas_.project(queue_, {"head.logits", rows, op.in, op.table, logits});
-      sm80::summarise_logits(queue_, op, logits, weights, norms);
+      blas_.linear(queue_, {"head.logits", rows, op.in, op.table, logits});
+      sm80::softmax_and_sample(queue_, op, logits, softmax);
     }
+
+    // Self-conditioning: the softmax times the embedding table.
     if (op.sparse) {
-      sm80::gather_soft_state(queue_, op, weights, norms);
+      cuda::gather_soft_state(queue_, op, softmax);
     } else {
-      blas_.mix(queue_, {"head.soft_embed", rows, weights, op.table, mixture});
-      sm80::keep_soft_state(queue_, op, mixture, norms);
+      blas_.sum_rows(queue_, {"head.soft_embed", rows, softmax.exps, op.table, soft_embeddings});
+      cuda::store_soft_state(queue_, op, soft_embeddings, softmax.normalisers);
     }
   }
 
-  void accept(const Accept& op) override { sm80::accept(queue_.begin_operation(), op); }
-  void cut_patches(const CutPatches& op) override { sm80::cut_patches(queue_.begin_operation(), op); }
-  void patch_attention(const PatchAttention& op) override { sm80::patch_attention(queue_.begin_operation(), op); }
-  void pool_patches(const PoolPatches& op) override { sm80::pool_patches(queue_.begin_operation(), op); }
+  void accept(const Accept& op) override { cuda::accept(queue_.begin_operation(), op); }
+  void cut_patches(const CutPatches& op) override { cuda::cut_patches(queue_.begin_operation(), op); }
+  void patch_attention(const PatchAttention& op) override { cuda::patch_attention(queue_.begin_operation(), op); }
+  void pool_patches(const PoolPatches& op) override { cuda::pool_patches(queue_.begin_operation(), op); }
 
  private:
   /// The current card belongs to the thread, and a backend is made on one thread and run on another.
   void make_current() const { check(cudaSetDevice(card_), "selecting the card"); }
 
-  cuda::Products& products() {
-    queue_.begin_operation();
-    return products_;
-  }
-
   int card_;
   std::string name_;
   int ranks_here_;
-  std::unique_ptr<cuda::Collective> collective_;  // null for the only rank; outlives the graphs
+  std::unique_ptr<cuda::Collective> collective_;  // Null for a lone rank. It must outlive the queue's graphs.
   cuda::Queue queue_;
   cuda::Blas blas_;
-  cuda::Products products_{queue_, blas_};
+  cuda::GemmRunner gemms_{queue_, blas_};
   cuda::Uploader uploader_;
 };
 

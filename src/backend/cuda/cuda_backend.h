@@ -8,9 +8,9 @@
 namespace fresco {
 
 struct CudaOptions {
-  std::optional<int> threads;  ///< That load the weights.
+  std::optional<int> threads;  ///< How many host threads load the weights.
   std::string_view kernels;    ///< As `EngineOptions::cuda_kernels`.
-  bool always_reduce;          ///< Even a lone rank sums through NCCL.
+  bool always_reduce;          ///< Makes even a lone rank run its all-reduces through NCCL.
 };
 
 /// One backend for each of `cards`, which are all distinct or all the same. Throws an `Error` if the driver or a card

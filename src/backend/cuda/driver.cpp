@@ -26,7 +26,7 @@ struct Card {
   int major = 0;
   int minor = 0;
 
-  [[nodiscard]] bool is_new_enough() const { return major >= kOldestArchitecture; }
+  [[nodiscard]] bool is_new_enough() const { return major >= kLeastMajorCapability; }
 };
 
 class Driver {
@@ -70,10 +70,10 @@ class Driver {
     return symbol != nullptr ? reinterpret_cast<int (*)(Args...)>(symbol)(args...) : kErrorNotFound;
   }
 
-  void* library_ = dlopen("libcuda.so.1", RTLD_NOW);  // never closed, as it has threads of its own
+  void* library_ = dlopen("libcuda.so.1", RTLD_NOW);  // It is never closed, because it has threads of its own.
 };
 
-/// The bus shows a card even without a driver.
+/// The PCI bus shows a card even without a driver.
 bool bus_has_card() {
   constexpr std::string_view kNvidia = "0x10de";
   constexpr std::string_view kDisplayController = "0x03";
@@ -112,7 +112,7 @@ std::string explain_old_card(const std::vector<Card>& cards) {
                                  ? fmt::format("use the device cuda:{}, the {}", newer - cards.begin(), newer->name)
                                  : "an Ampere card (RTX 30, A100) or a later one would do";
   return fmt::format("the {} has compute capability {}.{}, and fresco needs {}.0; {}", first.name, first.major,
-                     first.minor, kOldestArchitecture, remedy);
+                     first.minor, kLeastMajorCapability, remedy);
 }
 
 }  // namespace

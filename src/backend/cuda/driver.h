@@ -8,7 +8,7 @@
 namespace fresco::cuda {
 
 /// The major part of the compute capability that the kernels need.
-inline constexpr int kOldestArchitecture = 8;
+inline constexpr int kLeastMajorCapability = 8;
 
 struct FirstCard {
   std::optional<std::string> name;     ///< If the kernels can run on it.

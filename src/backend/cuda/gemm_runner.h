@@ -1,17 +1,21 @@
 #pragma once
 
 #include "backend/cuda/blas.h"
+#include "backend/cuda/kernels/kernels.h"
 #include "backend/cuda/launch/gemm.h"
 
 namespace fresco::cuda {
 
-/// The operations that multiply by weights. It chooses between cuBLASLt and fresco's own kernels, and between the
-/// kernels of each architecture.
-class Products {
+/// Runs the operations that are GEMMs with the model's weights. It describes each GEMM, and gives it to the fastest
+/// kernel that supports it:
+///
+///   tiled weights       the GEMM for few rows, then sm90's, then sm80's
+///   row-major weights   the FP8 GEMM for few rows, then cuBLASLt
+class GemmRunner {
  public:
-  Products(Queue& queue, Blas& blas) : queue_(queue), blas_(blas) {}
+  GemmRunner(Queue& queue, Blas& blas) : queue_(queue), blas_(blas) {}
 
-  /// Whether such a matrix must be uploaded as tiles.h says.
+  /// Whether such a matrix must be uploaded in the layout of launch/weight_tiles.h.
   [[nodiscard]] bool wants_tiles(const Matrix& matrix, const WeightRole& role) const;
 
   void linear(const Linear& op);
@@ -19,19 +23,28 @@ class Products {
   void experts(const Experts& op);
 
  private:
+  /// The routed experts' grouped GEMMs, and the dispatch that prepares their tokens.
+  struct GroupedMlp {
+    MlpGemms gemms;
+    MoeDispatch dispatch;
+  };
+
   [[nodiscard]] Format format_of(Encoding encoding) const;
-  [[nodiscard]] TokenTiles even_tiles(int rows, int bands) const;
+  [[nodiscard]] TokenTiles dense_token_tiles(const Linear& op, std::span<const int> widths) const;
 
-  /// These take the operands from scratch.
-  Product describe(const WeightView& weight, Format format, int experts, const TokenTiles& tiles, Result result,
-                   void* out);
-  MlpProducts describe(const MlpView& weights, int rows, int experts, const TokenTiles& tiles, Result result,
-                       void* out);
+  // These three take the packed tokens, and whatever else lies between the kernels, from scratch.
+  Gemm describe_gemm(const WeightView& weight, Format format, int experts, const TokenTiles& tiles, Epilogue epilogue,
+                     void* out);
+  MlpGemms describe_mlp(const MlpView& weights, int rows, int experts, const TokenTiles& tiles, Epilogue epilogue,
+                        void* out);
+  GroupedMlp describe_routed_experts(const Experts& op, int tile_tokens);
 
-  /// Makes the operand from dense rows first.
-  void multiply(const char* name, const Bf16* in, const Product& product);
-  void multiply_dense(const Linear& op, Result result, void* out);
-  void few_experts(const Experts& op);
+  void tiled_linear(const Linear& op, Epilogue epilogue, void* out);
+  void row_major_linear(Linear op);
+
+  void few_rows_experts(const Experts& op);
+  void sm90_experts(const Experts& op);
+  void sm80_experts(const Experts& op);
 
   Queue& queue_;
   Blas& blas_;

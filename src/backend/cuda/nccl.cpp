@@ -13,6 +13,8 @@ namespace fresco::cuda {
 namespace {
 
 using Communicator = void*;
+
+// From nccl.h.
 constexpr int kBfloat16 = 9;
 constexpr int kSum = 0;
 
@@ -37,7 +39,7 @@ class Library {
   }
 
  private:
-  void* handle_ = dlopen("libnccl.so.2", RTLD_NOW);  // never closed, as it has threads of its own
+  void* handle_ = dlopen("libnccl.so.2", RTLD_NOW);  // It is never closed, because it has threads of its own.
 };
 
 /// The communicators of all ranks. They must outlive the graphs that use them.
@@ -55,14 +57,15 @@ class Clique {
   }
 
   void sum(int rank, std::span<const Bf16> share, Bf16* total, Queue& queue) {
-    queue.together(group_, rank, [&] {
+    queue.record_collective(group_, rank, [&] {
       library_.check(
           all_reduce_(share.data(), total, share.size(), kBfloat16, kSum, communicators_[rank], queue.stream()),
           "summing the shares");
     });
   }
 
-  // An abort ends the communicator's kernels at once, but returns only when no graph holds it any more.
+  // An abort ends the communicator's kernels at once, but returns only when no graph holds it any more. So each
+  // runs on a thread of its own.
   void abandon() {
     std::call_once(aborted_, [&] {
       group_.abandon();

@@ -1,4 +1,5 @@
-// The ranks meet on the host, between two graphs: a kernel that waited for another rank could keep it off the card.
+// The all-reduce for ranks that share one card. Each rank copies all shares, and adds them up itself. The ranks meet on
+// the host, between two graphs, because a kernel that waited for another rank could keep that rank off the card.
 #include "backend/cuda/collective.h"
 #include "backend/rank_group.h"
 
@@ -19,9 +20,9 @@ class SharedCard final : public Collective {
         to += share.size();
       }
       check(cudaStreamSynchronize(stream), "copying a share");
-      group_->meet(rank_, share.data());
+      group_->meet(rank_, share.data());  // No rank may overwrite its share before all have copied it.
     };
-    queue.together(*group_, rank_, [&] { queue.hand_to_host(gather); });
+    queue.record_collective(*group_, rank_, [&] { queue.record_host_work(gather); });
     return {all, group_->ranks()};
   }
 

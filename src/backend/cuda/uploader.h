@@ -9,19 +9,21 @@
 
 namespace fresco::cuda {
 
-/// Lays weights out and moves them through two pinned buffers: threads fill one while the other is being copied.
+/// Lays weights out for the kernels, and moves them to the card through two pinned staging buffers. Host threads fill
+/// one buffer while the other is being copied.
 class Uploader {
  public:
   Uploader(std::optional<int> threads, cudaStream_t stream);
 
-  /// Later matrices are cut from one allocation while it lasts, as the driver rounds each up to 2 MiB.
+  /// Makes one allocation, from which later matrices are cut while it lasts. The driver would round each up to 2 MiB.
   void reserve(std::size_t bytes);
 
-  /// As tiles.h says, or else row by row and then the rows' scales. The last copies may still run when it returns.
+  /// A tiled matrix has the layout of launch/weight_tiles.h. Any other is row-major, and its rows' scales follow it.
+  /// The last copies may still be running when this returns.
   Weight upload(const Matrix& matrix, const WeightRole& role, bool tiled);
 
  private:
-  struct Stage {
+  struct StagingBuffer {
     PinnedMemory memory;
     EventHandle copied;
   };
@@ -30,7 +32,7 @@ class Uploader {
 
   ThreadPool pool_;
   cudaStream_t stream_;
-  std::array<Stage, 2> stages_;
+  std::array<StagingBuffer, 2> staging_;
   Buffer<std::byte> reserve_;
   std::size_t reserve_left_ = 0;
 };

@@ -1,76 +1,104 @@
-// Launchers of the kernels that every card from sm_80 on can run. None needs more than 99 KiB of shared memory.
+// Launchers of the kernels that have one version for all cards. GEMM, attention and the head have one for each
+// architecture, in sm80 and sm90.
 #pragma once
 
-#include "backend/cuda/collective.h"
 #include "backend/cuda/launch/gemm.h"
-#include "backend/rules.h"
+#include "backend/cuda/launch/head_softmax.h"
+#include "backend/cuda/launch/key_splits.h"
+#include "backend/cuda/launch/queue.h"
 #include "backend/vision_operations.h"
 
-namespace fresco::cuda::sm80 {
+namespace fresco::cuda {
 
+// embed.cu
 void embed(Queue& queue, const Embed& op);
+
+// rms_norm.cu
 void add_rms_norm(Queue& queue, const AddRmsNorm& op);
 
+// rope.cu
+/// Norms each head, applies RoPE, and writes the keys and values to the KV cache. It leaves the queries in `op.out`,
+/// where attention replaces them with its result.
+void rope_and_cache(Queue& queue, const Attention& op);
+
+// combine_splits.cu
+/// Gives attention's result from more than one split, as FP8 if `op` asks for that.
+void combine_splits(Queue& queue, const Attention& op, const KeySplits& splits);
+
+// gemm_inputs.cu
+/// Also clears `work_counter` for the GEMM that follows, unless it is null.
+void pack_tokens(Queue& queue, const Bf16* in, int tokens, const PackedTokens& to, int* work_counter = nullptr);
+void quantise_to_fp8(Queue& queue, const Bf16* in, int rows, int columns, const Fp8Rows& out);
 /// `gate_up` is [rows][2 width].
-void apply_gate(Queue& queue, const float* gate_up, int rows, int width, Bf16* out);
+void apply_geglu(Queue& queue, const float* gate_up, int rows, int width, Bf16* out);
 
-/// Leaves the normed and rotated queries in `op.out`, where `attend` replaces them.
-void rotate_and_cache(Queue& queue, const Attention& op);
-
-/// Where attention left its results, if it split the keys: for each row, head and split.
-struct Splits {
-  int count;
-  std::uint16_t* sums;  ///< Normalised, in half precision, which holds means of normed values better than bf16.
-  float2* softmax;      ///< The top score and the mass.
+// few_rows_gemm.cu
+/// A GEMM whose tokens are read as row-major bf16 from `in`. Nothing is packed, and no token tiles are needed.
+struct FewRowsGemm {
+  Gemm gemm;
+  const Bf16* in;
 };
 
-Splits attend(Queue& queue, const Attention& op);
-void join_splits(Queue& queue, const Attention& op, const Splits& splits);
+inline bool supports_few_rows_gemm(int rows) { return rows <= kFewRows; }
 
-void score_experts(Queue& queue, const Route& op, float* scores);
+/// Runs `dense`, and in the same launch `routed`, which is one of the two GEMMs of the experts of `op`. Either may be
+/// empty.
+void few_rows_gemm(Queue& queue, const char* name, const FewRowsGemm& dense, const FewRowsGemm& routed = {},
+                   const Experts& op = {});
+
+/// This one is for FP8 weights that are row-major, and not tiled.
+inline bool supports_few_rows_fp8_gemm(const Linear& op) {
+  return op.weight.fp8_scales != nullptr && op.rows <= kFewRows;
+}
+void few_rows_fp8_gemm(Queue& queue, const Linear& op);
+
+// moe_router.cu
+/// For more rows, cuBLASLt is faster.
+inline bool supports_router_gemm(const Route& op) { return op.rows <= kLatencyBoundRows; }
+/// `scores` is [rows][experts].
+void router_gemm(Queue& queue, const Route& op, float* scores);
 void choose_experts(Queue& queue, const Route& op, const float* scores);
-void dispatch(Queue& queue, const Dispatch& dispatch);
 
-/// The most tokens in a tile of a product.
-inline constexpr int kTileTokens = 64;
-/// Also clears `counter`, if there is one.
-void make_operand(Queue& queue, const Bf16* in, int rows, const Operand& to, int* counter);
-void multiply(Queue& queue, const char* name, const Product& product);
+// moe_dispatch.cu
+/// The dispatch sorts the router's choices by expert, and packs each row once for each of its experts.
+struct MoeDispatch {
+  Experts op;
+  TokenTiles token_tiles;        ///< Its list is written.
+  PackedTokens routed;           ///< Receives the routed experts' tokens.
+  int* choice_indices;           ///< [token]: receives the index in `op.choices` that each came from.
+  PackedTokens shared;           ///< Receives the shared expert's tokens, unless it is empty.
+  std::span<int> work_counters;  ///< These are cleared for the GEMMs that follow.
+};
 
-/// For at most `kFewRows`. `routed`, if there is one, is one of the two products of the experts of `op`.
-void multiply_few(Queue& queue, const char* name, const FewRows& dense, const FewRows& routed = {},
-                  const Experts& op = {});
-/// The same for FP8 weights that are not tiled.
-void multiply_few_fp8(Queue& queue, const Linear& op);
+void dispatch_tokens(Queue& queue, const MoeDispatch& dispatch);
 
-void quantise_rows(Queue& queue, const Bf16* in, int rows, int columns, const Fp8Rows& out);
+// all_reduce.cu
+/// `count` arrays, one after the other, that add up to the sum over all ranks.
+struct Addends {
+  const Bf16* values;
+  int count;
+};
 
 /// `share` is [parts][rows][width].
 void pack_share(Queue& queue, const AllReduce& op, Bf16* share);
 void unpack_sum(Queue& queue, const AllReduce& op, const Addends& addends);
 
-/// The compute capability, such as 89, whose code the current card runs.
-int compiled_capability();
+// soft_state.cu
+/// `soft_embeddings` is the softmax's `exps` times the embedding table. This normalises and stores them.
+void store_soft_state(Queue& queue, const Head& op, const float* soft_embeddings, const float* normalisers);
+/// The sparse form of that GEMM and of `store_soft_state` together.
+void gather_soft_state(Queue& queue, const Head& op, const HeadSoftmax& softmax);
 
-/// Whether softmax weights can be scaled without knowing their row's top: see logits.cuh.
-inline bool has_plain_scale(const Head& op) {
-  return !op.batch.shape.keeps_logits && op.softcap <= kLargestPlainSoftcap;
-}
-
-/// From logits before the softcap: each row's statistics and draw, and its softmax `weights`, with what normalises
-/// them.
-void summarise_logits(Queue& queue, const Head& op, const float* logits, Bf16* weights, float* norms);
-/// Normalises `weights` times the table, and stores it in each canvas's slot.
-void keep_soft_state(Queue& queue, const Head& op, const float* mixture, const float* norms);
-/// The sparse form of that product, and of `keep_soft_state`.
-void gather_soft_state(Queue& queue, const Head& op, const Bf16* weights, const float* norms);
+// accept.cu
 void accept(Queue& queue, const Accept& op);
 
+// vision.cu
 void cut_patches(Queue& queue, const CutPatches& op);
 void patch_attention(Queue& queue, const PatchAttention& op);
 void pool_patches(Queue& queue, const PoolPatches& op);
 
+// bandwidth.cu
 /// Reads `bytes` and does nothing else.
 void read_all(Queue& queue, const void* data, std::size_t bytes);
 
-}  // namespace fresco::cuda::sm80
+}  // namespace fresco::cuda

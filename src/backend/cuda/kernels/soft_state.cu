@@ -1,70 +1,89 @@
-// The end of the head: what the next step is conditioned on goes into each canvas's slot. A block takes a row, and a
-// thread four channels.
+// The end of the head. Self-conditioning feeds each canvas row's expected embedding to the next step, and these kernels
+// store it in the canvas's slot: [slot][canvas length][hidden].
+//
+//   store    normalises the result of the dense GEMM of the softmax and the embedding table. It is bound by latency.
+//   gather   replaces that GEMM with a sum over the few likely tokens. It is bound by reading the softmax.
+//
+// A block takes one row, and a thread four channels.
+#include "backend/cuda/device/numbers.cuh"
 #include "backend/cuda/device/threads.cuh"
 #include "backend/cuda/kernels/kernels.h"
+#include "backend/cuda/launch/launch.cuh"
 
-namespace fresco::cuda::sm80 {
+namespace fresco::cuda {
 namespace {
 
-constexpr int kMostKept = 1024;
-static_assert(kMostKept * kLeastSparseProbability > 1.01F, "room for rounding");
+constexpr int kMaxLikelyTokens = 1024;
+static_assert(kMaxLikelyTokens * kLeastSparseProbability > 1.01F, "The likely tokens fit, even after rounding.");
+static_assert(kMaxHidden / 4 <= kMaxBlockThreads, "A block covers a row.");
 
 __device__ bool is_padding(const Head& op) { return op.batch.rows[block_x()].segment == kPadding; }
 
-__device__ void keep(const Head& op, float4 mixture, float norm) {
+__device__ void store_channels(const Head& op, float4 soft_embedding, float normaliser) {
   const Segment& segment = op.batch.segments[op.batch.rows[block_x()].segment];
-  const int row = segment.slot * op.slots.length + block_x() - segment.first_row;
-  store4(op.soft_state + area(row, op.table.columns) + 4 * thread_index(), mixture * (op.soft_scale * norm));
+  const int state_row = segment.slot * op.slots.length + block_x() - segment.first_row;
+  store4(op.soft_state + area(state_row, op.table.columns) + 4 * thread_index(),
+         soft_embedding * (op.soft_scale * normaliser));
 }
 
-__global__ void keep_kernel(const Head op, const float* mixture, const float* norms) {
+__global__ void store_kernel(const Head op, const float* soft_embeddings, const float* normalisers) {
   await_inputs();
-  if (!is_padding(op))
-    keep(op, load4(mixture + area(block_x(), op.table.columns) + 4 * thread_index()), norms[block_x()]);
+  if (is_padding(op)) return;
+  const int row = block_x();
+  store_channels(op, load4(soft_embeddings + area(row, op.table.columns) + 4 * thread_index()), normalisers[row]);
 }
 
-/// The likely tokens are found in any order, and summed in the order of their ids.
-__global__ void gather_kernel(const Head op, const Bf16* all_weights, const float* norms) {
-  __shared__ Token found[kMostKept];
-  __shared__ Token sorted[kMostKept];
-  __shared__ int count;
-  if (thread_index() == 0) count = 0;
+__global__ void gather_kernel(const Head op, const Bf16* all_exps, const float* normalisers) {
+  __shared__ Token found[kMaxLikelyTokens];
+  __shared__ Token sorted[kMaxLikelyTokens];
+  __shared__ int found_count;
+  static_assert(sizeof found + sizeof sorted < kStaticSharedBytes);
+  if (thread_index() == 0) found_count = 0;
   __syncthreads();
   await_inputs();
   if (is_padding(op)) return;
-  const Bf16* weights = all_weights + area(block_x(), op.table.rows);
-  const float norm = norms[block_x()];
+  const Bf16* exps = all_exps + area(block_x(), op.table.rows);
+  const float normaliser = normalisers[block_x()];
+
+  // Find the likely tokens. Only a broken softmax could have too many, and then the index wraps around.
 #pragma unroll 4
   for (Token first = 4 * thread_index(); first < op.table.rows; first += 4 * thread_count()) {
-    if (peak(load4(weights + first)) * norm < kLeastSparseProbability) continue;
+    if (abs_max(load4(exps + first)) * normaliser < kLeastSparseProbability) continue;
     for (Token token = first; token < first + 4; ++token) {
-      if (to_float(weights[token]) * norm >= kLeastSparseProbability) found[atomicAdd(&count, 1) % kMostKept] = token;
+      const bool is_likely = to_float(exps[token]) * normaliser >= kLeastSparseProbability;
+      if (is_likely) found[atomicAdd(&found_count, 1) % kMaxLikelyTokens] = token;
     }
   }
   __syncthreads();
-  const int kept = min(count, kMostKept);
-  for (int i = thread_index(); i < kept; i += thread_count()) {
-    int rank = 0;
-    for (int other = 0; other < kept; ++other) rank += found[other] < found[i] ? 1 : 0;
-    sorted[rank] = found[i];
+
+  // Sort them by id, so that the sum does not depend on the order of the atomics.
+  const int count = min(found_count, kMaxLikelyTokens);
+  for (int i = thread_index(); i < count; i += thread_count()) {
+    int place = 0;
+    for (int other = 0; other < count; ++other) place += found[other] < found[i] ? 1 : 0;
+    sorted[place] = found[i];
   }
   __syncthreads();
-  float4 mixture{};
+
+  float4 soft_embedding{};
 #pragma unroll 4
-  for (int i = 0; i < kept; ++i)
-    mixture = mixture + load4(op.table.row(sorted[i]) + 4 * thread_index()) * to_float(weights[sorted[i]]);
-  keep(op, mixture, norm);
+  for (int i = 0; i < count; ++i) {
+    const Token token = sorted[i];
+    soft_embedding = soft_embedding + load4(op.table.row(token) + 4 * thread_index()) * to_float(exps[token]);
+  }
+  store_channels(op, soft_embedding, normaliser);
 }
+
+LaunchConfig block_for_each_row(const Head& op) { return {dim3(op.batch.shape.canvas_rows), op.table.columns / 4}; }
 
 }  // namespace
 
-void keep_soft_state(Queue& queue, const Head& op, const float* mixture, const float* norms) {
-  launch(queue, "head.keep", keep_kernel, {dim3(op.batch.shape.canvas_rows), op.table.columns / 4}, op, mixture, norms);
+void store_soft_state(Queue& queue, const Head& op, const float* soft_embeddings, const float* normalisers) {
+  launch(queue, "head.soft_state", store_kernel, block_for_each_row(op), op, soft_embeddings, normalisers);
 }
 
-void gather_soft_state(Queue& queue, const Head& op, const Bf16* weights, const float* norms) {
-  launch(queue, "head.gather", gather_kernel, {dim3(op.batch.shape.canvas_rows), op.table.columns / 4}, op, weights,
-         norms);
+void gather_soft_state(Queue& queue, const Head& op, const HeadSoftmax& softmax) {
+  launch(queue, "head.soft_gather", gather_kernel, block_for_each_row(op), op, softmax.exps, softmax.normalisers);
 }
 
-}  // namespace fresco::cuda::sm80
+}  // namespace fresco::cuda

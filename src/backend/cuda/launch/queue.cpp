@@ -14,8 +14,8 @@ GraphHandle end_recording(cudaStream_t stream) {
 
 }  // namespace
 
-Queue::Queue(int multiprocessors, Architecture architecture)
-    : stream_(make_stream()), multiprocessors_(multiprocessors), architecture_(architecture) {}
+Queue::Queue(int sm_count, Architecture architecture)
+    : stream_(make_stream()), sm_count_(sm_count), architecture_(architecture) {}
 
 void Queue::run(const PassShape& shape, const Backend::Wiring& wiring) {
   auto graph = graphs_.find(shape);
@@ -52,7 +52,7 @@ void Queue::launched(const char* name) {
 }
 
 Queue& Queue::begin_operation() {
-  early_fork_ = std::exchange(fork_for_next_, std::nullopt);
+  early_fork_ = std::exchange(next_early_fork_, std::nullopt);
   if (!early_fork_) scratch_used_ = 0;
   return *this;
 }
@@ -64,47 +64,54 @@ void* Queue::take_scratch(std::size_t bytes) {
   return static_cast<std::byte*>(scratch_.get()) + offset;
 }
 
-void Queue::together(RankGroup& group, int rank, const std::function<void()>& work) {
+void Queue::record_collective(RankGroup& group, int rank, const std::function<void()>& work) {
   group_ = &group;
   rank_ = rank;
   if (!measuring_) work();
 }
 
-std::size_t Queue::agreed_scratch() const {
+std::size_t Queue::agree_on_scratch() const {
   if (group_ == nullptr) return scratch_wanted_;
   std::size_t most = 0;
-  for (const void* wanted : group_->meet(rank_, &scratch_wanted_))
+  for (const void* wanted : group_->meet(rank_, &scratch_wanted_)) {
     most = std::max(most, *static_cast<const std::size_t*>(wanted));
-  group_->meet(rank_, nullptr);  // all have read
+  }
+  group_->meet(rank_, nullptr);  // No rank may change its size before all have read it.
   return most;
+}
+
+void Queue::grow_scratch(std::size_t bytes) {
+  check(cudaStreamSynchronize(stream()), "running a graph");
+  graphs_.clear();  // They point into the old scratch.
+
+  // The old scratch is freed first, so that the card never holds both. If the new one does not fit, the queue stays
+  // usable, and the next pass asks again for what it needs.
+  scratch_bytes_ = kAlignment;
+  scratch_ = allocate_device(kAlignment);
+  scratch_ = allocate_device(bytes);
+  scratch_bytes_ = bytes;
 }
 
 Queue::Pass Queue::compile(const Backend::Wiring& wiring) {
   scratch_wanted_ = 0;
   group_ = nullptr;
-  record(wiring, true);
-  const std::size_t wanted = agreed_scratch();
+  record(wiring, /*measuring=*/true);
+  const std::size_t wanted = agree_on_scratch();
   const bool grows = wanted > scratch_bytes_;
-  if (grows) {
-    check(cudaStreamSynchronize(stream()), "running a graph");
-    graphs_.clear();  // they point into the old scratch
-    // The card never holds both, and if the larger does not fit, the next pass asks again for what it needs.
-    scratch_ = allocate_device(scratch_bytes_ = kAlignment);
-    scratch_ = allocate_device(wanted);
-    scratch_bytes_ = wanted;
-  }
-  if (grows || group_ != nullptr) record(wiring, false);
-  for (Stretch& stretch : recorded_) {
+  if (grows) grow_scratch(wanted);
+  // The first recording serves unless it points into the old scratch, or has left out a collective.
+  if (grows || group_ != nullptr) record(wiring, /*measuring=*/false);
+  for (PassPart& part : recorded_) {
     cudaGraphExec_t executable = nullptr;
-    check(cudaGraphInstantiate(&executable, stretch.graph.get()), "instantiating a graph");
-    stretch.executable.reset(executable);
-    stretch.graph.reset();
+    check(cudaGraphInstantiate(&executable, part.graph.get()), "instantiating a graph");
+    part.executable.reset(executable);
+    part.graph.reset();
   }
   return std::exchange(recorded_, {});
 }
 
 void Queue::begin_recording() {
-  fork_for_next_.reset();
+  next_early_fork_.reset();
   check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeRelaxed), "recording a graph");
 }
 
@@ -123,13 +130,12 @@ void Queue::record(const Backend::Wiring& wiring, bool measuring) {
   recorded_.push_back({end_recording(stream())});
 }
 
-void Queue::hand_to_host(std::function<void()> work) {
+void Queue::record_host_work(std::function<void()> work) {
   recorded_.push_back({end_recording(stream()), std::move(work)});
   begin_recording();
 }
 
-// What the next launch follows is a list, which can be set back and later added to.
-Queue::Nodes Queue::last_nodes() const {
+Queue::Nodes Queue::dependencies() const {
   cudaStreamCaptureStatus status{};
   const cudaGraphNode_t* nodes = nullptr;
   const cudaGraphEdgeData* edges = nullptr;
@@ -138,30 +144,32 @@ Queue::Nodes Queue::last_nodes() const {
   return {nodes, nodes + count};
 }
 
-void Queue::offer_fork() { fork_for_next_ = last_nodes(); }
+void Queue::allow_early_fork() { next_early_fork_ = dependencies(); }
 
-void Queue::side_by_side(const std::function<void()>& side, const std::function<void()>& main) {
+// Both branches are recorded from the one stream. Its dependencies are set back to the fork between them, and the end
+// of the side branch is added to them afterwards.
+void Queue::fork_and_join(const std::function<void()>& side, const std::function<void()>& main) {
   if (profiling_) {
     side();
     main();
     return;
   }
-  const auto follow = [&](Nodes nodes, unsigned how) {
+  const auto update_dependencies = [&](Nodes nodes, unsigned how) {
     check(cudaStreamUpdateCaptureDependencies(stream(), nodes.data(), nullptr, nodes.size(), how), "recording a graph");
   };
-  const Nodes fork = last_nodes();
-  follow(early_fork_.value_or(fork), cudaStreamSetCaptureDependencies);
+  const Nodes fork = dependencies();
+  update_dependencies(early_fork_.value_or(fork), cudaStreamSetCaptureDependencies);
   side();
-  const Nodes side_end = last_nodes();
-  follow(fork, cudaStreamSetCaptureDependencies);
+  const Nodes side_end = dependencies();
+  update_dependencies(fork, cudaStreamSetCaptureDependencies);
   main();
-  follow(side_end, cudaStreamAddCaptureDependencies);
+  update_dependencies(side_end, cudaStreamAddCaptureDependencies);
 }
 
 void Queue::start(const Pass& pass) const {
-  for (const Stretch& stretch : pass) {
-    check(cudaGraphLaunch(stretch.executable.get(), stream()), "launching a graph");
-    if (stretch.afterwards) stretch.afterwards();
+  for (const PassPart& part : pass) {
+    check(cudaGraphLaunch(part.executable.get(), stream()), "launching a graph");
+    if (part.host_work) part.host_work();
   }
 }
 

@@ -5,54 +5,56 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "backend/cuda/launch/architecture.h"
 #include "backend/cuda/launch/runtime.h"
 #include "backend/rank_group.h"
 
 namespace fresco::cuda {
 
-/// The newest kernels that may be used. Each architecture also has those before it.
-enum class Architecture : std::uint8_t { sm80, sm89, sm90 };
-
-/// The stream that kernels are launched on, the graphs recorded from it, and their working memory.
+/// The stream that kernels are launched on, the CUDA graphs that are recorded from it, and the kernels' scratch memory.
 ///
-/// Operations only ever run while a graph is being recorded. Recording also measures the scratch that they ask for; if
-/// that is more than there is, the scratch grows and the graph is recorded again before anything runs.
+/// Operations are only ever called while a graph is being recorded. The first recording of a pass also measures how
+/// much scratch they ask for. If that is more than there is, the scratch grows and the pass is recorded again before
+/// anything runs.
 class Queue {
  public:
-  Queue(int multiprocessors, Architecture architecture);
+  Queue(int sm_count, Architecture architecture);
 
   [[nodiscard]] cudaStream_t stream() const { return stream_.get(); }
-  [[nodiscard]] int multiprocessors() const { return multiprocessors_; }
+  [[nodiscard]] int sm_count() const { return sm_count_; }
   [[nodiscard]] Architecture architecture() const { return architecture_; }
-  /// Whether a kernel may start before the last has ended.
-  [[nodiscard]] bool overlaps_launches() const { return architecture_ == Architecture::sm90 && !profiling_; }
+  /// Whether a kernel may start before the previous one has ended. A profile times them one after the other.
+  [[nodiscard]] bool overlaps_launches() const { return has_dependent_launch(architecture_) && !profiling_; }
 
   void run(const PassShape& shape, const Backend::Wiring& wiring);
   std::vector<KernelTime> profile(const Backend::Wiring& wiring);
 
-  /// Gives back all scratch. Each operation starts with it.
+  /// Each operation starts with this call, which frees the previous operation's scratch.
   Queue& begin_operation();
 
-  /// Undefined contents, valid until the next operation.
+  /// Memory with undefined contents, which is valid until the next operation begins.
   template <class T>
   T* scratch(std::size_t count) {
     return static_cast<T*>(take_scratch(count * sizeof(T)));
   }
 
-  /// Launches `side` and `main` as two branches of the graph, which may run at once.
-  void side_by_side(const std::function<void()>& side, const std::function<void()>& main);
+  /// Records `side` and `main` as two branches of the graph, which may run at the same time.
+  void fork_and_join(const std::function<void()>& side, const std::function<void()>& main);
 
-  /// Lets the next operation's `side` start here, beside the rest of this one, whose scratch then lasts through both.
-  void offer_fork();
+  /// Lets the `side` branch of the next operation start here already, beside the rest of this operation. This
+  /// operation's scratch then stays valid through the next.
+  void allow_early_fork();
 
-  /// Calls `work` only in a pass's last recording, when scratch is valid. All ranks of the group then record the same
-  /// passes equally often, as NCCL demands: they agree on one size of scratch, and so drop their graphs together.
-  void together(RankGroup& group, int rank, const std::function<void()>& work);
+  /// Records `work`, which all ranks of `group` do together. It is called only in the last recording of a pass, when
+  /// the scratch is valid. NCCL demands that all ranks record the same passes equally often. So the ranks agree on one
+  /// size of scratch, which makes them drop their graphs at the same time.
+  void record_collective(RankGroup& group, int rank, const std::function<void()>& work);
 
-  /// Ends the graph that is being recorded and starts another. Whenever they run, `work` is called between them.
-  void hand_to_host(std::function<void()> work);
+  /// Ends the graph that is being recorded and starts another. Whenever the pass runs, the host calls `work` between
+  /// the launches of the two.
+  void record_host_work(std::function<void()> work);
 
-  /// Follows each launch, to name it in profiles.
+  /// Must follow each launch. It checks for an error, and ends the row `name` of a profile.
   void launched(const char* name);
 
  private:
@@ -65,37 +67,43 @@ class Queue {
     EventHandle end;
   };
 
-  /// A pass is one of these, unless it hands work to the host.
-  struct Stretch {
+  /// A pass is a single graph, unless `record_host_work` cuts it into several.
+  struct PassPart {
     GraphHandle graph;
-    std::function<void()> afterwards;
+    std::function<void()> host_work;  ///< Called after the graph's launch.
     ExecutableHandle executable;
   };
-  using Pass = std::vector<Stretch>;
+  using Pass = std::vector<PassPart>;
   using Nodes = std::vector<cudaGraphNode_t>;
 
   void* take_scratch(std::size_t bytes);
-  void begin_recording();
-  [[nodiscard]] Nodes last_nodes() const;
+  void grow_scratch(std::size_t bytes);
+  [[nodiscard]] std::size_t agree_on_scratch() const;
+
   Pass compile(const Backend::Wiring& wiring);
   void record(const Backend::Wiring& wiring, bool measuring);
-  [[nodiscard]] std::size_t agreed_scratch() const;
+  void begin_recording();
+  /// The nodes of the graph that the next launch will wait for.
+  [[nodiscard]] Nodes dependencies() const;
   void start(const Pass& pass) const;
 
   StreamHandle stream_;
-  int multiprocessors_;
+  int sm_count_;
   Architecture architecture_;
+
   std::size_t scratch_bytes_ = kAlignment;
   DeviceMemory scratch_ = allocate_device(scratch_bytes_);
-  std::size_t scratch_used_ = 0;
-  std::size_t scratch_wanted_ = 0;
-  std::optional<Nodes> fork_for_next_;
-  std::optional<Nodes> early_fork_;
+  std::size_t scratch_used_ = 0;    // By the current operation.
+  std::size_t scratch_wanted_ = 0;  // By the most demanding operation of the pass.
+
+  std::optional<Nodes> next_early_fork_;  // For the next operation.
+  std::optional<Nodes> early_fork_;       // For the current one.
   bool measuring_ = false;
-  RankGroup* group_ = nullptr;  // null unless this pass has work for all ranks
+  RankGroup* group_ = nullptr;  // Null unless the pass has a collective.
   int rank_ = 0;
   Pass recorded_;
   std::map<PassShape, Pass> graphs_;
+
   bool profiling_ = false;
   std::vector<Timer> timers_;
 };

@@ -7,7 +7,7 @@ namespace fresco::cuda {
 
 void check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;
-  cudaGetLastError();  // or the next launch would report it again
+  cudaGetLastError();  // This clears it, or the next launch would report it again.
   fail(ErrorKind::device, "CUDA failed at {}: {}; check the card with nvidia-smi, or use the device cpu", action,
        cudaGetErrorString(status));
 }
@@ -58,7 +58,7 @@ float milliseconds_between(const EventHandle& start, const EventHandle& end) {
   return milliseconds;
 }
 
-int most_shared_bytes() {
+int max_shared_bytes() {
   int card = 0;
   int most = 0;
   check(cudaGetDevice(&card), "asking for the card");
@@ -69,7 +69,7 @@ int most_shared_bytes() {
 void allow_all_shared_memory(const void* kernel, const char* name) {
   cudaFuncAttributes attributes{};
   check(cudaFuncGetAttributes(&attributes, kernel), name);
-  const int most = most_shared_bytes() - static_cast<int>(attributes.sharedSizeBytes);
+  const int most = max_shared_bytes() - static_cast<int>(attributes.sharedSizeBytes);
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most), name);
 }
 

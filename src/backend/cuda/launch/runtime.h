@@ -7,7 +7,7 @@
 
 namespace fresco::cuda {
 
-/// Throws an `Error` that says what was being done.
+/// Unless `status` is success, throws an `Error` that says what was being done.
 void check(cudaError_t status, const char* action);
 
 using StreamHandle = Handle<cudaStream_t, cudaStreamDestroy>;
@@ -24,10 +24,11 @@ PinnedMemory allocate_pinned(std::size_t bytes);
 
 float milliseconds_between(const EventHandle& start, const EventHandle& end);
 
-/// For one block on the current card.
-int most_shared_bytes();
+/// The most shared memory that one block can have on the current card.
+int max_shared_bytes();
 
-/// Lets a kernel have as much as the card offers. Ranks that share a card would otherwise lower each other's limits.
+/// Lets a kernel have as much dynamic shared memory as the card offers. The limit belongs to the kernel and not to a
+/// launch, so ranks that share a card would lower each other's if each asked only for what it needs.
 void allow_all_shared_memory(const void* kernel, const char* name);
 
 }  // namespace fresco::cuda

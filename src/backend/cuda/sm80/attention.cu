@@ -1,192 +1,149 @@
-// Flash attention on mma.sync, at head sizes 256 and 512, over a paged cache.
+// Flash attention on mma.sync over the paged KV cache, at head sizes 256 and 512. The masks and the softmax are fused,
+// and the scores are never stored. device/query_tile.cuh says which queries and keys a block takes.
 //
-// A warp keeps 16 queries and their sums in registers, for 256 channels. At head size 512 two warps share those
-// queries, each with half of the channels, and add their partial scores.
+// Each of a block's eight warps keeps 16 queries and their outputs in registers, for one slice of 256 channels. At head
+// size 512, two warps share their queries, and add up their partial scores through shared memory.
 //
-// Keys come 32 at a time. Values load during the scores' product, and the next keys during the values'. Speed is bound
-// by shared memory: every warp reads each key and value.
+//   head size 256: 128 queries          head size 512: 64 queries
+//   +--------+                          +--------+--------+
+//   | warp 0 |  16 queries              | warp 0 | warp 1 |  16 queries
+//   | warp 1 |                          | warp 2 | warp 3 |
+//   |  ...   |                          |  ...   |  ...   |
+//
+// Keys come in tiles of 32. A tile's values load during Q Kᵀ, and the next tile's keys during P V. The kernel is bound
+// by shared memory, because every warp reads each key and value.
 #include "backend/cuda/device/query_tile.cuh"
+#include "backend/cuda/launch/launch.cuh"
+#include "backend/cuda/sm80/kernels.h"
 
 namespace fresco::cuda::sm80 {
 namespace {
 
 constexpr int kWarps = 8;
 constexpr int kThreads = kWarps * kWarpSize;
-
 constexpr int kTileKeys = 32;
-constexpr int kJoinThreads = 1024;
-static_assert(kPageTokens % kTileKeys == 0, "a tile lies within one page");
+constexpr int kScoreTiles = kTileKeys / kMmaN;
+static_assert(kPageTokens % kTileKeys == 0, "A tile of keys lies within one page.");
+
+using Warp = FlashWarp<kSliceChannels, kTileKeys>;
+static_assert(kRegistersOf<Warp> + kRegistersOf<Warp::Scores> < register_budget(kThreads));
 
 template <int HeadSize>
 struct Shared {
-  static constexpr int kSlices = HeadSize / kWarpChannels;
-  static constexpr int kQueries = kWarps / kSlices * kWarpQueries;
-  static constexpr int kStride = HeadSize + kChunk;  // shifts each row to other banks
+  static constexpr int kSlices = HeadSize / kSliceChannels;
+  static constexpr int kTileQueries = kWarps / kSlices * kWarpQueries;
+  static constexpr int kStride = HeadSize + kChunkBf16;  // The padding avoids bank conflicts.
 
   Bf16 keys[kTileKeys][kStride];
   Bf16 values[kTileKeys][kStride];
-  float4 scores[kSlices > 1 ? kWarps : 1][kTileKeys / 8][kWarpSize];
+  float4 partial_scores[kSlices > 1 ? kWarps : 1][kScoreTiles][kWarpSize];
 };
+static_assert(sizeof(Shared<512>) <= kPortableSharedBytes);
 
-/// Rows from `valid` on become zeros: the page may hold a NaN there from an earlier request.
 template <int HeadSize>
-__device__ void load_tile(Bf16 (*tile)[Shared<HeadSize>::kStride], const Bf16* from, int valid) {
-  constexpr int kRowChunks = HeadSize / kChunk;
-  const int channel = thread_index() % kRowChunks * kChunk;
+__device__ int warp_first_channel() {
+  return warp_index() % Shared<HeadSize>::kSlices * kSliceChannels;
+}
+
+template <int HeadSize>
+__device__ int warp_first_query() {
+  return warp_index() / Shared<HeadSize>::kSlices * kWarpQueries;
+}
+
+/// Starts to copy a tile of keys or values. Those from `valid_keys` on become zeros, because the page may hold a NaN
+/// there from an earlier request.
+template <int HeadSize>
+__device__ void load_tile(Bf16 (*tile)[Shared<HeadSize>::kStride], const Bf16* from, int valid_keys) {
+  constexpr int kHeadChunks = HeadSize / kChunkBf16;
+  const int channel = thread_index() % kHeadChunks * kChunkBf16;
 #pragma unroll
-  for (int step = 0; step < kTileKeys; step += kThreads / kRowChunks) {
-    const int key = step + thread_index() / kRowChunks;
-    copy_async(&tile[key][channel], from + area(key, HeadSize) + channel, key < valid);
+  for (int first_key = 0; first_key < kTileKeys; first_key += kThreads / kHeadChunks) {
+    const int key = first_key + thread_index() / kHeadChunks;
+    copy_async(&tile[key][channel], from + area(key, HeadSize) + channel, key < valid_keys);
   }
   commit_copies();
 }
 
-using Warp = FlashWarp<kWarpChannels, kTileKeys>;
-
 template <int HeadSize>
-__device__ void walk_keys(const Attention& op, const QueryTile& tile, KeyRange keys, Warp& warp) {
-  const auto [first_key, end_key] = keys;
-  const int valid_end = tile.valid_end();
+__device__ void main_loop(const Attention& op, const QueryTile& tile, KeyRange keys, Warp& warp) {
+  constexpr bool kIsSliced = Shared<HeadSize>::kSlices > 1;
+  constexpr int kStride = Shared<HeadSize>::kStride;
   extern __shared__ uint4 memory[];
   auto& shared = *reinterpret_cast<Shared<HeadSize>*>(memory);
-  constexpr int kSlices = Shared<HeadSize>::kSlices;
-  const int first_channel = warp_index() % kSlices * kWarpChannels;
-  if (first_key >= end_key) return;
-  const bool idle = warp_index() / kSlices * kWarpQueries >= tile.count();  // it only helps to load
+  const int valid_end = tile.valid_end();
+  const int first_channel = warp_first_channel<HeadSize>();
+  if (keys.begin >= keys.end) return;
+  const bool is_idle = warp_first_query<HeadSize>() >= tile.count();  // Such a warp only helps to load.
 
-  std::size_t entry = tile.cache_offset(first_key);
-  load_tile<HeadSize>(shared.keys, op.keys + entry, valid_end - first_key);
-  for (int key = first_key; key < end_key; key += kTileKeys) {
-    await_copies<0>();
-    load_tile<HeadSize>(shared.values, op.values + entry, valid_end - key);
+  std::size_t cache_offset = tile.cache_offset(keys.begin);
+  load_tile<HeadSize>(shared.keys, op.keys + cache_offset, valid_end - keys.begin);
+  for (int key = keys.begin; key < keys.end; key += kTileKeys) {
+    // S = Q Kᵀ, while the values load.
+    await_block_copies();
+    load_tile<HeadSize>(shared.values, op.values + cache_offset, valid_end - key);
     const int next_key = key + kTileKeys;
-    if (next_key < end_key) entry = tile.cache_offset(next_key);
+    if (next_key < keys.end) cache_offset = tile.cache_offset(next_key);
     Warp::Scores scores{};
-    if (!idle) warp.score(&shared.keys[0][first_channel], Shared<HeadSize>::kStride, scores);
-    if constexpr (kSlices > 1) {
+    if (!is_idle) warp.compute_scores(&shared.keys[0][first_channel], kStride, scores);
+    if constexpr (kIsSliced) {
 #pragma unroll
-      for (int i = 0; i < kTileKeys / 8; ++i) {
-        const float* own = scores[i].values;
-        shared.scores[warp_index()][i][lane_index()] = {own[0], own[1], own[2], own[3]};
+      for (int n = 0; n < kScoreTiles; ++n) {
+        const float* own = scores[n].values;
+        shared.partial_scores[warp_index()][n][lane_index()] = {own[0], own[1], own[2], own[3]};
       }
     }
 
-    await_copies<0>();
-    if (next_key < end_key) load_tile<HeadSize>(shared.keys, op.keys + entry, valid_end - next_key);
-    if (idle) continue;
-    if constexpr (kSlices > 1) {
+    // O += P V, while the next keys load.
+    await_block_copies();
+    if (next_key < keys.end) load_tile<HeadSize>(shared.keys, op.keys + cache_offset, valid_end - next_key);
+    if (is_idle) continue;
+    if constexpr (kIsSliced) {
+      const int partner = warp_index() ^ 1;
 #pragma unroll
-      for (int i = 0; i < kTileKeys / 8; ++i) {
-        const float* own = scores[i].values;
-        const float4 other = shared.scores[warp_index() ^ 1][i][lane_index()];
-        scores[i] = {{own[0] + other.x, own[1] + other.y, own[2] + other.z, own[3] + other.w}};
-      }
+      for (int n = 0; n < kScoreTiles; ++n) scores[n] = scores[n] + shared.partial_scores[partner][n][lane_index()];
     }
-    warp.continue_softmax(scores, key);
-    warp.add_values(&shared.values[0][first_channel], Shared<HeadSize>::kStride, scores);
+    warp.update_softmax(scores, key);
+    warp.add_values(&shared.values[0][first_channel], kStride, scores);
   }
 }
 
-/// Blocks: query tiles, KV heads, splits.
+/// The grid is [query tiles][KV heads][splits].
 template <int HeadSize>
-__global__ void __launch_bounds__(kThreads) attend_kernel(const __grid_constant__ Attention op, const Splits splits) {
-  constexpr int kSlices = Shared<HeadSize>::kSlices;
-  const QueryTile tile(op, block_x(), Shared<HeadSize>::kQueries);
-  const KeyRange keys = tile.count() > 0 ? tile.own_keys(kTileKeys, splits) : KeyRange{};
+__global__ void __launch_bounds__(kThreads)
+    attention_kernel(const __grid_constant__ Attention op, const KeySplits splits) {
+  const QueryTile tile(op, block_x(), Shared<HeadSize>::kTileQueries);
+  const KeyRange keys = tile.count() > 0 ? tile.split_keys(kTileKeys, splits) : KeyRange{};
   await_inputs();
   if (tile.count() == 0) return;
-  const int first_channel = warp_index() % kSlices * kWarpChannels;
-  const int first_query = warp_index() / kSlices * kWarpQueries;
+
+  const int first_channel = warp_first_channel<HeadSize>();
+  const int first_query = warp_first_query<HeadSize>();
   Warp warp;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const int query = first_query + Warp::own_query(half);
     if (query >= tile.count()) continue;
     warp.visible[half] = tile.keys_of(query);
-    warp.load_query(half, op.out + area(tile.head_of(query), HeadSize) + first_channel);
+    warp.load_query(half, op.out + area(tile.head_index(query), HeadSize) + first_channel);
   }
-  walk_keys<HeadSize>(op, tile, keys, warp);
+  main_loop<HeadSize>(op, tile, keys, warp);
   if (first_query < tile.count()) tile.store(warp, first_query, first_channel, splits);
 }
 
-/// Four channels, counted over all heads of all rows. `AtOnce` splits are loaded together.
-template <int AtOnce>
-__device__ float4 join(const Attention& op, const Splits& splits, std::size_t column) {
-  const auto head = static_cast<int>(column >> (op.head_size == 256 ? 8 : 9));
-  const auto channel = static_cast<int>(column & (op.head_size - 1));
-  float top = kNoScore;
-  float mass = 0;
-  float4 sum{};
-  for (int first = 0; first < splits.count; first += AtOnce) {
-    float2 softmax[AtOnce];
-    uint2 pairs[AtOnce];
-    float new_top = top;
-#pragma unroll
-    for (int i = 0; i < AtOnce; ++i) {
-      const int result = head * splits.count + min(first + i, splits.count - 1);
-      softmax[i] = splits.softmax[result];
-      pairs[i] = *reinterpret_cast<const uint2*>(splits.sums + area(result, op.head_size) + channel);
-      new_top = fmaxf(new_top, softmax[i].x);
-    }
-    const float rescale = __expf(top - new_top);
-    sum = sum * rescale;
-    mass *= rescale;
-    top = new_top;
-#pragma unroll
-    for (int i = 0; i < AtOnce; ++i) {
-      const float2 low = __half22float2(reinterpret_cast<const __half2&>(pairs[i].x));
-      const float2 high = __half22float2(reinterpret_cast<const __half2&>(pairs[i].y));
-      const float weight = first + i < splits.count ? softmax[i].y * __expf(softmax[i].x - top) : 0;
-      sum = sum + float4{low.x, low.y, high.x, high.y} * weight;
-      mass += weight;
-    }
-  }
-  return sum * (1 / mass);
-}
-
-/// Blocks: rows. For FP8, a thread keeps its last channels, and reads any others back.
-template <int AtOnce>
-__global__ void __launch_bounds__(kJoinThreads, AtOnce <= 2 ? 2 : 1)
-    join_splits_kernel(const Attention op, const Splits splits) {
-  const bool padding = op.batch.rows[block_x()].segment == kPadding;
-  await_inputs();
-  if (padding) return;
-  const std::size_t first = area(block_x(), op.heads * op.head_size) + 4 * thread_index();
-  const std::size_t end = area(block_x() + 1, op.heads * op.head_size);
-  float4 last{};
-  float top = 0;
-  for (std::size_t at = first; at < end; at += 4 * kJoinThreads) {
-    last = join<AtOnce>(op, splits, at);
-    top = fmaxf(top, peak(last));
-    if (op.fp8_out.codes == nullptr || at + 4 * kJoinThreads < end) store4(op.out + at, last);
-  }
-  if (op.fp8_out.codes == nullptr) return;
-  const float scale = e4m3_scale(across_block(top, Max{}));
-  if (thread_index() == 0) op.fp8_out.scales[block_x()] = scale;
-  for (std::size_t at = first; at < end; at += 4 * kJoinThreads) {
-    store4(op.fp8_out.codes + at, (at + 4 * kJoinThreads < end ? load4(op.out + at) : last) * (1 / scale));
-  }
-}
-
 template <int HeadSize>
-Splits attend_at(Queue& queue, const Attention& op) {
-  const int tiles = ceil_div(op.batch.shape.rows * op.group(), Shared<HeadSize>::kQueries);
-  const Splits splits = plan_splits(queue, op, std::max(tiles, op.batch.shape.segments) * op.kv_heads);
-  launch(queue, op.window > 0 ? "attention.sliding" : "attention.global", attend_kernel<HeadSize>,
-         {dim3(tiles + op.batch.shape.segments - 1, op.kv_heads, splits.count), kThreads, sizeof(Shared<HeadSize>)}, op,
-         splits);
+KeySplits launch_attention(Queue& queue, const Attention& op) {
+  const QueryTileCount tiles(op, Shared<HeadSize>::kTileQueries);
+  const KeySplits splits = plan_key_splits(queue, op, tiles.at_least * op.kv_heads);
+  const dim3 blocks(tiles.at_most, op.kv_heads, splits.count);
+  const char* name = op.window > 0 ? "attention.sliding" : "attention.global";
+  launch(queue, name, attention_kernel<HeadSize>, {blocks, kThreads, sizeof(Shared<HeadSize>)}, op, splits);
   return splits;
 }
 
 }  // namespace
 
-Splits attend(Queue& queue, const Attention& op) {
-  return op.head_size == 256 ? attend_at<256>(queue, op) : attend_at<512>(queue, op);
-}
-
-void join_splits(Queue& queue, const Attention& op, const Splits& splits) {
-  launch(queue, "attention.join", splits.count <= 4 ? join_splits_kernel<2> : join_splits_kernel<8>,
-         {dim3(op.batch.shape.rows), kJoinThreads}, op, splits);
+KeySplits attention(Queue& queue, const Attention& op) {
+  return op.head_size == 256 ? launch_attention<256>(queue, op) : launch_attention<512>(queue, op);
 }
 
 }  // namespace fresco::cuda::sm80

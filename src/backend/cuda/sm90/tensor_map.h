@@ -6,10 +6,11 @@
 
 namespace fresco::cuda::sm90 {
 
-/// The columns of a box: one swizzled row of 128 bytes.
+/// TMA copies a matrix in rectangles, which are called boxes. A box's row is as long as the 128-byte swizzle.
 inline constexpr int kBoxColumns = 64;
+inline constexpr int kBoxRowBytes = kBoxColumns * sizeof(Bf16);
 
-/// Lets the copy engine fetch boxes of a row-major matrix. What lies past its rows reads as zeros.
-CUtensorMap map_matrix(const Bf16* data, std::size_t rows, int columns, int box_rows);
+/// Describes a row-major matrix to TMA. What lies past its rows reads as zeros.
+CUtensorMap make_tensor_map(const Bf16* data, std::size_t rows, int columns, int box_rows);
 
 }  // namespace fresco::cuda::sm90

@@ -1,0 +1,24 @@
+// What the head's kernels hand to self-conditioning, which multiplies each row's softmax by the embedding table.
+//
+// A softmax usually subtracts the row's largest logit, which takes a pass over the whole row first. The softcap bounds
+// the logits, so `exp(logit / schedule)` mostly stays within bf16's range without that. These exponentials are said to
+// be on the plain scale. Any part of a row can compute them by itself, so the head needs only one pass.
+#pragma once
+
+#include "backend/operations.h"
+#include "backend/rules.h"
+
+namespace fresco::cuda {
+
+/// A token's probability is its entry in `exps` times its row's normaliser.
+struct HeadSoftmax {
+  Bf16* exps;          ///< [canvas row][vocabulary]
+  float* normalisers;  ///< [canvas row]
+};
+
+/// Whether the exponentials of all of the batch's canvases fit the plain scale.
+inline bool has_plain_scale(const Head& op) {
+  return !op.batch.shape.keeps_logits && op.softcap <= kLargestPlainSoftcap;
+}
+
+}  // namespace fresco::cuda
