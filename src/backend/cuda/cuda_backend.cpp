@@ -53,8 +53,8 @@ Architecture choose_architecture(const cudaDeviceProp& properties, std::string_v
   const auto newest = static_cast<int>(newest_architecture(properties));
   const auto chosen = wanted == "auto" ? newest : std::ranges::find(kNames, wanted) - kNames.begin();
   if (chosen > newest) {
-    fail(ErrorKind::device, "the {} cannot run the kernels {}; use {} or auto", properties.name, wanted,
-         kNames[newest]);
+    fail(ErrorKind::device, "the {} cannot run the kernels {}; set `cuda_kernels` to {} or auto", properties.name,
+         wanted, kNames[newest]);
   }
   return static_cast<Architecture>(chosen);
 }

@@ -32,7 +32,7 @@ DeviceMemory allocate_device(std::size_t bytes) {
     std::size_t free = 0;
     std::size_t total = 0;
     cudaMemGetInfo(&free, &total);
-    fail(ErrorKind::device, "{:.2f} GB more are needed on the card, and {:.2f} are free; lower the context size",
+    fail(ErrorKind::device, "{:.2f} GB more are needed on the card, and {:.2f} are free; lower `context_tokens`",
          gigabytes(bytes), gigabytes(free));
   }
   check(status, "allocating memory");
@@ -44,7 +44,7 @@ PinnedMemory allocate_pinned(std::size_t bytes) {
   const cudaError_t status = cudaMallocHost(&memory, bytes);
   if (status == cudaErrorMemoryAllocation) {
     cudaGetLastError();
-    fail(ErrorKind::device, "cannot pin {:.2f} GB more of the host's RAM; free some, or offload fewer layers",
+    fail(ErrorKind::device, "cannot pin {:.2f} GB more of the host's RAM; free some, or lower `offload_layers`",
          gigabytes(bytes));
   }
   check(status, "allocating pinned memory");
