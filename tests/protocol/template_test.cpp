@@ -74,7 +74,7 @@ TEST_F(WithTestData, PromptsMatchTheTemplate) {
       EXPECT_EQ(render(tokenizer, sample), render(tokenizer, same));
       EXPECT_NE(render(tokenizer, sample), sample["ids"].get<Tokens>());
     } else if (name == "markers_in_text") {
-      EXPECT_EQ(decode(tokenizer, render(tokenizer, sample)), sample["prompt"]);
+      EXPECT_EQ(decode(tokenizer, render(tokenizer, sample)), sample["prompt"].get<std::string>());
       EXPECT_NE(render(tokenizer, sample), sample["ids"].get<Tokens>());
     } else if (const auto edits = departures().find(name); edits != departures().end()) {
       EXPECT_EQ(decode(tokenizer, render(tokenizer, sample)), edited(sample["prompt"], edits->second)) << name;

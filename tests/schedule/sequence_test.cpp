@@ -96,7 +96,7 @@ TEST_F(SequenceTest, TheLastAllowedStepDrawsNoNoise) {
   const auto block_of = [&](int steps) {
     const int first_step_draw = next(sequence).denoising.draw;
     for (int step = 1; step < steps; ++step) next(sequence);
-    sequence.restart_block();
+    sequence.restart_block(BlockRestart::as_wide);
     return first_step_draw - 1;
   };
   const std::vector starts{block_of(2), block_of(4), block_of(1)};

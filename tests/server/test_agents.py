@@ -57,7 +57,11 @@ def test_a_tool_that_is_not_allowed_is_neither_shown_nor_called(echo):
     assert "tool_calls" not in echo.post(CHAT, body | calls(echo, "erase")).json["choices"][0]["message"]
 
     tools = [{"type": "function", "name": name} for name in ("read", "erase")]
-    body = {"input": "Go.", "tools": tools, "tool_choice": {"type": "allowed_tools", "mode": "required", "tools": tools[:1]}}
+    body = {
+        "input": "Go.",
+        "tools": tools,
+        "tool_choice": {"type": "allowed_tools", "mode": "required", "tools": tools[:1]},
+    }
     output = echo.post(RESPONSES, body | calls(echo, "erase") | {"parallel_tool_calls": False}).json["output"]
     assert [item["name"] for item in output] == ["read"]
 
@@ -106,7 +110,9 @@ def test_earlier_thoughts_are_kept_if_the_client_asks(echo):
 
     assert [thoughts_shown(keep) for keep in ("all", {"type": "thinking_turns", "value": 2}, None)] == [3, 2, 1]
     edits = {"edits": [{"type": "compact_20260112"}]}
-    assert "context_management.edits[0].type" in echo.post(MESSAGES, {"messages": [GO], "context_management": edits}).text
+    assert (
+        "context_management.edits[0].type" in echo.post(MESSAGES, {"messages": [GO], "context_management": edits}).text
+    )
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,14 @@ def test_the_recorded_http_cases(serve, cases, parallel):
 @pytest.mark.skipif("FRESCO_TEST_DATA" not in os.environ, reason="FRESCO_TEST_DATA is not set")
 @pytest.mark.parametrize(
     "command",
-    ["forced.py field_outputs.json", "forced.py model_outputs.json", "loop.py", "faults.py replies", "faults.py server", "faults.py store"],
+    [
+        "forced.py field_outputs.json",
+        "forced.py model_outputs.json",
+        "loop.py",
+        "faults.py replies",
+        "faults.py server",
+        "faults.py store",
+    ],
 )
 def test_the_shared_checkers(fresco, command):
     if not Path(os.environ["FRESCO_TEST_DATA"], "cases").exists():

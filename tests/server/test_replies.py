@@ -9,7 +9,9 @@ from test_structured import PERSON, json_schema
 from tools.echo_model import write_echo_model, write_stuck_model
 
 CASES = [
-    case for name in ("model_outputs", "field_outputs") for case in json.loads(Path(f"tests/cases/{name}.json").read_text())
+    case
+    for name in ("model_outputs", "field_outputs")
+    for case in json.loads(Path(f"tests/cases/{name}.json").read_text())
 ]
 AFTER_A_RESULT = [
     {"role": "user", "content": "Go on."},
@@ -27,7 +29,9 @@ def outcome(server, stream=False, **fields):
     """The reply in the shape of a case's `expect`."""
     response = server.ask(**{"enable_thinking": False, "max_tokens": 300} | fields, stream=stream)
     assert response.status == 200, response.text
-    texts = [line[6:] for line in response.text.splitlines() if line.startswith("data: {")] if stream else [response.text]
+    texts = (
+        [line[6:] for line in response.text.splitlines() if line.startswith("data: {")] if stream else [response.text]
+    )
     choices = [json.loads(text)["choices"][0] for text in texts]
     parts = [choice["delta" if stream else "message"] for choice in choices]
     calls = [call["function"] for part in parts for call in part.get("tool_calls", [])]
@@ -60,7 +64,14 @@ def test_a_recorded_output(echo, serve, tmp_path, case):
 @pytest.mark.parametrize("strict", [False, True])
 def test_an_undeclared_call_never_becomes_a_declared_one(demo, mode, more, strict):
     tools = [function("set_weather", strict=strict, description="Get the weather in a city.")]
-    got = outcome(demo, messages=demo.question("What is the weather in Oslo?")["messages"], tools=tools, mode=mode, temperature=0, **more)
+    got = outcome(
+        demo,
+        messages=demo.question("What is the weather in Oslo?")["messages"],
+        tools=tools,
+        mode=mode,
+        temperature=0,
+        **more,
+    )
     assert "set_weather" not in [call["name"] for call in got["tool_calls"]]
     assert more or got["tool_calls"] == [{"name": "get_weather", "arguments": {"city": "Oslo"}}]
 
@@ -98,7 +109,9 @@ def test_a_call_that_the_budget_shaped_is_dropped(echo):
 
 
 def test_the_budget_is_honest_in_autoregressive_mode_too(demo):
-    fields = demo.question("What is the weather in New York?", mode="autoregressive", temperature=0, enable_thinking=False)
+    fields = demo.question(
+        "What is the weather in New York?", mode="autoregressive", temperature=0, enable_thinking=False
+    )
     del fields["max_tokens"]
     got = sweep(demo, range(8, 40, 2), **fields, tools=[function("get_weather")], tool_choice="required")
     assert {each["finish_reason"] for each in got} == {"length", "tool_calls"}

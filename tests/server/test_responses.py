@@ -50,15 +50,16 @@ def test_a_whole_tool_loop(demo, stream, effort):
     assert "21" in answer and "17" in answer
 
 
-def test_a_custom_tool_gets_free_text(demo):
+def test_a_custom_tool_gets_free_text(echo):
     tool = {"type": "custom", "name": "get_weather"}
-    fields = {"tools": [tool], "tool_choice": tool, "reasoning": {"effort": "none"}, "max_output_tokens": 64}
-    call = respond(demo, "What is the weather in Oslo?", True, **fields).output[-1]
-    assert (call.type, call.name) == ("custom_tool_call", "get_weather") and isinstance(call.input, str)
+    written = echo.writes('<|tool_call>call:get_weather{input:<|"|>Oslo<|"|>}<tool_call|><|tool_response>')
+    fields = {"tools": [tool], "tool_choice": tool, "reasoning": {"effort": "none"}, "extra_body": written}
+    call = respond(echo, "What is the weather in Oslo?", True, **fields).output[-1]
+    assert (call.type, call.name, call.input) == ("custom_tool_call", "get_weather", "Oslo")
     result = {"type": "custom_tool_call_output", "call_id": call.call_id, "output": "21"}
-    before = respond(demo, "What is the weather in Oslo?", False, **fields).usage.input_tokens
+    before = respond(echo, "What is the weather in Oslo?", False, **fields).usage.input_tokens
     items = [{"role": "user", "content": "What is the weather in Oslo?"}, call.model_dump(), result]
-    assert respond(demo, items, False, **fields).usage.input_tokens > before + 10
+    assert respond(echo, items, False, **fields).usage.input_tokens > before + 10
 
 
 def test_a_picture_a_schema_and_a_short_budget(demo):
