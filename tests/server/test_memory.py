@@ -54,8 +54,9 @@ AT_THE_LIMIT = {
     "compiling": lambda: chat(regex="(a|b)*a(a|b){15}"),
     "strict tools": lambda: chat(tools=strict_tools(500)),
     "stop strings": lambda: chat(stop=[f"{i:1024}" for i in range(64)]),
-    "choices": lambda: chat(
-        n=128, logprobs=True, top_logprobs=20, max_denoising_steps=1, diffusion_min_canvas_length=8
+    "choices": lambda: (
+        "/v1/completions",
+        {"prompt": [2], "n": 128, "logprobs": 20, "max_tokens": 1, "mode": "autoregressive"},
     ),
 }
 

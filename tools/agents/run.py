@@ -128,10 +128,19 @@ args = ["{MCP_SERVER}"]
     )
 
 
+def count_pictures(turn: Exchange) -> int:
+    return json.dumps(turn.body).count("image/png")
+
+
 def cache_faults(turns: list[Exchange], keeps_thoughts: bool) -> list[str]:
     counts = [token_counts(turn.reply) for turn in turns]
     print("  prompt tokens (cached):", ", ".join(f"{prompt} ({cached})" for prompt, cached in counts))
     shared = [prompt for prompt, _ in counts[:-1]]
+    # A hit ends on a page's edge and never inside a picture, so it may stop before the pictures that a prompt ends with.
+    pictures = [count_pictures(turn) for turn in turns]
+    for turn in range(1, len(shared)):
+        if pictures[turn] > pictures[turn - 1]:
+            shared[turn] = counts[turn - 1][0]
     if not keeps_thoughts:
         shared[-1] = shared[0]
     return [
@@ -162,7 +171,7 @@ def run_task(agent: Agent, home: Path, director: Director) -> list[str]:
     turns = [exchange for exchange in director.exchanges if exchange.body.get("tools")]
     history = json.dumps(turns[-1].body)
     faults += [f"the last request lacks '{finding}'" for finding in FINDINGS if finding not in history]
-    if (pictures := history.count("image/png")) != PICTURES:
+    if (pictures := count_pictures(turns[-1])) != PICTURES:
         faults.append(f"the last request has {pictures} pictures")
     if (work / "note.txt").read_text() != "the harbour is open\n":
         faults.append("the file was not edited")
