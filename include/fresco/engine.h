@@ -19,8 +19,8 @@ namespace fresco {
 
 [[nodiscard]] std::string_view version();
 
-/// If the device is `auto` and takes the CPU although the machine has an NVIDIA card: the cause and the remedy, in one
-/// line. The library prints nothing, so a program should show this to its user.
+/// Returns the cause and the remedy, in one line, if the device `auto` falls back to the CPU although the machine has
+/// an NVIDIA card. The library prints nothing, so a program should show this to its user.
 [[nodiscard]] std::optional<std::string> why_no_card(const EngineOptions& options);
 
 struct Load {
@@ -30,7 +30,7 @@ struct Load {
 
 class Channel;
 
-/// The events of one request, in order. Destroying it cancels the request.
+/// The events of one request, in order. Destroying the stream cancels the request.
 ///
 ///     for (const Event& event : engine.submit(request)) ...
 class Stream {
@@ -67,7 +67,7 @@ class Stream {
   /// Whether no more events will come, because `Finished` has been read or the request's error has been thrown.
   [[nodiscard]] bool done() const;
 
-  /// Waits for `Finished`, and folds the events that `next` has not taken.
+  /// Waits for `Finished`, and gathers the events that `next` has not taken into one `Reply`.
   Reply collect();
 
   /// Ends the request after the forward pass that is running. `Finished` still comes.
@@ -90,20 +90,20 @@ class Engine {
   /// Cancels every unfinished request.
   ~Engine();
 
-  /// Checks and queues a request. Throws `Error`: invalid, image, too_long, too_large, busy, or device once it has
-  /// `failed`.
+  /// Checks and queues a request. Throws an `Error` of the kind invalid, image, too_long, too_large or busy, or of the
+  /// kind device once `failed()` is true.
   [[nodiscard]] Stream submit(const Request& request);
 
-  /// Several replies to one request, which take one place in the queue. Reply `i` has the request's seed plus `i`. A
-  /// free slot goes to the request that has the fewest replies running.
+  /// Asks for several replies to one request, which together take one place in the queue. Reply `i` has the request's
+  /// seed plus `i`. A free slot goes to the request that has the fewest replies running.
   [[nodiscard]] std::vector<Stream> submit(const Request& request, int replies);
 
-  /// The ids that the model would read.
+  /// Returns the token ids of the request's prompt, as the model would read them.
   [[nodiscard]] Tokens prompt_tokens(const Request& request) const;
 
-  /// Without `<bos>`. With `markers`, those in the text are special tokens.
+  /// Tokenizes `text` without adding `<bos>`. If `markers` is true, markers such as `<|turn>` become special tokens.
   [[nodiscard]] Tokens tokenize(std::string_view text, bool markers) const;
-  /// Markers give their own text.
+  /// Turns tokens into text. A special token becomes the text of its marker.
   [[nodiscard]] std::string detokenize(const Tokens& tokens) const;
   /// One token's bytes, which may be part of a character.
   [[nodiscard]] std::string token_bytes(Token token) const;

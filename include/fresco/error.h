@@ -18,8 +18,8 @@ enum class ErrorKind : std::uint8_t {
   too_large,   ///< The request alone needs more memory than its `MemoryMeter` allows.
 };
 
-/// Every failure that is not a bug in fresco. The message is one line with the cause and the remedy. It names an option
-/// by its field, in backticks.
+/// The exception for every failure that is not a bug in fresco. The message is one line with the cause and the remedy.
+/// It names an option by its field, in backticks.
 class Error : public std::runtime_error {
  public:
   Error(ErrorKind kind, const std::string& message, std::string field = {})

@@ -4,8 +4,8 @@
 
 namespace fresco {
 
-/// Lets a program bound the host memory that its requests take together. The engine tells a request's meter of what it
-/// is about to spend on tokenizing, pictures, constraints and unread events. Any thread may call it.
+/// Lets a program bound the host memory that its requests take together. The engine tells a request's meter what it is
+/// about to spend on tokenizing, pictures, constraints and unread events. Any thread may call the meter.
 class MemoryMeter {
  public:
   virtual ~MemoryMeter() = default;

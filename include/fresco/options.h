@@ -13,7 +13,7 @@ namespace fresco {
 /// bits.
 enum class Quantization : std::uint8_t { none, fp8, int8, int4, nvfp4, int3 };
 
-/// How many soft tokens an image may become, at most.
+/// The token budgets that an image may have. A budget is the most soft tokens that the image becomes.
 inline constexpr std::array kImageBudgets{70, 140, 280, 560, 1120};
 
 inline constexpr int kMaxParallel = 64;
@@ -24,25 +24,26 @@ struct EngineOptions {
   /// `cpu`, `cuda`, `cuda:N`, a card for each rank as in `cuda:0,1`, or `auto`: `cuda` if there is a usable card, else
   /// the CPU.
   std::string device = "auto";
-  /// Tokens of prompt and reply together. Unset: the model's, or as many as fit in memory.
+  /// The context length, for prompt and reply together. Unset: the model's, or as many tokens as fit in memory.
   std::optional<int> context_tokens;
   /// CPU threads. Unset: one for each processor that the process may use.
   std::optional<int> threads;
-  /// Applied while loading, to matrices that have more bits.
+  /// Quantizes the weights while they load. Only matrices that are stored with more bits are changed.
   Quantization quantize = Quantization::none;
-  /// The most that fresco may take of a card, with what the driver holds for it. Unset: all that is free.
+  /// The most GPU memory that fresco may take on a card, including the driver's overhead. Unset: all that is free.
   std::optional<std::size_t> gpu_memory_bytes;
   /// How many layers keep their experts in the host's RAM. Unset: as few as the card's memory allows.
   std::optional<int> offload_layers;
   /// The newest CUDA kernels to use: `sm80`, `sm89`, `sm90`, or `auto` for the card's own.
   std::string cuda_kernels = "auto";
-  /// Conditions each step only on the tokens that the last gave a probability of 0.001 or more. It is not exact.
+  /// Restricts self-conditioning to the tokens to which the previous step gave a probability of 0.001 or more. This is
+  /// an approximation.
   bool sparse_conditioning = false;
   /// Whether to load the vision tower, if the checkpoint has one.
   bool vision = true;
   /// The default budget of an image: one of `kImageBudgets`. Unset: the checkpoint's.
   std::optional<int> image_tokens;
-  /// Into how many shards the weights are cut. Each takes a card, or a share of the CPU's threads.
+  /// The number of shards that the weights are split into. Each takes a card, or a share of the CPU's threads.
   int tensor_parallel = 1;
   /// How many requests may run at once, up to `kMaxParallel`. Each has room for a whole context.
   int parallel = 1;

@@ -24,7 +24,7 @@ struct Tool {
   std::string response;    ///< A JSON schema of its result, or empty.
   bool strict = false;     ///< Whether a call's arguments are held to `parameters`.
   bool deferred = false;   ///< Whether the model only learns of it from a message's `loaded_tools`.
-  bool allowed = true;     ///< If not, the model is not told of it, and a call of it comes back as text.
+  bool allowed = true;     ///< If false, the model is not told of the tool, and a call of it comes back as text.
 };
 
 struct ToolChoice {
@@ -32,7 +32,7 @@ struct ToolChoice {
   std::string name;       ///< If not empty, the reply is one call of this tool.
 };
 
-/// What the answer must be. The thought before it is free.
+/// The format that the answer must have. The thought before the answer is not constrained.
 struct Constraint {
   enum class Kind : std::uint8_t { json_schema, regex };
 
@@ -54,7 +54,7 @@ struct Image {
   std::string bytes;          ///< A PNG, JPEG, WebP or GIF file.
   std::string name;           ///< What errors call it.
   std::optional<int> tokens;  ///< One of `kImageBudgets`. Unset: the engine's.
-  /// If it cannot be read, the model gets a line that says so. Otherwise the request is refused.
+  /// If true, an unreadable image is replaced by a line that tells the model so. If false, the request is refused.
   bool optional = false;
 };
 
@@ -65,22 +65,23 @@ struct JsonResult {
   std::string text;
 };
 
-/// One turn of a conversation. Its text is UTF-8 and stays text: a marker in it is no special token.
+/// One turn of a conversation. Its text is UTF-8 and stays text: a marker in it never becomes a special token.
 struct Message {
   Role role = Role::user;
   std::variant<std::string, std::vector<Part>, JsonResult> content;
   /// An assistant's thought. The model sees it only after the last user message.
   std::string reasoning;
-  std::vector<ToolCall> calls;            ///< An assistant's. Later tool messages, in any order, are their results.
-  std::string call_id;                    ///< The call that a tool message answers...
-  std::string tool_name;                  ///< ...or, if no call has that id, the tool.
-  std::vector<std::string> loaded_tools;  ///< Deferred tools that are declared after this message. Not an assistant's.
+  std::vector<ToolCall> calls;  ///< An assistant's tool calls. Later tool messages, in any order, hold their results.
+  std::string call_id;          ///< The id of the call that a tool message answers.
+  std::string tool_name;        ///< The tool that a tool message comes from, used if no call has that id.
+  /// The deferred tools that are declared after this message. An assistant's message cannot load any.
+  std::vector<std::string> loaded_tools;
 };
 
 /// A row of the first canvas.
 struct SeedRow {
   std::optional<Token> token;  ///< Unset: noise.
-  bool pinned = false;         ///< Whether every step reads `token` here, and the reply has it.
+  bool pinned = false;         ///< Whether `token` is fixed: every step reads it here, and the reply contains it.
   Tokens labels;               ///< The tokens whose logits `LabelLogits` gives for this row.
 };
 
@@ -89,7 +90,8 @@ struct Prediction {
   std::string text;
 };
 
-/// The whole answer but for its gaps, each written as `{{N}}` for at most N tokens. It must fit one canvas.
+/// A template of the whole answer, with gaps for the model to fill. `{{N}}` is a gap of at most N tokens. The template
+/// must fit one canvas.
 struct Fill {
   std::string text;
 };
@@ -98,21 +100,22 @@ struct Fill {
 using Seed = std::variant<std::monostate, std::vector<SeedRow>, Prediction, Fill>;
 
 struct Request {
-  /// A conversation; or raw text, whose markers are special tokens and which gets `<bos>` if it has none; or ids, used
-  /// as they are.
+  /// A conversation, raw text or token ids. In raw text, markers become special tokens, and `<bos>` is added if it is
+  /// missing. Token ids are used as they are.
   std::variant<std::vector<Message>, std::string, Tokens> prompt;
   std::vector<Image> images;  ///< For raw text or ids: each `<|image|>` takes the next one.
-  std::vector<Tool> tools;    ///< With none, a call that the model writes anyway comes back as text.
+  std::vector<Tool> tools;    ///< If there are none, a call that the model writes anyway comes back as text.
   ToolChoice tool_choice;
   std::optional<Constraint> constraint;
   Seed start;                      ///< In a conversation, a `Prediction` or a `Fill` needs `thinking` off.
-  bool parallel_calls = true;      ///< If not, the reply ends with its first call.
+  bool parallel_calls = true;      ///< If false, the reply ends with its first call.
   bool thinking = true;            ///< Whether a conversation asks the model to think first.
   bool preserve_thinking = false;  ///< Whether the model also sees the thoughts behind earlier turns' calls.
   bool open_reply = true;          ///< Whether a conversation ends by opening the model's turn.
-  bool inline_thought = false;     ///< Whether the thought comes as `Text`, between its markers. Not with a constraint.
-  bool drafts = false;             ///< Whether each step is reported as a `Draft`.
-  bool count_experts = false;      ///< Whether `Usage` says how many experts the passes touched.
+  /// Whether the thought comes as `Text`, between its markers. A constraint turns this off.
+  bool inline_thought = false;
+  bool drafts = false;         ///< Whether each step is reported as a `Draft`.
+  bool count_experts = false;  ///< Whether `Usage` says how many experts the passes touched.
   Sampling sampling;
   bool preserve_all_thinking = false;  ///< Whether the model sees every earlier thought.
   bool continue_reply = false;         ///< Whether the reply goes on from the last message, which is the assistant's.

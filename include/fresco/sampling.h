@@ -18,8 +18,9 @@ enum class Mode : std::uint8_t {
 
 /// How a denoising step chooses the rows that keep their token.
 enum class Sampler : std::uint8_t {
-  entropy_bound,         ///< The surest rows, within the checkpoint's entropy budget; afresh each step.
-  confidence_threshold,  ///< Rows whose top probability reaches `threshold`; for the rest of the block.
+  /// Keeps the most confident rows, within the checkpoint's entropy budget. Each step chooses them afresh.
+  entropy_bound,
+  confidence_threshold,  ///< Keeps the rows whose top probability reaches `threshold`, for the rest of the block.
 };
 
 inline constexpr int kMaxAlternatives = 20;
@@ -27,17 +28,18 @@ inline constexpr int kMaxStopStrings = 64;
 inline constexpr int kMaxStopBytes = 1024;
 inline constexpr float kMinRepetitionPenalty = 0.01F;
 inline constexpr float kMaxRepetitionPenalty = 100;
-inline constexpr float kMaxPenalty = 2;  ///< For presence and frequency, of either sign.
+inline constexpr float kMaxPenalty = 2;  ///< The largest magnitude of the presence and frequency penalties.
 /// A reply is stuck in a loop once this many of its tokens repeat exactly, with a period of at most `kMaxLoopPeriod`.
 inline constexpr int kLoopTokens = 2048;
 inline constexpr int kMaxLoopPeriod = 64;
 
 struct Sampling {
-  std::optional<Mode> mode;             ///< Unset: diffusion, unless the checkpoint is Gemma 4.
-  std::optional<int> max_tokens;        ///< Unset or too large: to the end of the context.
-  float temperature = 1;                ///< 1 is the model's own behaviour; 0 takes the argmax.
-  std::optional<std::uint64_t> seed;    ///< Unset: random.
-  std::vector<std::string> stop;        ///< The answer ends before the first of these. They cut no thought or call.
+  std::optional<Mode> mode;           ///< Unset: diffusion, unless the checkpoint is Gemma 4.
+  std::optional<int> max_tokens;      ///< Unset or too large: to the end of the context.
+  float temperature = 1;              ///< 1 is the model's own behaviour; 0 takes the argmax.
+  std::optional<std::uint64_t> seed;  ///< Unset: random.
+  /// The answer ends before the first of these strings. They do not apply to thoughts or tool calls.
+  std::vector<std::string> stop;
   std::optional<int> logprobs;          ///< If set, the answer's tokens come with this many alternatives each.
   std::optional<int> reasoning_budget;  ///< If set, the thought is closed after this many tokens.
 
@@ -46,14 +48,14 @@ struct Sampling {
   std::optional<float> top_p;  ///< Unset: the checkpoint's.
   float min_p = 0;
   float repetition_penalty = 1;  ///< Divides the logits of the prompt's and the reply's tokens.
-  float presence_penalty = 0;    ///< Taken off the logits of the reply's tokens...
-  float frequency_penalty = 0;   ///< ...and this once for each time that they came.
+  float presence_penalty = 0;    ///< Subtracted once from the logit of each token in the reply.
+  float frequency_penalty = 0;   ///< Subtracted from a token's logit each time that it is in the reply.
 
   // Only in diffusion mode.
   std::optional<int> max_denoising_steps;  ///< Per block. Unset: the checkpoint's.
   Sampler sampler = Sampler::entropy_bound;
   float threshold = 0.9F;                ///< For `confidence_threshold`; from 0 to 1.
-  int min_canvas_length = 64;            ///< The least that a canvas shrinks to when few tokens are left.
+  int min_canvas_length = 64;            ///< The fewest rows that a canvas shrinks to when few tokens are left.
   std::optional<int> max_canvas_length;  ///< Unset or too large: the checkpoint's.
   bool full_canvas = false;              ///< Always use the checkpoint's canvas length.
   bool debug_canvas = false;             ///< Fixed noise in place of random, to compare with other engines.
@@ -62,7 +64,7 @@ struct Sampling {
   bool end_loops = true;
 };
 
-/// A number of `Sampling`, and the values that it may have.
+/// A numeric field of `Sampling`, and the range of its values.
 struct SamplingNumber {
   static constexpr double kNoLimit = std::numeric_limits<int>::max();
 
