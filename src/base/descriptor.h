@@ -7,10 +7,10 @@
 
 namespace fresco {
 
-/// An open file that several threads may write at once. A failure throws an `Error` that names it.
+/// An open file that several threads may write at once. A failure throws an `Error` that names the file.
 class Descriptor {
  public:
-  /// For reading and writing. Creates the file if need be, and follows no link.
+  /// Opens the file for reading and writing, and creates it if need be. A symbolic link is not followed.
   explicit Descriptor(std::filesystem::path path);
   Descriptor(Descriptor&& other) noexcept : path_(std::move(other.path_)), number_(std::exchange(other.number_, -1)) {}
   Descriptor& operator=(Descriptor&&) = delete;
@@ -19,10 +19,10 @@ class Descriptor {
   [[nodiscard]] int number() const { return number_; }
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
 
-  /// Takes the room on the disk now, so that it cannot run out later.
+  /// Reserves the disk space now, so that it cannot run out later.
   void allocate(std::size_t bytes) const;
   void write_at(std::size_t offset, std::string_view bytes) const;
-  /// Waits until the disk has it.
+  /// Waits until everything written so far is on the disk.
   void flush() const;
 
  private:
@@ -32,7 +32,7 @@ class Descriptor {
   int number_;
 };
 
-/// Throws an `Error` with the bytes needed and free, unless the disk of `folder` has them.
+/// Throws an `Error` with the bytes needed and free, unless the disk that holds `folder` has `bytes` free.
 void require_space(const std::filesystem::path& folder, std::size_t bytes);
 
 }  // namespace fresco

@@ -10,7 +10,7 @@ namespace fresco {
 
 using Digest = std::array<std::uint8_t, 32>;
 
-/// Of the parts, one after the other.
+/// Returns the SHA-256 of the concatenated parts.
 Digest sha256(std::initializer_list<std::span<const std::byte>> parts);
 
 template <class T>

@@ -13,7 +13,7 @@ struct Destroyer {
   }
 };
 
-/// Owns what a C library made.
+/// Owns an object from a C library, and frees it with `Destroy`.
 template <class Pointer, auto Destroy>
 using Handle = std::unique_ptr<std::remove_pointer_t<Pointer>, Destroyer<Destroy>>;
 

@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 
 /// Where one version of cgroups keeps a group's limit and use.
 struct CgroupFiles {
-  std::string_view controller;  ///< As it stands in /proc/self/cgroup, before the group's path.
+  std::string_view controller;  ///< The text before the group's path in /proc/self/cgroup.
   const char* mount;
   const char* limit;
   std::string_view used;  ///< A label in memory.stat. It leaves out the page cache, which the kernel can reclaim.
@@ -24,7 +24,7 @@ struct CgroupFiles {
 constexpr CgroupFiles kCgroupV2{"::/", "sys/fs/cgroup", "memory.max", "anon"};
 constexpr CgroupFiles kCgroupV1{":memory:/", "sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss"};
 
-/// The number that follows `label`, or with no label the file's first.
+/// Returns the number that follows `label` in a file, or the file's first number if the label is empty.
 std::optional<std::size_t> number_in(const fs::path& path, std::string_view label = {}) {
   std::ifstream file(path);
   for (std::string word; word != label && file >> word;) continue;

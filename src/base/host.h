@@ -10,13 +10,13 @@ namespace fresco {
 /// The RAM that this process could take without swapping, within the limits of its cgroup and of those above it.
 std::size_t available_host_bytes();
 
-/// The same, from the `proc` and `sys` folders under `root`.
+/// Does the same, but reads the `proc` and `sys` folders under `root`.
 std::size_t available_host_bytes(const std::filesystem::path& root);
 
 /// What is left under `ulimit -v`, or `SIZE_MAX` if there is no such limit.
 std::size_t available_address_space();
 
-/// Nothing if it is unset or empty.
+/// Returns nothing if the variable is unset or empty.
 std::optional<std::string> environment_variable(const char* name);
 
 }  // namespace fresco

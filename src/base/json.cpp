@@ -14,32 +14,41 @@ namespace {
 
 constexpr std::size_t kMaxDocumentBytes = 256U << 20U;
 constexpr std::size_t kMaxPathCharacters = 200;
+/// How much of a string an error message quotes.
+constexpr std::size_t kMaxQuotedBytes = 60;
+/// The length of a Unicode escape: a backslash, `u` and four hex digits.
+constexpr std::size_t kEscapeBytes = 6;
+constexpr unsigned kSurrogateMask = 0xFC00;
+constexpr unsigned kHighSurrogate = 0xD800;
+constexpr unsigned kLowSurrogate = 0xDC00;
 
 std::string describe(const nlohmann::json& value) {
   if (value.is_null()) return "missing";
   if (value.is_array()) return fmt::format("a list of {}", value.size());
   if (value.is_object()) return "an object";
-  return to_json_text(value.is_string() ? nlohmann::json(value.get_ref<const std::string&>().substr(0, 60)) : value);
+  if (!value.is_string()) return to_json_text(value);
+  return to_json_text(nlohmann::json(value.get_ref<const std::string&>().substr(0, kMaxQuotedBytes)));
 }
 
 /// The code unit of the Unicode escape that `text` starts with, or 0.
 unsigned escaped_unit(std::string_view text) {
   unsigned unit = 0;
-  if (text.size() < 6 || !text.starts_with("\\u")) return 0;
-  return std::from_chars(text.data() + 2, text.data() + 6, unit, 16).ptr == text.data() + 6 ? unit : 0;
+  if (text.size() < kEscapeBytes || !text.starts_with("\\u")) return 0;
+  const char* end = text.data() + kEscapeBytes;
+  return std::from_chars(text.data() + 2, end, unit, 16).ptr == end ? unit : 0;
 }
 
-/// Mends the lone surrogates of the string that opens at `at`, and returns where it closes.
+/// Replaces escaped lone surrogates with U+FFFD in the string that opens at `at`. Returns where the string closes.
 std::size_t mend_string(std::string& text, std::size_t at) {
   const auto half_at = [&](std::size_t offset) {
-    return escaped_unit(std::string_view(text).substr(offset)) & 0xFC00U;
+    return escaped_unit(std::string_view(text).substr(offset)) & kSurrogateMask;
   };
   for (++at; at < text.size() && text[at] != '"'; ++at) {
     if (text[at] != '\\') continue;
     const unsigned half = half_at(at);
-    if (half == 0xD800 && half_at(at + 6) == 0xDC00) {
-      at += 6;
-    } else if (half == 0xD800 || half == 0xDC00) {
+    if (half == kHighSurrogate && half_at(at + kEscapeBytes) == kLowSurrogate) {
+      at += kEscapeBytes;
+    } else if (half == kHighSurrogate || half == kLowSurrogate) {
       text.replace(at + 2, 4, "fffd");
     }
     ++at;
@@ -117,7 +126,7 @@ struct Field::Document {
 
 Field::Field(std::shared_ptr<const Document> document, const nlohmann::json& value, std::string path)
     : document_(std::move(document)), value_(&value), path_(std::move(path)) {
-  // Each of a value's children has a copy, so a long key must not make a long path.
+  // Every child of a value copies its path, so the path is cut short to bound the memory.
   if (path_.size() > kMaxPathCharacters) path_ = fmt::format("{:.{}}", path_, kMaxPathCharacters);
 }
 

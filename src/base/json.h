@@ -23,10 +23,10 @@ nlohmann::json parse_json(std::string text, std::string_view what);
 /// does.
 std::size_t json_working_bytes(std::string_view text);
 
-/// Compact. Bytes that are not UTF-8 become U+FFFD.
+/// Serializes `value` without white space. Bytes that are not UTF-8 become U+FFFD.
 std::string to_json_text(const nlohmann::json& value);
 
-/// The same, with the members of each object in the order in which they were parsed.
+/// Works like `to_json_text`, but keeps each object's members in the order in which they were parsed.
 std::string to_json_text_as_written(const nlohmann::json& value);
 
 /// A place in a request or in one of a checkpoint's JSON documents. Reading it as the wrong thing throws an `Error`
@@ -35,9 +35,9 @@ class Field {
  public:
   static Field read(const std::filesystem::path& file);
   static Field parse(std::string_view text, const std::filesystem::path& file);
-  /// What `file` holds in another form.
+  /// Wraps JSON that was built from a file in another format. Errors name `file`.
   static Field of(nlohmann::json root, const std::filesystem::path& file);
-  /// Its errors are of the kind invalid, and carry the field's path, which starts with `path`.
+  /// Parses JSON from a user. Errors are of the kind invalid and carry the field's path, which starts with `path`.
   static Field from_user(std::string text, std::string_view what, std::string path = {});
 
   /// A member, which may be absent.
@@ -50,10 +50,10 @@ class Field {
   [[nodiscard]] std::vector<Field> items() const;
   [[nodiscard]] std::vector<Field> items_or_none() const { return present() ? items() : std::vector<Field>(); }
   [[nodiscard]] std::vector<std::pair<std::string, Field>> members() const;
-  /// Not sorted by key, but in the order in which they were parsed.
+  /// Returns the members in the order in which they were parsed, where `members` sorts them by key.
   [[nodiscard]] std::vector<std::pair<std::string, Field>> members_as_written() const;
   [[nodiscard]] std::string text() const { return std::string(text_view()); }
-  /// It lasts as long as any `Field` of this document.
+  /// The view stays valid as long as any `Field` of this document lives.
   [[nodiscard]] std::string_view text_view() const;
   [[nodiscard]] std::string text_or_empty() const { return present() ? text() : std::string(); }
   [[nodiscard]] std::int64_t integer64(std::int64_t least, std::int64_t most) const;
@@ -70,7 +70,7 @@ class Field {
   /// Throws "FILE: FIELD `problem`".
   [[noreturn]] void reject(std::string_view problem) const;
 
-  /// For walking large values, where a `Field` for each element would be slow.
+  /// Gives the raw JSON, for walking large values where a `Field` for each element would be slow.
   [[nodiscard]] const nlohmann::json& json() const { return *value_; }
 
  private:

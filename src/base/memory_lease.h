@@ -8,7 +8,7 @@
 
 namespace fresco {
 
-/// Bytes that a request's meter counts for as long as this lives. Without a meter it does nothing.
+/// Charges bytes to a request's meter, and gives them back when it is destroyed. Without a meter it does nothing.
 class MemoryLease {
  public:
   MemoryLease() = default;

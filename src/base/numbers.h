@@ -20,7 +20,7 @@ struct Bf16 {
 
 constexpr float to_float(Bf16 value) { return std::bit_cast<float>(std::uint32_t{value.bits} << 16U); }
 
-/// Rounds to nearest, ties to even. A NaN stays one.
+/// Rounds to nearest, ties to even. A NaN stays a NaN.
 constexpr Bf16 to_bf16(float value) {
   const auto bits = std::bit_cast<std::uint32_t>(value);
   const bool is_nan = (bits & 0x7FFFFFFFU) > 0x7F800000U;

@@ -4,7 +4,7 @@
 
 namespace fresco {
 
-/// Waits for one of a semaphore's places, and holds it for as long as this lives.
+/// Acquires a semaphore, and releases it when the guard is destroyed.
 class SemaphoreGuard {
  public:
   explicit SemaphoreGuard(std::counting_semaphore<>& places) : places_(places) { places_.acquire(); }

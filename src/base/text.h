@@ -16,26 +16,27 @@ void require_utf8(std::string_view text, std::string_view what);
 /// The bytes of the first character of `text`, which must not be empty.
 [[nodiscard]] std::string_view first_character(std::string_view text);
 
-/// Between valid UTF-8 and its code points.
+/// These convert between valid UTF-8 and its code points.
 [[nodiscard]] std::u32string to_code_points(std::string_view text);
 [[nodiscard]] std::string to_utf8(std::u32string_view code_points);
 
-/// Without the outer white space that Python's `str.strip` removes.
+/// Removes the leading and trailing white space that Python's `str.strip` removes.
 [[nodiscard]] std::string_view trim(std::string_view text);
 
 [[nodiscard]] std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
 
-/// ASCII letters only.
+/// These change only ASCII letters.
 [[nodiscard]] std::string lower_case(std::string_view text);
 [[nodiscard]] std::string upper_case(std::string_view text);
 
-/// Nothing if it is not base64. White space is skipped.
+/// Returns nothing if `text` is not base64. White space is skipped.
 [[nodiscard]] std::optional<std::string> decode_base64(std::string_view text);
 
-/// As in a URI. A `%` that starts no escape is itself.
+/// Decodes `%XX` escapes, as in a URI. A `%` that starts no escape is kept.
 [[nodiscard]] std::string decode_percent_escapes(std::string_view text);
 
-/// Valid UTF-8 that cannot steer a terminal: bad bytes, and controls but tab and line feed, become U+FFFD.
+/// Makes text safe to print on a terminal. Invalid bytes, and control characters other than tab and line feed, become
+/// U+FFFD.
 [[nodiscard]] std::string printable(std::string_view text);
 
 }  // namespace fresco

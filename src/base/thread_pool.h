@@ -12,16 +12,16 @@ namespace fresco {
 
 class ThreadPool {
  public:
-  /// `threads` counts the caller. Unset: one for each processor that the process may use.
+  /// `threads` includes the calling thread. If it is unset, the pool has `most_threads()`.
   explicit ThreadPool(std::optional<int> threads);
   ~ThreadPool();
 
-  /// One for each processor that the process may use.
+  /// Returns the number of processors that the process may use.
   static int most_threads();
 
   [[nodiscard]] int threads() const;
 
-  /// Calls `task` with 0 to `count - 1` and waits. Tasks neither throw nor use the pool.
+  /// Calls `task` with 0 to `count - 1` and waits for all calls. A task must not throw or use the pool.
   void for_each(int count, const std::function<void(int)>& task);
 
  private:
