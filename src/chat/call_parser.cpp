@@ -50,8 +50,8 @@ bool has_open_bracket(std::string_view text) {
   return count('{') != count('}') || count('[') != count(']');
 }
 
-/// Recursive descent that writes JSON as it reads, so that numbers keep every digit. Each reader returns whether it
-/// could.
+/// A recursive descent parser that writes JSON as it reads, so that numbers keep every digit. Each `read_` method
+/// returns whether it succeeded.
 class ArgumentReader {
  public:
   ArgumentReader(std::string_view text, bool closed)
@@ -118,8 +118,8 @@ class ArgumentReader {
     return !key.empty();
   }
 
-  /// The template writes every key bare, even `test:unit`. So a key reaches to a later colon if a value that is no
-  /// bare word follows that one.
+  /// The template never quotes a key, even one with a colon such as `test:unit`. So a key extends to a later colon if a
+  /// delimited string, an object, a list or a literal follows that colon.
   [[nodiscard]] std::size_t punctuated_key_length(std::size_t plain_length) const {
     const std::string_view member = peek_until(",{}[]\n\"'\xFF");
     const std::size_t colon = member.rfind(':');
@@ -146,7 +146,7 @@ class ArgumentReader {
     return !word.empty();
   }
 
-  /// Nothing if no string starts here.
+  /// Returns nothing if no string starts here, and otherwise whether the string could be read.
   std::optional<bool> read_string() {
     if (take("\"")) return read_quoted('"');
     if (take("'")) return read_quoted('\'');
@@ -157,7 +157,8 @@ class ArgumentReader {
     return take(kDelimiterText);
   }
 
-  /// `a, then b§`, where the first delimiter was lost. Nothing if this is an ordinary bare value.
+  /// Reads a string whose opening delimiter was lost, such as `a, then b§` (§ is the delimiter). Returns nothing if
+  /// this is an ordinary bare value.
   std::optional<bool> read_unopened_string() {
     if (!lacks_delimiter_) return {};
     const std::string_view text = peek_until(kDelimiterText);
@@ -172,7 +173,8 @@ class ArgumentReader {
     return take(kDelimiterText);
   }
 
-  /// `§a to b}`, where the last delimiter was lost. The string reaches up to the closers that are still due.
+  /// Reads a string whose closing delimiter was lost, such as `§a to b}`. The string ends before the closing brackets
+  /// that are still due.
   bool read_unclosed_string() {
     const std::string due(closers_.rbegin(), closers_.rend());
     std::string_view text = rest_.substr(0, rest_.find_last_not_of(kSpaces) + 1);
@@ -184,7 +186,7 @@ class ArgumentReader {
     return true;
   }
 
-  /// JSON's escapes count, and any other backslash is itself.
+  /// Reads a string in ordinary quotes. JSON's escapes are decoded, and any other backslash is kept.
   bool read_quoted(char quote) {
     std::string literal = "\"";
     while (!rest_.empty() && rest_.front() != quote && rest_.front() != kDelimiter) {
@@ -206,7 +208,7 @@ class ArgumentReader {
   std::string_view rest_;
   bool closed_;
   bool lacks_delimiter_;
-  std::string closers_;  // of the objects and lists that are open, the outermost first
+  std::string closers_;  // the closing brackets of the open objects and lists, the outermost first
   std::string json_;
 };
 

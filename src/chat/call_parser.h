@@ -9,11 +9,11 @@ namespace fresco {
 /// Stands for the string delimiter's token in a call's text. No UTF-8 holds this byte, so text cannot forge it.
 inline constexpr char kDelimiter = '\xFF';
 
-/// Reads a call's arguments, `{key:value,...}`, into a JSON object, or gives nothing.
+/// Converts a call's arguments, `{key:value,...}`, into a JSON object. Returns nothing if they cannot be read.
 ///
-/// It mends the model's known slips where they have only one reading: parentheses and `=`, ordinary quotes or none,
-/// Python's literals, lost or spare commas, spare closers, and one lost string delimiter. If the model `closed` the
-/// call with its marker, and so thought it whole, the last brace may be lost too.
+/// The model's known slips are repaired where they have only one reading: parentheses and `=`, ordinary quotes or none,
+/// Python's literals, missing or extra commas, extra closing brackets, and one lost string delimiter. `closed` says
+/// that the model ended the call with its marker, and so thought it whole. The last brace may then be missing too.
 std::optional<std::string> parse_arguments(std::string_view text, bool closed);
 
 }  // namespace fresco

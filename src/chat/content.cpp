@@ -15,8 +15,8 @@ void append_with_gap(std::string& text, std::string_view more) {
   text += more;
 }
 
-/// A client sends a reply back with its thought in the text if it got it that way. Only a whole thought at the start
-/// is one: markers anywhere else are something that the answer quotes.
+/// A client that received the thought inline sends it back inside the text, so this moves it to `thought`. Only a
+/// complete thought at the start counts. Markers anywhere else are something that the answer quotes.
 void move_leading_thought(std::string& text, std::string& thought) {
   const std::string opening = std::string(kOpenChannel).append(kThoughtName);
   const std::size_t close = text.find(kCloseChannel);

@@ -9,8 +9,8 @@
 
 namespace fresco {
 
-/// What one or several messages say, as texts with an image between each two. Text parts that touch are joined, with a
-/// line break where they have no white space between them, so that `12` and `30` never become `1230`.
+/// The content of one or more messages, as texts that alternate with images. Adjacent text parts are joined. A line
+/// break is added where they have no white space between them, so that `12` and `30` never become `1230`.
 struct Content {
   std::string thought;
   std::vector<std::string> texts{""};  ///< One more than there are images.
@@ -21,7 +21,7 @@ struct Content {
   [[nodiscard]] std::string_view trailing_space() const;
 };
 
-/// It refers to the messages' images.
+/// The result points to the messages' images, so the messages must outlive it.
 Content content_of(std::span<const Message* const> messages);
 Content content_of(const Message& message);
 

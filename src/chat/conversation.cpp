@@ -14,7 +14,8 @@ struct AnsweredCall {
   std::vector<const Message*> results;
 };
 
-/// The calls of one round that share an id or a name. Results answer them in order, and the last takes any surplus.
+/// The calls of one round that share an id or a name. Results answer them in order, and any extra results go to the
+/// last call.
 class CallQueue {
  public:
   void add(std::size_t round, AnsweredCall& call) {
@@ -89,7 +90,8 @@ class Arranger {
     rounds_.back().results.push_back({tool, &result});
   }
 
-  /// A result without an id answers the next call of its tool, or with no tool's name the next call of any.
+  /// A result without an id answers the next call of its tool. If it names no tool either, it answers the next call of
+  /// any tool.
   AnsweredCall* find_call(const Message& result) {
     const bool has_id = !result.call_id.empty();
     Queues& queues = has_id ? by_id_ : by_name_;
@@ -99,7 +101,7 @@ class Arranger {
     return has_id || call.results.empty() ? &call : nullptr;
   }
 
-  /// Second results for one call come last, or they would pass for those of the next call.
+  /// Extra results for a call come last, or the model would take them for the results of the next call.
   static std::vector<ToolResult> results_in_order(const std::vector<AnsweredCall*>& calls) {
     std::vector<ToolResult> results;
     std::vector<ToolResult> surplus;

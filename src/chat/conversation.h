@@ -13,20 +13,20 @@ namespace fresco {
 
 struct ToolResult {
   std::string_view tool;
-  /// Null stands for a result that never came, and keeps the later ones beside their own calls.
+  /// Null stands for a result that never came. The placeholder keeps later results lined up with their calls.
   const Message* message = nullptr;
 };
 
-/// A message of the user or the system; or all that the model wrote in one go, with the results of its calls.
+/// A round is either one user or system message, or all that the model wrote in one go with the results of its calls.
 struct Round {
   Role role = Role::user;                ///< Never `tool`.
   std::vector<const Message*> messages;  ///< Only the model's round can have several, or none.
-  std::vector<ToolResult> results;       ///< In the order of the calls, and then those that answer no call.
+  std::vector<ToolResult> results;  ///< These are in the order of the calls. Results that answer no call come last.
 
   [[nodiscard]] bool has_calls() const;
 };
 
-/// The rounds refer to `messages`.
+/// The rounds point into `messages`, which must outlive them.
 std::vector<Round> arrange_conversation(std::span<const Message> messages);
 
 }  // namespace fresco

@@ -8,7 +8,7 @@ namespace fresco {
 
 inline constexpr std::string_view kOpenChannel = "<|channel>";
 inline constexpr std::string_view kCloseChannel = "<channel|>";
-/// Follows the opening marker, as ordinary tokens.
+/// The name of the thought channel. It follows `kOpenChannel`, as ordinary tokens.
 inline constexpr std::string_view kThoughtName = "thought\n";
 
 /// The chat format's special tokens, looked up by their text: checkpoints number them differently.

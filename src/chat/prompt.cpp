@@ -44,7 +44,7 @@ class ChatWriter {
     }
   }
 
-  /// Returns the images that it gave a place.
+  /// Writes the conversation, and returns its images in the order of their markers.
   std::vector<const Image*> write(std::span<const Message> messages) {
     if (messages.empty()) fail(ErrorKind::invalid, "the conversation is empty; give at least one message");
     const std::vector<Round> rounds = arrange_conversation(messages);
@@ -164,7 +164,7 @@ class ChatWriter {
 
   void write_empty_thought() { out_ << markers_.open_channel << kThoughtName << markers_.close_channel; }
 
-  /// Its images, and the tools that it loads, follow it.
+  /// Writes a tool's result, followed by its images and by the declarations of the tools that it loads.
   void write_tool_result(const ToolResult& result) {
     if (result.message == nullptr) {
       write_result(out_, result.tool, kMissingResult);
@@ -192,7 +192,8 @@ class ChatWriter {
     images_.push_back(&image);
   }
 
-  /// Declaring them here, and not in the system turn, leaves the prompt before this point to the prefix cache.
+  /// Deferred tools are declared here, not in the system turn, so that the prompt up to here still hits the prefix
+  /// cache.
   void declare_loaded_tools(const Message& message) {
     for (const std::string& name : message.loaded_tools) {
       if (const auto entry = undeclared_.extract(name)) write_declaration(out_, *entry.mapped());
@@ -208,7 +209,7 @@ class ChatWriter {
     turn_ = Turn::closed;
   }
 
-  /// After a result the model carries on in the same turn.
+  /// Ends the prompt by opening the model's turn. After a tool's result, the model carries on in the same turn.
   void open_reply() {
     if (turn_ == Turn::results) {
       if (request_.open_reply && request_.thinking) out_ << markers_.open_channel << kThoughtName;

@@ -12,13 +12,12 @@ namespace fresco {
 enum class ChatFormat : std::uint8_t { diffusion_gemma, gemma4 };
 
 struct RenderedPrompt {
-  Tokens tokens;                     ///< With one marker for each image.
-  std::vector<const Image*> images;  ///< The request's, in the prompt's order.
+  Tokens tokens;                     ///< Each image is still a single marker token here.
+  std::vector<const Image*> images;  ///< The request's images, in the prompt's order.
 };
 
-/// The ids of a request's prompt. A conversation follows Google's chat template, and
-/// its only special tokens are the template's own. Throws an `Error` for text that is not UTF-8, or far too long for
-/// `max_tokens`.
+/// Turns a request's prompt into token ids. A conversation follows Google's chat template, and its only special tokens
+/// are the template's own. Throws an `Error` for text that is not UTF-8, or far too long for `max_tokens`.
 RenderedPrompt render_prompt(const Tokenizer& tokenizer, const Request& request, int max_tokens,
                              ChatFormat format = ChatFormat::diffusion_gemma);
 

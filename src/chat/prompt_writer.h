@@ -12,14 +12,14 @@ namespace fresco {
 /// gathered up to the next marker and encoded in one piece, as merges may span its parts.
 class PromptWriter {
  public:
-  /// Text that no `max_tokens` tokens could hold is refused before it is encoded, which takes memory.
+  /// Encoding takes memory, so text that cannot possibly fit in `max_tokens` tokens is refused before it is encoded.
   PromptWriter(const Tokenizer& tokenizer, int max_tokens, std::shared_ptr<MemoryMeter> memory = {});
 
   PromptWriter& operator<<(std::string_view text);
   PromptWriter& operator<<(Token marker);
-  /// Between the format's string delimiters, which need no escapes.
+  /// Writes `text` between the format's string delimiters. The text needs no escapes.
   PromptWriter& quoted(std::string_view text) { return *this << markers.quote << text << markers.quote; }
-  /// Text in which markers are special tokens.
+  /// Writes text in which markers become special tokens.
   PromptWriter& with_markers(std::string_view text);
 
   Tokens finish();

@@ -8,7 +8,7 @@
 namespace fresco {
 namespace {
 
-/// The last event if it is of this kind, or else a new one.
+/// Returns the last event if it is of this kind, and otherwise appends a new one.
 template <class Kind>
 Kind& last_of(std::vector<Event>& events) {
   if (events.empty() || !std::holds_alternative<Kind>(events.back())) events.emplace_back(Kind{});
@@ -84,12 +84,13 @@ void ReplyParser::take_marker_in_string(Token marker) {
   call_.text.source += tokenizer_->piece(marker).bytes;
 }
 
-/// Whether the call, which has reached its end, shows that the markers in its strings were no text after all.
+/// Whether the finished call shows that the call markers inside its strings were real markers, not text.
 bool ReplyParser::has_misread_markers() const {
   return call_.before_doubt && (call_.text.in_string || !read_call(false));
 }
 
-// This is what keeps a call that lost a delimiter from swallowing the calls after it.
+// Parses the call again from its first doubtful marker, now taking such markers as real. This keeps a call that lost a
+// string delimiter from swallowing the calls after it.
 void ReplyParser::reread_markers() {
   const Tokens tokens = std::exchange(call_.since_doubt, {});
   call_.text = std::exchange(call_.before_doubt, std::nullopt).value_or(CallText{});
@@ -114,6 +115,8 @@ void ReplyParser::take_text(const std::string& text) {
   }
 }
 
+// Decides whether the held text is the thought channel's name, a call that lost its marker, or ordinary text. The text
+// stays held while it could still become one of the first two.
 void ReplyParser::weigh_opening(std::string& opening) {
   if (place_ == Place::thought && opening.starts_with(kThoughtName)) {
     opening.erase(0, kThoughtName.size());
@@ -137,7 +140,7 @@ void ReplyParser::weigh_opening(std::string& opening) {
 
 void ReplyParser::release_opening() { take_text(std::exchange(opening_, std::nullopt).value_or("")); }
 
-/// No more of this part will come.
+/// Releases the held opening, because the current thought or answer has ended.
 void ReplyParser::settle_opening() {
   if (place_ == Place::thought && opening_ && trim(*opening_) == trim(kThoughtName)) opening_.reset();
   release_opening();

@@ -17,36 +17,39 @@ namespace fresco {
 struct ReplyOptions {
   bool starts_in_thought = false;
   bool inline_thought = false;
-  ToolNames tools;             ///< With none, calls come back as text.
-  bool unmarked_calls = true;  ///< Whether an answer that starts like a call is one. No grammar sees those.
+  ToolNames tools;  ///< If there are no tools, calls come back as text.
+  /// Whether an answer that starts like a call, without the marker, counts as a call. No grammar checks such calls.
+  bool unmarked_calls = true;
   bool parallel_calls = true;
   std::vector<std::string> stops;
-  bool drops_margin = false;            ///< Whether white space before the answer is left out.
-  bool drops_unreadable_calls = false;  ///< They would spoil an answer that has a format. Otherwise they become text.
+  bool drops_margin = false;  ///< Whether white space before the answer is left out.
+  /// Whether a call that cannot be parsed is dropped. Otherwise it becomes text, which would spoil a constrained
+  /// answer.
+  bool drops_unreadable_calls = false;
   /// Whether a tool may be called with these arguments. Unset: any may.
   std::function<bool(std::string_view tool, std::string_view arguments)> admits;
 };
 
-/// Splits what the model writes into `Reasoning`, `Text` and whole `ToolCall` events. Nothing is taken back, and no
-/// marker gets through, but inside a call's string.
+/// Splits what the model writes into `Reasoning`, `Text` and whole `ToolCall` events. An event is never retracted.
+/// Markers are removed, except inside a call's string.
 class ReplyParser {
  public:
   ReplyParser(const Tokenizer& tokenizer, ReplyOptions options);
 
-  /// `token` is no stop token.
+  /// Parses the next token, which must not be a stop token.
   void push(Token token, std::optional<TokenOdds> odds = {});
 
-  /// Keeps the byte tokens before this apart from those after it, so that a broken character cannot spoil a whole one.
+  /// Flushes the pending byte tokens, so that a broken UTF-8 character cannot spoil the whole one after it.
   void end_character() { take_text(decoder_.flush()); }
 
-  /// If a call is open, it is dropped at its end: the tokens that come next are not what the model meant to write.
+  /// Marks the open call, if there is one, to be dropped: the tokens that follow are not what the model meant to write.
   void disown_call() { call_.is_disowned = true; }
 
   /// Releases what was held, and gives the reason as the client should see it. A call that was cut is dropped. If the
   /// model stopped inside a thought and gave neither answer nor call, that thought is the answer.
   FinishReason finish(FinishReason reason);
 
-  /// The events since the last time.
+  /// Returns the events that were produced since the previous call.
   std::vector<Event> take_events() { return std::exchange(events_, {}); }
 
   /// Whether a stop string, or the one call that is allowed, has ended the reply. Later tokens are ignored.
@@ -58,7 +61,8 @@ class ReplyParser {
 
  private:
   enum class Place : std::uint8_t { answer, thought, call };
-  /// How a part ends: by the budget, by the model, or for a call by its own closing marker.
+  /// How a part of the reply ended: `cut` by the token budget, `whole` by the model, or `closed` by a call's own
+  /// marker.
   enum class Ending : std::uint8_t { cut, whole, closed };
 
   struct CallText {
@@ -70,8 +74,8 @@ class ReplyParser {
   struct OpenCall {
     CallText text;
     bool is_disowned = false;
-    /// A call's marker inside a string is either text, or real after a lost delimiter. Only the end shows which, so
-    /// this keeps what is needed to read the call again from the first such marker.
+    /// A call marker inside a string is either text, or a real marker after a lost delimiter. Only the end of the call
+    /// shows which. These two members allow the call to be parsed again from the first such marker.
     std::optional<CallText> before_doubt;
     Tokens since_doubt;
   };
@@ -97,10 +101,10 @@ class ReplyParser {
   Decoder decoder_;
   StopFilter stop_filter_;
   Place place_;
-  /// The start of a thought or an answer, while it may yet be the channel's name or a call that lost its marker.
+  /// The start of a thought or an answer, held back while it could still be the channel's name or an unmarked call.
   std::optional<std::string> opening_{std::in_place};
-  std::vector<TokenOdds> odds_;  // of answer tokens that have not reached the stop filter
-  std::string thought_;          // the open one, as emitted
+  std::vector<TokenOdds> odds_;  // the logprobs of answer tokens that have not reached the stop filter
+  std::string thought_;          // the text of the open thought, as emitted so far
   bool holds_line_break_ = false;
   OpenCall call_;
   bool is_rereading_ = false;

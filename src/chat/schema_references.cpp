@@ -96,7 +96,7 @@ class Inliner {
     return copied_bytes_ < kMaxCopiedBytes;
   }
 
-  /// Null unless the schema has a reference to a place in this document.
+  /// Returns what the schema's `$ref` points to, or null if it has no reference into this document.
   const json* target_of(const json& schema) const {
     const auto reference = schema.find("$ref");
     if (reference == schema.end() || !reference->is_string()) return nullptr;

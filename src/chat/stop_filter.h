@@ -13,13 +13,13 @@ class StopFilter {
  public:
   explicit StopFilter(std::vector<std::string> stops) : stops_(std::move(stops)) {}
 
-  /// Takes more text with the odds of its tokens, and returns what is now safe.
+  /// Takes more text with the logprobs of its tokens, and returns the part that cannot belong to a stop string.
   Text push(Text more);
-  /// Returns what was held.
+  /// Returns the text that was held back.
   Text flush() { return release(held_.size()); }
 
   [[nodiscard]] bool stopped() const { return !found_.empty(); }
-  /// The stop string that it stopped at.
+  /// The stop string that was found.
   [[nodiscard]] const std::string& found() const { return found_; }
 
  private:
@@ -28,7 +28,7 @@ class StopFilter {
   std::vector<std::string> stops_;
   std::string held_;
   std::size_t released_bytes_ = 0;
-  std::deque<std::pair<std::size_t, TokenOdds>> held_odds_;  // each with where its token starts in the answer
+  std::deque<std::pair<std::size_t, TokenOdds>> held_odds_;  // each with its token's byte offset in the answer
   std::string found_;
 };
 

@@ -30,7 +30,7 @@ bool is_truthy(const json& value) {
   return !value.empty() && value != false && value != 0;
 }
 
-/// Python's `str`.
+/// Formats a value as Python's `str` does.
 std::string python_text(const json& value) {
   if (value.is_string()) return value.get<std::string>();
   if (value.is_null()) return "None";
@@ -63,7 +63,7 @@ class Items {
 
 using Member = const json::object_t::value_type*;
 
-/// Sorted ignoring case. What is no object has none.
+/// Returns an object's members, sorted by key without regard to case. Any other value has no members.
 std::vector<Member> members_of(const json& value) {
   if (!value.is_object()) return {};
   std::vector<std::pair<std::string, Member>> keyed;
@@ -81,7 +81,12 @@ void write_value(PromptWriter& out, const json& value, Keys keys) {
   if (value.is_object()) {
     out << "{";
     for (const Member entry : members_of(value)) {
-      (keys == Keys::quoted ? items.next().quoted(entry->first) : items.next() << entry->first) << ":";
+      if (keys == Keys::quoted) {
+        items.next().quoted(entry->first);
+      } else {
+        items.next() << entry->first;
+      }
+      out << ":";
       write_value(out, entry->second, keys);
     }
     out << "}";
@@ -112,7 +117,7 @@ void write_properties(PromptWriter& out, const json& properties) {
   out << "}";
 }
 
-/// Here the template shows every keyword.
+/// Inside `items`, the template shows every keyword.
 void write_array_items(PromptWriter& out, const json& schema) {
   out << "items:{";
   Items items(out);
@@ -125,7 +130,8 @@ void write_array_items(PromptWriter& out, const json& schema) {
       write_required(items.next(), value);
     } else if (key == "type") {
       json names = value;
-      for (json& name : names) name = upper_case(python_text(name));  // a lone string is a range of itself
+      // iterating over a JSON string visits the string itself
+      for (json& name : names) name = upper_case(python_text(name));
       write_value(items.next() << "type:", names, Keys::quoted);
     } else {
       write_value(items.next() << key << ":", value, Keys::quoted);

@@ -8,12 +8,15 @@ namespace fresco {
 namespace {
 
 constexpr std::string_view kCallWord = "call:";
-/// What the model puts between a namespace of its own and a tool's name.
+/// The separators that the model puts between a namespace that it invented and a tool's name.
 constexpr std::string_view kPrefixEnds = ":./";
 
-/// Bytes from 0xF8 on are no UTF-8, and stand for markers.
+/// Bytes from this one on never occur in UTF-8, and stand for markers.
+constexpr unsigned char kFirstMarkerByte = 0xF8;
+
 bool can_be_name(std::string_view text) {
-  return !text.empty() && std::ranges::all_of(text, [](unsigned char byte) { return byte > ' ' && byte < 0xF8; });
+  return !text.empty() &&
+         std::ranges::all_of(text, [](unsigned char byte) { return byte > ' ' && byte < kFirstMarkerByte; });
 }
 
 }  // namespace
@@ -29,7 +32,7 @@ std::optional<std::string> ToolNames::read_head(std::string_view head) const {
   if (allowed_.empty() || !can_be_name(head)) return {};
 
   const std::string_view name = without_invented_prefix(head);
-  // Without its word, a head could be any text, unless the name is known.
+  // Without `call:` the head could be any text, so it only counts if it names an allowed tool.
   const bool is_call = allowed_.contains(name) || (has_call_word && !forbidden_.contains(name));
   return is_call ? std::optional<std::string>(name) : std::nullopt;
 }

@@ -14,20 +14,21 @@ namespace fresco {
 /// they cannot disagree.
 class ToolNames {
  public:
-  /// One of these ends the head of a call, and starts its arguments.
+  /// One of these characters ends the head of a call and starts its arguments.
   static constexpr std::string_view kOpeners = "{(";
 
   ToolNames() = default;
   explicit ToolNames(const std::vector<Tool>& tools);
 
-  /// The tool that the head of a call, such as `call:get_tide`, names. Nothing if that is no head, or if the tool may
-  /// not be called.
+  /// Returns the tool that the head of a call, such as `call:get_tide`, names. Returns nothing if the text is not a
+  /// call's head, or if the tool may not be called.
   ///
-  /// A name is never changed into another tool's. One that was not declared comes back as it is, so that the client
-  /// can correct the model. Only a prefix of the model's own, before exactly one declared name, is dropped.
+  /// A name is never changed into another tool's. An undeclared name comes back as it is, so that the client can
+  /// correct the model. The only repair is to drop a prefix that the model invented, if exactly one declared name then
+  /// remains.
   [[nodiscard]] std::optional<std::string> read_head(std::string_view head) const;
 
-  /// Those that may be called.
+  /// The names of the tools that may be called.
   [[nodiscard]] const std::set<std::string, std::less<>>& allowed() const { return allowed_; }
 
  private:

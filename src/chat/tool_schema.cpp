@@ -17,7 +17,7 @@ namespace {
 
 using nlohmann::json;
 
-/// Removes a keyword if its value is a list, and returns that. Otherwise the list is empty.
+/// Removes a keyword whose value is a list, and returns the list. Returns an empty list if there is no such keyword.
 json take_list(json& schema, const char* key) {
   if (!schema.contains(key) || !schema[key].is_array()) return json::array();
   json list = std::move(schema[key]);
@@ -62,7 +62,7 @@ void fold_constant(json& schema) {
   if (!schema.contains("type") && lists_only_strings(schema)) schema["type"] = "string";
 }
 
-/// A schema's description, and then its other keywords in parentheses.
+/// Returns a schema's description, followed by its other keywords in parentheses.
 std::string as_prose(const json& schema) {
   json prose{{"description", schema.value("description", json())}};
   std::vector<std::string> notes;
@@ -85,7 +85,8 @@ json join_enums(const json& alternatives) {
   return joined;
 }
 
-/// "(kind="cat", lives, name?)": an alternative's fields, with its tags, and a question mark after the optional ones.
+/// Lists an alternative's fields, as in `(kind="cat", lives, name?)`. A field with a fixed value shows that value, and
+/// an optional field has a question mark.
 std::string list_fields(const json& properties, const std::set<json>& required) {
   std::vector<std::string> fields;
   for (const auto& [name, schema] : properties.items()) {
@@ -129,7 +130,8 @@ json join_objects(const json& alternatives) {
   return joined;
 }
 
-/// Any other alternatives give their types, and are spelled out if they ask for more than a type.
+/// Joins any other alternatives into a list of types. If they ask for more than a type, the description spells them
+/// out.
 json join_types(const json& alternatives, const std::string& as_written) {
   std::set<json> types;
   bool all_have_types = true;
@@ -171,7 +173,7 @@ void fold_union(json& schema, const char* keyword) {
   }
 }
 
-/// Leaves an object with no union and no list of types at its top, as far as that is possible.
+/// Rewrites a schema, as far as possible, so that its top level has no union and no list of types.
 void fold_combinations(json& schema) {
   if (schema == true) schema = json::object();
   if (schema == false) schema = {{"description", "Must be left out."}};
@@ -186,7 +188,7 @@ void fold_combinations(json& schema) {
   fold_constant(schema);
 }
 
-/// Generators give each field a title that only spells its name another way.
+/// Schema generators often give each field a title that only spells its name another way.
 bool repeats_name(const json& title, std::string_view name) {
   const auto letters = [](std::string_view text) {
     std::string kept = lower_case(text);
@@ -202,7 +204,7 @@ bool is_redundant(const json& schema, const std::string& key, std::string_view n
   return key == "additionalProperties" && schema[key].is_boolean() && has_properties(schema);
 }
 
-/// Moves every keyword but those that `is_shown` into the description.
+/// Moves every keyword that `is_shown` rejects into the description.
 void describe_the_rest(json& schema, std::string_view name, const auto& is_shown) {
   json shown = json::object();
   json rest = json::object();
