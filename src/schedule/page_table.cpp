@@ -13,7 +13,7 @@ constexpr int kResumeMargin = 2 * kPageTokens;
 
 }  // namespace
 
-// The last pages go first, and so are evicted first: a page is of no use without those before it.
+// The last pages are given back first, and so are evicted first: a page is of no use without those before it.
 PageTable::~PageTable() {
   for (const Pool pool : {kSlidingPool, kGlobalPool}) {
     for (const int page : std::views::reverse(pages_[pool])) pools_[pool].give_back(page, true);
@@ -22,10 +22,11 @@ PageTable::~PageTable() {
 
 int PageTable::resume(const Prompt& prompt, int length) {
   extend_keys(prompt, length / kPageTokens);
-  for (std::vector<int>& pages : pages_) pages.reserve(keys_.size());  // so that no page is lost to a failed allocation
-  int matched = 0;                                                     // pages at the start that the global pool has
-  int sliding_from = 0;  // the sliding pool has all of those from this one on
-  int usable = 0;
+  // Reserve first, so that no page is lost to a failed allocation.
+  for (std::vector<int>& pages : pages_) pages.reserve(keys_.size());
+  int matched = 0;       // the global pool has pages [0, matched)
+  int sliding_from = 0;  // the sliding pool has pages [sliding_from, matched)
+  int usable = 0;        // the pages of the longest prefix that can be resumed
   while (matched < std::ssize(keys_) && pools_[kGlobalPool].has(keys_[matched])) {
     const bool has_sliding = pools_[kSlidingPool].has(keys_[matched]);
     matched += 1;
@@ -48,7 +49,8 @@ PerPool<PageList> PageTable::cover(int begin, int end) {
   std::vector<int>& sliding = pages_[kSlidingPool];
   const int passed = window_page(begin) - first_page_[kSlidingPool];
   for (const int page : std::views::take(sliding, passed)) {
-    pools_[kSlidingPool].give_back(page, is_near_resume_point(first_page_[kSlidingPool]++));
+    pools_[kSlidingPool].give_back(page, is_near_resume_point(first_page_[kSlidingPool]));
+    first_page_[kSlidingPool] += 1;
   }
   sliding.erase(sliding.begin(), sliding.begin() + passed);
 
@@ -56,7 +58,10 @@ PerPool<PageList> PageTable::cover(int begin, int end) {
   for (const Pool pool : {kSlidingPool, kGlobalPool}) {
     std::vector<int>& pages = pages_[pool];
     const int wanted = ceil_div(end, kPageTokens) - first_page_[pool];
-    for (; std::ssize(pages) > wanted; pages.pop_back()) pools_[pool].give_back(pages.back(), false);
+    while (std::ssize(pages) > wanted) {
+      pools_[pool].give_back(pages.back(), /*worth_keeping=*/false);
+      pages.pop_back();
+    }
     pages.reserve(wanted);
     while (std::ssize(pages) < wanted) pages.push_back(pools_[pool].take());
     lists[pool] = {first_page_[pool], pages};
@@ -73,7 +78,8 @@ void PageTable::publish(const Prompt& prompt, int end) {
   }
 }
 
-// A picture enters the chain at its first page. The tokens tell where in that it starts, and how long it is.
+// Computes the keys of the first `pages` pages. A picture's digest enters the hash chain at the picture's first page.
+// The page's tokens already tell where the picture starts and how long it is.
 void PageTable::extend_keys(const Prompt& prompt, int pages) {
   for (int page = static_cast<int>(keys_.size()); page < pages; ++page) {
     PageKey key = keys_.empty() ? PageKey{.chain = prompt.salt} : keys_.back();

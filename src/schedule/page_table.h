@@ -7,8 +7,8 @@
 
 namespace fresco {
 
-/// One sequence's pages in both pools: all its global ones, and the sliding ones of its window. It is also the
-/// sequence's side of the prefix cache. The pages go back with it.
+/// One sequence's KV pages: all its pages in the global pool, and those of its attention window in the sliding pool.
+/// The table also reads and feeds the prefix cache. Destroying it gives the pages back.
 class PageTable {
  public:
   PageTable(PerPool<PagePool>& pools, int window) : pools_(pools), window_(window) {}
@@ -16,14 +16,15 @@ class PageTable {
   PageTable& operator=(const PageTable&) = delete;
   ~PageTable();
 
-  /// Takes the longest prefix of the first `length` tokens that the cache has whole, with its last window, and returns
-  /// its length. Call it first.
+  /// Takes the longest cached prefix of the first `length` tokens, and returns its length. A prefix is usable if the
+  /// cache has all its global pages and the sliding pages of its last window. Call this before any other method.
   int resume(const Prompt& prompt, int length);
 
-  /// Holds just the pages for a pass over the positions from `begin`, which never moves back, to before `end`.
+  /// Takes and gives back pages so that the table holds exactly those that a pass over positions [begin, end) needs.
+  /// `begin` must never decrease from one call to the next.
   PerPool<PageList> cover(int begin, int end);
 
-  /// Offers the cache the full pages before `end`, which a pass has written. Call it before the next `cover`.
+  /// Offers the prefix cache the full pages before `end`, which a pass has written. Call this before the next `cover`.
   void publish(const Prompt& prompt, int end);
 
  private:
@@ -38,8 +39,8 @@ class PageTable {
   PerPool<std::vector<int>> pages_;
   std::vector<PageKey> keys_;
   int published_ = 0;
-  /// Where later requests are likely to leave this sequence. Sliding pages take ten times the memory of global ones, so
-  /// only those before these points are kept for long.
+  /// The positions at which later requests are likely to diverge from this sequence. Sliding pages take ten times the
+  /// memory of global ones, so only those just before these positions are kept for long.
   std::vector<int> resume_points_;
 };
 

@@ -6,7 +6,7 @@
 
 namespace fresco {
 
-// Low pages go out first and are reused first, so a CPU touches no more of its cache than it has to keep.
+// Low-numbered pages are taken and reused first, so the CPU backend touches no more KV cache memory than it needs.
 PagePool::PagePool(int pages) : pages_(pages), free_(pages) {
   std::iota(free_.rbegin(), free_.rend(), 0);
   for (int page = 0; page < pages; ++page) pages_[page].place = not_idle_.insert(not_idle_.end(), page);

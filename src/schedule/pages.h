@@ -10,34 +10,34 @@
 
 namespace fresco {
 
-/// All that a full page's keys and values depend on.
+/// Identifies a full KV page in the prefix cache, by everything that its keys and values depend on.
 struct PageKey {
-  Digest chain;  ///< Of the prompt's salt, and of the tokens and pictures from the start of the sequence to the end of
-                 ///< the page.
+  /// A hash of the prompt's salt, and of all tokens and pictures from the sequence's start to the page's end.
+  Digest chain;
   std::array<Token, kPageTokens> tokens;
 
   auto operator<=>(const PageKey&) const = default;
 };
 
-/// The pages of one pool. A page that has a key can be shared, and keeps its contents after its last user, until
-/// there is no free page left.
+/// Allocates the KV pages of one pool. A page that has a key can be shared. When its last user gives it back it becomes
+/// idle: it keeps its contents until it is evicted for lack of a free page.
 class PagePool {
  public:
   explicit PagePool(int pages);
   PagePool(PagePool&&) noexcept = default;  // a copy would point into the original's lists
 
-  /// A free page, or else the idle one that is first in line. The memory plan sees to it that there is one.
+  /// Takes a free page, or else evicts the first idle one. The memory plan guarantees that there is one or the other.
   int take();
   [[nodiscard]] bool has(const PageKey& key) const { return index_.contains(key); }
   int share(const PageKey& key);
-  /// A page that is `worth_keeping` goes to the end of the line, and another to its front.
+  /// Releases a page. If it becomes idle, it is put last in the eviction order if `worth_keeping`, and first otherwise.
   void give_back(int page, bool worth_keeping);
 
-  /// The page must not be written to afterwards. It takes the place of any other with that key.
+  /// Enters a page into the prefix cache, in place of any other with that key. The page must not be written afterwards.
   void publish(int page, const PageKey& key);
   void forget_all();
 
-  /// Free or idle.
+  /// Counts the pages that are free or idle.
   [[nodiscard]] int unused_pages() const { return static_cast<int>(free_.size() + idle_.size()); }
 
  private:
@@ -54,7 +54,7 @@ class PagePool {
   std::vector<Page> pages_;
   std::vector<int> free_;
   std::list<int> idle_;
-  std::list<int> not_idle_;  // keeps the other nodes, so that giving a page back never allocates
+  std::list<int> not_idle_;  // holds the other pages' list nodes, so that giving a page back never allocates
   Index index_;
 };
 

@@ -9,13 +9,13 @@
 namespace fresco {
 
 struct PromptPicture {
-  int position = 0;  ///< Of its first soft token.
+  int position = 0;  ///< The position of the picture's first soft token.
   int tokens = 0;
   std::shared_ptr<const Picture> picture;
-  Digest digest{};       ///< Of its size and pixels.
+  Digest digest{};       ///< A hash of the picture's size and pixels.
   bool sliding = false;  ///< See `Segment::sliding_image`.
 
-  /// Its soft tokens see each other, so no pass may start or end among them.
+  /// A picture's soft tokens attend to each other, so no pass may start or end among them.
   [[nodiscard]] bool is_cut_at(int end) const { return position < end && end < position + tokens; }
 };
 

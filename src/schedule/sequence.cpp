@@ -15,14 +15,21 @@ Sequence::Sequence(Prompt prompt, const SequencePlan& plan, int slot, PerPool<Pa
     : plan_(plan), slot_(slot), table_(pools, plan.window), text_(std::move(prompt)), tokens_left_(plan.max_tokens) {}
 
 int Sequence::schedule(Batch& batch, int max_prompt_rows) {
-  // The later it asks, the more of its prefix the requests before it have left.
-  if (plan_.shares_prefix && !reused_tokens_ && max_prompt_rows > 0)
-    reused_tokens_ = cursor_.position = table_.resume(text_, prompt_end());
+  // Look up the prefix cache as late as possible, so that earlier requests have published more of the prefix.
+  if (plan_.shares_prefix && !reused_tokens_ && max_prompt_rows > 0) {
+    cursor_.position = table_.resume(text_, prompt_end());
+    reused_tokens_ = cursor_.position;
+  }
   begin_pass();
   const bool was_reading = is_reading_prompt();
   if (has_uncached_tokens()) add_chunk(batch, max_prompt_rows);
   const int prompt_rows = cursor_.position - before_pass_.position;
-  if (!has_uncached_tokens() && !was_reading) plan_.autoregressive ? add_token(batch) : add_step(batch);
+  if (has_uncached_tokens() || was_reading) return prompt_rows;
+  if (plan_.autoregressive) {
+    add_token(batch);
+  } else {
+    add_step(batch);
+  }
   return prompt_rows;
 }
 
@@ -40,7 +47,7 @@ void Sequence::pass_failed() {
   shed_pages();
 }
 
-// Each picture is a segment of its own, between those of the text around it.
+// Adds a prefill chunk. Each picture is a segment of its own, between the segments of the text around it.
 void Sequence::add_chunk(Batch& batch, int max_rows) {
   int& position = cursor_.position;
   int end = std::min(position + max_rows, prompt_end());
@@ -51,12 +58,14 @@ void Sequence::add_chunk(Batch& batch, int max_rows) {
   auto picture = std::ranges::lower_bound(text_.pictures, position, {}, &PromptPicture::position);
   for (const int start = position; position < end;) {
     Segment segment{.position = position};
-    int rows = (picture != text_.pictures.end() ? std::min(picture->position, end) : end) - position;
+    const int text_end = picture != text_.pictures.end() ? std::min(picture->position, end) : end;
+    int rows = text_end - position;
     if (rows == 0) {
       segment.kind = SegmentKind::image;
       segment.sliding_image = picture->sliding;
       rows = picture->tokens;
-      batch.attach(*picture++->picture);
+      batch.attach(*picture->picture);
+      ++picture;
     }
     const auto tokens = std::span(text_.tokens).subspan(position, rows);
     if (position == start) {
@@ -87,8 +96,8 @@ int Sequence::canvas_rows() const {
   return narrowed_rows_.value_or(std::min(plan_.max_canvas_length, std::max(tokens_left_, plan_.min_canvas_length)));
 }
 
-// A block's start takes one draw of noise, and so does each step but the last allowed, whose noise nobody reads. The
-// debug canvas makes that count visible, and other engines share it.
+// A block's start takes one draw of noise, and so does each step except the last allowed, whose noise is never read.
+// With the debug canvas the count of draws shows in the output, so it has to match that of other engines.
 void Sequence::add_step(Batch& batch) {
   auto& [position, step, draw] = cursor_;
   Denoising rule = plan_.denoising;
@@ -103,7 +112,8 @@ void Sequence::add_step(Batch& batch) {
   const float share_left = static_cast<float>(steps_left()) / static_cast<float>(plan_.max_steps);
   rule.schedule = plan_.t_min + (plan_.t_max - plan_.t_min) * share_left;
   rule.step = step++;
-  rule.draw = steps_left() == 0 ? draw : draw++;
+  rule.draw = draw;
+  if (steps_left() != 0) draw += 1;
   rule.ranked_tokens = std::max(rule.ranked_tokens, ranked_tokens_);
   // The window of a block that is committed in the same pass reaches further back than the canvas's.
   batch.add({.kind = SegmentKind::canvas, .slot = slot_, .position = position, .denoising = rule}, canvas,
@@ -125,7 +135,7 @@ Batch schedule_pass(std::span<Sequence* const> sequences, int prompt_rows) {
   Batch batch;
   for (Sequence* sequence : order) {
     prompt_rows -= sequence->schedule(batch, prompt_rows);
-    if (sequence->is_reading_prompt()) prompt_rows = 0;  // nobody overtakes a picture that waits for room
+    if (sequence->is_reading_prompt()) prompt_rows = 0;  // no later prompt overtakes a picture that waits for room
   }
   return batch;
 }

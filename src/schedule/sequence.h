@@ -18,18 +18,18 @@ struct SequencePlan {
   float t_max = 1;
   int vocabulary = 0;
   int window = 0;
-  bool shares_prefix = false;   ///< Whether it uses and feeds the prefix cache.
+  bool shares_prefix = false;   ///< Whether the sequence reads and feeds the prefix cache.
   bool autoregressive = false;  ///< If so, a step reads the last token, and a block is the next one.
-  Denoising denoising;          ///< Its `draw`, `step` and `schedule` are the sequence's to set.
+  Denoising denoising;          ///< The sequence sets `draw`, `step` and `schedule` for each step.
 };
 
 enum class BlockRestart : std::uint8_t {
   as_wide,
-  narrower,  ///< With half the rows, for this block alone, but with no fewer than 64 or the plan's least.
+  narrower,  ///< Halves the rows for this block alone, but not below 64 or `min_canvas_length`.
 };
 
-/// One request's way through the model: its prompt in chunks, then block after block of steps, each block but the last
-/// committed to the cache. It decides what runs next and touches no tensor.
+/// Schedules one reply's work: a chunked prefill, and then the denoising steps of block after block. Every block but
+/// the last is committed to the KV cache. A sequence decides what runs next and touches no tensor.
 class Sequence {
  public:
   Sequence(Prompt prompt, const SequencePlan& plan, int slot, PerPool<PagePool>& pools);
@@ -42,11 +42,12 @@ class Sequence {
   void begin_pass() { before_pass_ = cursor_; }
   /// Offers the prefix cache the pages that the pass has filled. Call it before `pass_ran`.
   void publish_pages();
-  /// One of these ends each pass, and neither allocates. After a pass that failed, the same work comes again.
+  /// Call one of these after each pass. Neither allocates. After a failed pass, the same work is scheduled again.
   void pass_ran();
   void pass_failed();
 
-  /// The next step reads these tokens, but for each `kFromLastStep`. At a block's first step, those are noise.
+  /// Makes the next step read these tokens. A `kFromLastStep` row reads what the previous step left there, or noise at
+  /// a block's first step.
   void pin(Tokens canvas) { pinned_ = std::move(canvas); }
   /// From now on, steps list at least this many of each row's most likely tokens.
   void rank_tokens(int count) { ranked_tokens_ = count; }
@@ -60,10 +61,10 @@ class Sequence {
 
   [[nodiscard]] int slot() const { return slot_; }
   [[nodiscard]] int max_rows() const { return plan_.max_canvas_length; }
-  /// How many more the block may have.
+  /// How many more steps the block may take.
   [[nodiscard]] int steps_left() const { return plan_.max_steps - cursor_.step; }
   [[nodiscard]] int cached_tokens() const { return cursor_.position; }
-  /// Those that the prefix cache had.
+  /// The prompt tokens that were found in the prefix cache.
   [[nodiscard]] int reused_tokens() const { return reused_tokens_.value_or(0); }
   [[nodiscard]] bool has_uncached_tokens() const { return cursor_.position < prompt_end(); }
   [[nodiscard]] bool is_reading_prompt() const { return has_uncached_tokens() && !has_committed_; }
@@ -80,11 +81,11 @@ class Sequence {
   void add_step(Batch& batch);
   void add_token(Batch& batch);
   [[nodiscard]] int canvas_rows() const;
-  /// Where the rows of prompt segments end.
+  /// The position at which prefill ends. In autoregressive mode, the last token is left for the decode step.
   [[nodiscard]] int prompt_end() const {
     return static_cast<int>(text_.tokens.size()) - (plan_.autoregressive ? 1 : 0);
   }
-  /// Between passes, it holds no more than its window.
+  /// Gives back the pages that are only needed during a pass, so that the sliding pool holds just the window.
   void shed_pages() { table_.cover(cursor_.position, cursor_.position); }
 
   SequencePlan plan_;
@@ -93,17 +94,17 @@ class Sequence {
   Prompt text_;  // the prompt and the committed blocks
   Cursor cursor_;
   Cursor before_pass_;
-  std::optional<int> reused_tokens_;  // once the cache has been asked
+  std::optional<int> reused_tokens_;  // set once the prefix cache has been searched
   int tokens_left_;
-  std::optional<int> narrowed_rows_;  // of this block
+  std::optional<int> narrowed_rows_;  // set if this block was restarted with a narrower canvas
   bool has_committed_ = false;
   Tokens pinned_;
   int ranked_tokens_ = 0;
 };
 
-/// One pass for all these sequences, which are in the order of their arrival. Each that can takes a step. The prompt
-/// rows go first to committed blocks, which hold a reply up, and then to prompts, first come, first served.
-/// If it throws, call `pass_failed` on each.
+/// Builds one forward pass for these sequences, which are in the order of their arrival. Every sequence that can take a
+/// step does. The `prompt_rows` go first to committed blocks, which hold a reply up, and then to prefill, first come,
+/// first served. If this throws, call `pass_failed` on each sequence.
 Batch schedule_pass(std::span<Sequence* const> sequences, int prompt_rows);
 
 }  // namespace fresco
