@@ -9,13 +9,15 @@ AutoregressiveDecoder::AutoregressiveDecoder(Sequence& sequence, const grammar::
   for (const Token token : prompt.tokens) counts_[token] = 0;
 }
 
-// Asking the grammar about every token is slow, so it is only done after a draw that it refuses. With no filter, the
-// two draws together give each valid token exactly its share.
+// Masking the whole vocabulary is slow, so it is only done after the grammar has refused a first draw. Without top-k,
+// top-p or min-p, the two draws together give each valid token exactly its share of the probability.
 std::optional<Settled> AutoregressiveDecoder::review(const Step& step) {
   if (!row_.load(step.logits, rule_.softcap)) refuse_logits();
   penalise();
   const auto draw = [&](int attempt) {
-    return row_.draw(rule_.draw, static_cast<double>(random_bits(step.rule(), attempt) >> 11U) * 0x1p-53);
+    // The top 53 of the 64 random bits make a uniform double in [0, 1).
+    const double uniform = static_cast<double>(random_bits(step.rule(), attempt) >> 11U) * 0x1p-53;
+    return row_.draw(rule_.draw, uniform);
   };
   const int tokens_left = sequence_.tokens_left();
   Token token = draw(0);

@@ -30,7 +30,8 @@ class AutoregressiveDecoder final : public ReplyDecoder {
   grammar::Guide guide_;
   cpu::LogitRow row_;
   Token last_token_;
-  std::unordered_map<Token, int> counts_;  // in the reply; 0 for those of the prompt. Empty with no penalty
+  // How often each token is in the reply, or 0 if it is only in the prompt. The map is empty if there is no penalty.
+  std::unordered_map<Token, int> counts_;
 };
 
 }  // namespace fresco

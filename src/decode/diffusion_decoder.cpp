@@ -5,7 +5,8 @@
 namespace fresco {
 namespace {
 
-/// For a token that a constraint put in, and the step did not list. OpenAI uses the same.
+/// The logprob of a token that a constraint put in and that is not among the step's top tokens. OpenAI reports the same
+/// value for very unlikely tokens.
 constexpr float kUnlistedLogprob = -9999;
 
 std::vector<grammar::RowOptions> options_of(const Step& step, const std::vector<RankedToken>& ranked) {
@@ -43,7 +44,8 @@ std::optional<Settled> DiffusionDecoder::review(const Step& step) {
   const bool settled = settles(step, path ? path->tokens : argmax);
   if (!path) return {};
   if (settled || is_last) return Settled{std::move(path->tokens), path->hurried_from};
-  // If the model read a hurried ending, it could come to write that itself, and nobody could tell that it was cut.
+  // Do not feed a hurried ending back. The model could come to write it itself, which would hide that the reply was
+  // cut.
   if (path->hurried_from) path->tokens.resize(*path->hurried_from);
   for (std::size_t row = 0; row < path->tokens.size(); ++row) {
     if (!path->bound[row] || !step.rows[row].accepted) path->tokens[row] = kFromLastStep;
@@ -130,12 +132,13 @@ bool DiffusionDecoder::retry() {
   return true;
 }
 
+// Applies the sampler's stopping rule to `path` in place of the argmax, and returns whether the block has converged.
 bool DiffusionDecoder::settles(const Step& step, const Tokens& path) {
   last_path_.resize(path.size(), kFromLastStep);
   std::vector<CanvasRow> rows(step.rows.begin(), step.rows.begin() + std::ssize(path));
   const bool pins = has_pins();
   for (int row = 0; row < std::ssize(rows); ++row) {
-    if (pins && start_.is_pinned(row)) {  // the model's doubts about it can change nothing
+    if (pins && start_.is_pinned(row)) {  // the model's uncertainty about a pinned row can change nothing
       rows[row].entropy = 0;
       rows[row].accepted = true;
     }
@@ -146,7 +149,8 @@ bool DiffusionDecoder::settles(const Step& step, const Tokens& path) {
   return status_.settled;
 }
 
-// A block's last step has no other after it to ask.
+// Asks the next step to rank each row's top tokens if the grammar may need them for a repair. A block's last step
+// always ranks them, because no later step could.
 void DiffusionDecoder::prepare_step(bool expects_repair) {
   const bool may_search = demands_.grammar && (expects_repair || sequence_.steps_left() == 1);
   sequence_.rank_tokens(may_search ? grammar::kOptionsPerRow : 0);

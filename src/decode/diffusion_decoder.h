@@ -6,11 +6,13 @@
 
 namespace fresco {
 
-/// Decides when a sequence's block ends, and with which tokens. Under demands that is the guide's path in place of the
-/// argmax: accepted rows read the path's token at the next step, and it is the path that has to settle. Pinned rows
-/// overrule the argmax in the same way.
+/// Decides when a sequence's block ends, and with which tokens.
 ///
-/// Listing each row's likely tokens slows the head, so a step only does so if the one before needed them.
+/// Under a grammar or a reasoning budget, the guide's path replaces the argmax. Accepted rows then read the path's
+/// token at the next step, and the block ends when the path has converged. Pinned rows overrule the argmax in the same
+/// way.
+///
+/// Ranking each row's top tokens slows the LM head, so a step only does so if the step before it needed them.
 class DiffusionDecoder final : public ReplyDecoder {
  public:
   DiffusionDecoder(Sequence& sequence, Model& model, const grammar::Lexicon& lexicon, const grammar::Demands& demands,

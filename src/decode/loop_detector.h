@@ -24,7 +24,7 @@ class LoopDetector {
   [[nodiscard]] bool found() const { return found_; }
 
  private:
-  std::array<Token, kMaxLoopPeriod> recent_{};  // a ring
+  std::array<Token, kMaxLoopPeriod> recent_{};  // a ring buffer of the latest tokens
   std::array<int, kMaxLoopPeriod> runs_{};  // for each period, how many of the last tokens equal the one that far back
   int count_ = 0;
   bool found_ = false;

@@ -6,7 +6,7 @@
 
 namespace fresco {
 
-/// A row as it stands after a step.
+/// The state of one canvas row after a step.
 struct Guess {
   Token token;
   float confidence;
@@ -19,22 +19,24 @@ struct Settled {
   std::optional<int> hurried_from;  ///< As in `grammar::Path`.
 };
 
-/// How a reply's tokens come of its steps: a denoised block at a time, or one by one.
+/// Turns a sequence's steps into the reply's tokens, either a denoised block at a time or one by one.
 class ReplyDecoder {
  public:
   virtual ~ReplyDecoder() = default;
 
-  /// The tokens that this step settles, if it does. Throws an `Error` if its logits are not finite.
+  /// Returns the tokens that this step settles, or nothing if the block needs more steps. Throws an `Error` if the
+  /// step's logits are not finite.
   virtual std::optional<Settled> review(const Step& step) = 0;
 
-  // About the step that was reviewed last. Candidates have no bytes yet.
+  // These describe the step that was reviewed last. The caller fills in each `Candidate::bytes`.
   [[nodiscard]] virtual Draft draft(const Step& step) const = 0;
   [[nodiscard]] virtual std::vector<Guess> guesses(const Step& /*step*/) const { return {}; }
   [[nodiscard]] virtual LabelLogits label_logits(const Step& /*step*/) const { return {}; }
   [[nodiscard]] virtual std::vector<TokenOdds> odds(const Step& step, std::span<const Token> tokens,
                                                     int alternatives) const = 0;
 
-  /// One of these follows the tokens that were settled. `retry` returns whether other tokens are to be expected.
+  /// Once `review` has settled tokens, call `commit` to keep them or `retry` to denoise the block again. `retry`
+  /// returns false, and does nothing, if another attempt is not expected to give other tokens.
   virtual void commit(std::span<const Token> tokens) = 0;
   virtual bool retry() { return false; }
 

@@ -13,7 +13,7 @@ namespace fresco {
 namespace {
 
 constexpr std::size_t kMaxPredictionBytes = 4U << 20U;
-/// How many of the reply's last tokens tell where in the prediction it has got to.
+/// How many of the reply's last tokens are matched against the prediction to find the reply's place in it.
 constexpr std::size_t kAnchorTokens = 8;
 
 /// What a conversation's answer starts with when thinking is off.
@@ -41,7 +41,7 @@ struct Gap {
   std::string_view digits;
 };
 
-/// Other text in double braces is only text.
+/// Finds the first gap, `{{N}}`. Anything else in double braces is ordinary text.
 std::optional<Gap> find_gap(std::string_view text) {
   for (std::size_t open = text.find("{{"); open != std::string_view::npos; open = text.find("{{", open + 1)) {
     const std::size_t close = std::min(text.find_first_not_of("0123456789 ", open + 2), text.size());
@@ -98,7 +98,8 @@ StartingCanvas::StartingCanvas(const Request& request, const Tokenizer& tokenize
 
 bool StartingCanvas::has_pins() const { return std::ranges::any_of(rows_, &SeedRow::pinned); }
 
-// A reply that has gained or lost tokens finds its place again: the match of its end that is nearest to its length.
+// The reply may have gained or lost tokens against the prediction. So its last tokens are searched for in the
+// prediction, and the canvas starts after the match whose position is nearest to the reply's length.
 Tokens StartingCanvas::canvas_after(std::span<const Token> written, int max_rows) const {
   if (prediction_.empty()) {
     if (!written.empty()) return {};

@@ -15,7 +15,7 @@ class StartingCanvas {
   StartingCanvas(const Request& request, const Tokenizer& tokenizer, int max_rows);
   StartingCanvas() = default;
 
-  /// Of the first block.
+  /// The rows that the first block starts from.
   [[nodiscard]] const std::vector<SeedRow>& rows() const { return rows_; }
   [[nodiscard]] bool has_pins() const;
   [[nodiscard]] bool has_prediction() const { return !prediction_.empty(); }
@@ -25,11 +25,11 @@ class StartingCanvas {
   /// Whether a gap starts or ends after this row.
   [[nodiscard]] bool at_gap_edge(int row) const { return has_gaps() && is_pinned(row) != is_pinned(row + 1); }
 
-  /// What the block after `written` starts from, with `kFromLastStep` for noise.
+  /// Returns the canvas that the block after `written` starts from. `kFromLastStep` marks a row of noise.
   [[nodiscard]] Tokens canvas_after(std::span<const Token> written, int max_rows) const;
 
-  /// Puts the pinned tokens into the first block's `canvas`. A marker in a gap becomes one that means nothing, so
-  /// that it can neither end the reply nor hide the text after it.
+  /// Puts the pinned tokens into the first block's `canvas`. A marker in a gap is replaced by one that the parser
+  /// ignores, so that it can neither end the reply nor hide the text after it.
   void hold(Tokens& canvas) const;
 
  private:
