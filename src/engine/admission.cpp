@@ -14,7 +14,7 @@
 namespace fresco {
 namespace {
 
-/// What compiling a constraint allocates for each step of its `Effort`, at the most that has been measured.
+/// The most memory that compiling a constraint has been measured to allocate for each step of its `Effort`.
 constexpr std::size_t kBytesPerCompileStep = 64;
 /// A compilation that has taken this many steps waits its turn. Most schemas need far fewer.
 constexpr std::size_t kHeavyCompileSteps = 50'000;
@@ -32,7 +32,8 @@ void check(const Sampling& sampling) {
   }
 }
 
-/// Some published configurations lack the chat format's own, without which the model would write a call's result too.
+/// Adds the chat format's stop tokens, which some published configurations lack. Without them the model would go on to
+/// write a call's result too.
 Tokens all_stop_tokens(const Markers& markers, const Config& config) {
   Tokens stops = config.generation.stop_tokens;
   for (const Token marker : {markers.close_turn, markers.open_result}) {
@@ -73,7 +74,7 @@ void require_room(const Job& job, int context_tokens) {
               "max_tokens");
 }
 
-/// Makes the first canvas long enough for the seed's rows, and refuses what would have to overrule them.
+/// Makes the first canvas long enough for the seed's rows, and refuses options that would have to overrule those rows.
 void fit_seed(Job& job) {
   const int rows = static_cast<int>(job.start.rows().size());
   if (rows == 0) return;
@@ -165,7 +166,8 @@ Job Admission::admit(const Request& request, int context_tokens) const {
   job.plan = plan_sequence(sampling, config_, context_tokens - prompt_tokens);
   job.plan.shares_prefix = shares_prefix_;
 
-  const bool in_thought = job.demands.starts_in_thought = ends_in_thought(tokenizer_, job.prompt.tokens);
+  const bool in_thought = ends_in_thought(tokenizer_, job.prompt.tokens);
+  job.demands.starts_in_thought = in_thought;
   if (sampling.reasoning_budget) {
     const auto name_tokens = static_cast<int>(in_thought ? 0 : tokenizer_.encode(kThoughtName).size());
     job.demands.thought_tokens = std::min(*sampling.reasoning_budget, context_tokens) + name_tokens;

@@ -1,4 +1,4 @@
-// What happens to a request before it is queued, on the caller's thread: all that can refuse it.
+// Validates and prepares a request on the caller's thread, before it is queued. Every check of its content is here.
 #pragma once
 
 #include "chat/reply_parser.h"
@@ -26,13 +26,13 @@ struct Job {
   std::optional<int> logprobs;
   bool ends_loops = true;
   bool retries_empty_reply = true;
-  MemoryLease memory;  ///< For the prompt, its pictures and the grammar.
+  MemoryLease memory;  ///< Covers the prompt, its pictures and the grammar.
 };
 
 /// `room` is how many tokens the context has left after the prompt.
 SequencePlan plan_sequence(const Sampling& sampling, const Config& config, int room);
 
-/// Thread-safe.
+/// Turns requests into jobs. It is thread-safe.
 class Admission {
  public:
   Admission(const Tokenizer& tokenizer, const Config& config, const EngineOptions& options);

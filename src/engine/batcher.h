@@ -7,7 +7,8 @@
 
 namespace fresco {
 
-/// The replies that are running, which share each pass. One that fails or is cancelled leaves the others as they were.
+/// Batches the running replies into shared forward passes. A reply that fails or is cancelled does not affect the
+/// others.
 class Batcher {
  public:
   Batcher(Runner& runner, const Tokenizer& tokenizer, const grammar::Lexicon& lexicon)

@@ -16,8 +16,8 @@
 
 namespace fresco {
 
-/// Carries one reply's events from the engine's thread to its `Stream`, and a cancellation back. Ending it takes no
-/// memory, so a reader is never left waiting.
+/// Carries one reply's events from the engine's thread to its `Stream`, and a cancellation back. Ending a channel
+/// cannot fail for lack of memory, so a reader is never left waiting.
 class Channel {
  public:
   /// Work on an event that is left to the reader's thread, so that it does not delay the next pass.
@@ -31,11 +31,11 @@ class Channel {
   /// Throws if there is no memory for the event.
   void send(Event event, Completion complete = {});
   void finish(Finished finished) noexcept;
-  /// The reader gets an `Error` of its own, once it has had the events before it.
+  /// Ends the reply with an error. The reader first gets the events that were already sent, and then its own `Error`.
   void fail(const std::exception& error) noexcept;
 
   std::optional<Event> receive(std::chrono::milliseconds wait);
-  /// What ended the reply, once it has been received.
+  /// Returns the `Finished` event once the reader has received it.
   [[nodiscard]] std::optional<Finished> finished();
   /// Whether the reader has had `Finished` or the error.
   [[nodiscard]] bool drained() const { return drained_; }

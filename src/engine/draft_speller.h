@@ -8,11 +8,11 @@
 
 namespace fresco {
 
-/// Turns the guesses at one block into text. It never changes, so a stream's reader can use it while the engine goes
-/// on.
+/// Turns a step's guesses for one block into text. It is immutable, so a stream's reader can use it while the engine
+/// goes on.
 class DraftSpeller {
  public:
-  /// `parser` has had the blocks before this one.
+  /// `parser` has already parsed the blocks before this one.
   DraftSpeller(ReplyParser parser, std::shared_ptr<const Job> job, int tokens_left)
       : parser_(std::move(parser)), job_(std::move(job)), tokens_left_(tokens_left) {}
 

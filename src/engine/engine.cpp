@@ -23,7 +23,7 @@ struct Engine::Impl {
         queue(options.parallel, options.max_waiting),
         thread([this](const std::stop_token& stop) { serve(stop); }) {}
 
-  /// After a stop, what is still queued is started too, and ends as cancelled.
+  /// The engine's main loop. After a stop, requests that are still queued are started too, and end as cancelled.
   void serve(const std::stop_token& stop) {
     while (!batcher.idle() || queue.wait(stop)) {
       while (batcher.has_room()) {
@@ -42,7 +42,7 @@ struct Engine::Impl {
   Runner runner;
   Batcher batcher;
   RequestQueue queue;
-  std::jthread thread;  // last, so that it ends before what it uses
+  std::jthread thread;  // declared last, so that it is joined before the members that it uses are destroyed
 };
 
 Engine::Engine(const std::filesystem::path& model, const EngineOptions& options) {

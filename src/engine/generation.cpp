@@ -9,7 +9,7 @@
 namespace fresco {
 namespace {
 
-/// The model sometimes answers with nothing. A narrower canvas nearly always cures that, and other noise often does.
+/// The model sometimes gives an empty reply. A narrower canvas nearly always cures that, and new noise often does.
 constexpr int kEmptyReplyRetries = 3;
 
 SequencePlan plan_of(const Ticket& ticket) {
@@ -48,7 +48,11 @@ void Generation::record(const std::optional<Step>& step, double seconds) {
   if (step && job_.drafts) send_draft(*step);
   seconds += watch.seconds();
   usage_.cached_tokens = sequence_.reused_tokens();
-  (step || usage_.steps > 0 ? usage_.generation_seconds : usage_.prefill_seconds) += seconds;
+  if (step || usage_.steps > 0) {
+    usage_.generation_seconds += seconds;
+  } else {
+    usage_.prefill_seconds += seconds;
+  }
   if (step) {
     usage_.steps += 1;
     usage_.work_tokens += step->segment.length;

@@ -36,7 +36,7 @@ class Generation {
   Sequence sequence_;
   std::unique_ptr<ReplyDecoder> decoder_;
   ReplyParser parser_;
-  std::shared_ptr<const DraftSpeller> speller_;  // of this block, from its first draft on
+  std::shared_ptr<const DraftSpeller> speller_;  // made at the current block's first draft
   LoopDetector loop_;
   bool was_hurried_ = false;  // whether the budget has changed a constrained reply
   Usage usage_;

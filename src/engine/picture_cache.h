@@ -9,8 +9,8 @@
 
 namespace fresco {
 
-/// The pictures that were prepared last. A client sends a conversation's images again at each turn, and decoding and
-/// resizing them would take far longer than the rest of a turn that hits the prefix cache. Thread-safe.
+/// An LRU cache of decoded and resized pictures. A client sends a conversation's images again at each turn, and
+/// preparing them would take far longer than the rest of a turn that hits the prefix cache. It is thread-safe.
 class PictureCache {
  public:
   explicit PictureCache(std::size_t max_bytes) : max_bytes_(max_bytes) {}
@@ -24,7 +24,7 @@ class PictureCache {
 
   std::size_t max_bytes_;
   std::mutex mutex_;
-  Entries entries_;  // the one that was used longest ago first
+  Entries entries_;  // the least recently used first
   std::map<Digest, Entries::iterator> index_;
   std::size_t bytes_ = 0;
 };

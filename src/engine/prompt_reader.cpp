@@ -45,7 +45,7 @@ int checked_budget(int tokens) {
   return tokens;
 }
 
-/// A sixteenth of what the process may take, and no more than one request's pictures.
+/// The cache gets a sixteenth of the available memory, but no more than one request's pictures may take.
 std::size_t picture_cache_bytes() {
   return std::min(kMaxPictureBytes, std::min(available_host_bytes(), available_address_space()) / 16);
 }
@@ -78,10 +78,12 @@ Prompt PromptReader::read(const Request& request, int context_tokens, MemoryLeas
       continue;
     }
     if (std::ssize(prompt.tokens) > context_tokens) refuse_long_prompt(context_tokens, "more");
-    add_image(**image++, request.memory, prompt);
+    add_image(**image, request.memory, prompt);
+    ++image;
     const std::size_t bytes = picture_bytes(prompt);
     require_room_for_pictures(bytes);
-    memory.grow_by(bytes - std::exchange(charged_bytes, bytes));
+    memory.grow_by(bytes - charged_bytes);
+    charged_bytes = bytes;
   }
   memory.grow_by(prompt.tokens.capacity() * sizeof(Token));
   return prompt;

@@ -13,11 +13,11 @@
 
 namespace fresco {
 
-/// Of one request's pictures together, once they are resized.
+/// The most memory that one request's pictures may take together, once they are resized.
 inline constexpr std::size_t kMaxPictureBytes = 512U << 20U;
 
-/// Makes a request's prompt into what the model reads: ids, with a place for each soft token, and resized pictures.
-/// Thread-safe.
+/// Turns a request's prompt into the model's input: token ids, with a placeholder for each soft token, and resized
+/// pictures. It is thread-safe.
 class PromptReader {
  public:
   /// `image_tokens` replaces the checkpoint's default budget.

@@ -31,7 +31,7 @@ bool RequestQueue::wait(const std::stop_token& stop) {
 
 std::optional<Ticket> RequestQueue::take() {
   const std::scoped_lock lock(mutex_);
-  // The lowest goes first. With one slot no request has a reply running, so they take turns.
+  // The order with the lowest rank goes first. With one slot no request has a reply running, so requests take turns.
   const auto rank = [&](const Order& order) {
     const auto running = std::ranges::count_if(std::views::take(order.channels, order.handed_out), &Channel::live);
     return std::tuple(running, order.turn == last_served_, order.turn);
@@ -40,7 +40,8 @@ std::optional<Ticket> RequestQueue::take() {
   const auto order = std::ranges::min_element(waiting, {}, rank);
   if (order == waiting.end()) return {};
   Ticket ticket{order->job, order->handed_out, order->channels[order->handed_out]};
-  order->turn = last_served_ = ++turns_;
+  last_served_ = ++turns_;
+  order->turn = last_served_;
   order->handed_out += 1;
   if (order->handed_out == std::ssize(order->channels)) order->job.reset();
   return ticket;
@@ -51,7 +52,7 @@ Load RequestQueue::load() const {
   return count().load;
 }
 
-// Orders that were given up go early, or they would pile up behind a long one.
+// Drops finished and cancelled orders at once, or they would pile up behind a long request.
 void RequestQueue::drop_unwanted() {
   std::erase_if(orders_, [](const Order& order) {
     if (std::ranges::any_of(order.channels, &Channel::live)) return false;
@@ -61,14 +62,16 @@ void RequestQueue::drop_unwanted() {
   });
 }
 
-// An order counts as running as soon as a slot is its due, so that the count does not depend on the engine's timing.
+// An order counts as running as soon as there is a slot for it, so that the count does not depend on the engine's
+// timing.
 RequestQueue::Census RequestQueue::count() const {
   Census census;
   for (const Order& order : orders_) {
     const auto live = static_cast<int>(std::ranges::count_if(order.channels, &Channel::live));
     const auto started = std::views::take(order.channels, order.handed_out);
     const bool runs = census.replies < slots_ || std::ranges::any_of(started, &Channel::live);
-    if (live > 0) (runs ? census.load.running : census.load.waiting) += 1;
+    int& tally = runs ? census.load.running : census.load.waiting;
+    if (live > 0) tally += 1;
     census.replies += live;
   }
   return census;

@@ -13,29 +13,30 @@
 
 namespace fresco {
 
-/// The right to write one of a job's replies.
+/// One of a job's replies, handed to the batcher to be generated.
 struct Ticket {
   std::shared_ptr<const Job> job;
   int reply = 0;
   std::shared_ptr<Channel> channel;
 };
 
-/// Requests start in the order of their arrival. One that wants several replies holds one place, and its further
-/// replies yield: a free slot goes to the request that has the fewest running.
+/// Starts requests in the order of their arrival. A request for several replies holds one place in the queue, and its
+/// further replies yield to others: a free slot goes to the request that has the fewest replies running.
 class RequestQueue {
  public:
   RequestQueue(int slots, std::optional<int> max_waiting) : slots_(slots), max_waiting_(max_waiting) {}
 
-  /// There is a reply for each channel. Throws an `Error` of the kind busy.
+  /// Queues one reply for each channel. Throws an `Error` of the kind busy if the queue is full.
   void add(Job job, std::vector<std::shared_ptr<Channel>> channels);
 
-  /// Until there is a ticket, or `stop` is set. Returns whether there is one.
+  /// Blocks until there is a ticket or `stop` is set. Returns whether there is a ticket.
   bool wait(const std::stop_token& stop);
   std::optional<Ticket> take();
 
   [[nodiscard]] Load load() const;
 
  private:
+  /// One request, with a channel for each of its replies.
   struct Order {
     std::shared_ptr<const Job> job;  // null once all its tickets are out
     std::vector<std::shared_ptr<Channel>> channels;
@@ -54,7 +55,7 @@ class RequestQueue {
   std::optional<int> max_waiting_;
   mutable std::mutex mutex_;
   std::condition_variable_any arrived_;
-  std::deque<Order> orders_;  // those that run too
+  std::deque<Order> orders_;  // both waiting and running orders
   std::uint64_t turns_ = 0;
   std::uint64_t last_served_ = 0;
 };
