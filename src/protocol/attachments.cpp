@@ -12,6 +12,10 @@ namespace {
 
 using nlohmann::json;
 
+/// The image budgets for OpenAI's `detail`.
+constexpr int kLowDetailTokens = 70;
+constexpr int kHighDetailTokens = 560;
+
 struct DataUrl {
   std::string_view media_type;
   std::string_view base64;
@@ -27,8 +31,8 @@ std::optional<DataUrl> parse_data_url(std::string_view url) {
 
 std::optional<int> read_detail(const Field& field) {
   const std::string detail = field.present() ? field.text() : "auto";
-  if (detail == "low") return 70;
-  if (detail == "high") return 560;
+  if (detail == "low") return kLowDetailTokens;
+  if (detail == "high") return kHighDetailTokens;
   if (detail == "original") return kImageBudgets.back();
   if (detail != "auto") field.refuse(R"("low", "high", "original" and "auto")");
   return {};

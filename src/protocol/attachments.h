@@ -10,14 +10,14 @@ namespace fresco::protocol {
 
 /// Reads the parts of one request that are not plain text, within the server's limits. It never opens a file.
 ///
-/// A part that cannot be read is refused in the newest user message, where the user can take it back. An agent sends
-/// its history and its tools' results again with every request, so a refusal there would end the conversation for good.
-/// There the model gets a line that says what is missing.
+/// A part that cannot be read is refused if it is in the newest user message, where the user can take it back. An agent
+/// sends its history and its tools' results again with every request, so refusing those would end the conversation for
+/// good. In the history, the model gets a line that says what is missing.
 class Attachments {
  public:
   explicit Attachments(const Defaults& defaults) : defaults_(defaults) {}
 
-  /// Says where the parts that come next stand. At first, that is the newest user message.
+  /// Sets whether the parts that follow are in the history. Until it is called, they are in the newest user message.
   void set_in_history(bool in_history) { in_history_ = in_history; }
 
   /// `field` is a URL, or an object with `url` and `detail`.
@@ -25,14 +25,14 @@ class Attachments {
   Part image(const Field& url, const Field& detail);
   Part base64_image(const Field& data);
 
-  /// OpenAI's file, which has `file_data` and `filename`. Only text can be read.
+  /// Reads OpenAI's file part, which has `file_data` and `filename`. Only text files can be read.
   [[nodiscard]] Part file(const Field& file) const;
-  /// The same for a file that `part` holds in base64.
+  /// Reads a text file that `part` holds in base64.
   [[nodiscard]] Part base64_file(const Field& part, std::string_view media_type, std::string_view base64) const;
 
-  /// For a part whose type the caller does not know. `supported` lists those that it does.
+  /// Handles a part whose type the caller does not know. `supported` lists the known types, for the error message.
   [[nodiscard]] Part other(const Field& part, std::string_view supported) const;
-  /// `what` is a noun with its article, such as "a PDF".
+  /// Refuses `part` or, in the history, returns a line in its place. `what` is a noun phrase such as "a PDF".
   [[nodiscard]] Part unreadable(const Field& part, std::string_view what) const;
 
  private:
@@ -45,7 +45,7 @@ class Attachments {
   int images_ = 0;
 };
 
-/// What a hosted tool did or found, as JSON for the model. It lacks the members that only the tool's maker can read.
+/// Returns what a hosted tool did or found, as JSON for the model. Encrypted members and base64 files are left out.
 std::string readable_json(const nlohmann::json& value);
 
 }  // namespace fresco::protocol

@@ -5,7 +5,7 @@
 
 namespace fresco::protocol {
 
-/// From `prediction`, `fill`, or vLLM's `diffusion_seed_canvas` and `diffusion_pinned`.
+/// Reads the starting canvas from `prediction`, `fill`, or vLLM's `diffusion_seed_canvas` and `diffusion_pinned`.
 Seed read_start(const Field& body);
 
 }  // namespace fresco::protocol

@@ -24,17 +24,18 @@ json candidate_json(const Candidate& candidate) {
 
 json odds_json(const TokenOdds& odds) {
   json token = candidate_json(odds.chosen);
-  json& top = token["top_logprobs"] = json::array();
+  json& top = token["top_logprobs"];
+  top = json::array();
   for (const Candidate& candidate : odds.top) top.push_back(candidate_json(candidate));
   return token;
 }
 
-/// Tells a client of each draft that differs from the one before.
+/// Makes a stream delta for each draft that differs from the one before.
 class DraftWriter {
  public:
   void commit(std::string_view content) { content_ += content; }
 
-  /// Null if nothing has changed.
+  /// Returns null if nothing has changed.
   json delta(const Draft& draft) {
     std::string text = content_;
     json spans = json::array();
@@ -45,7 +46,8 @@ class DraftWriter {
                        {"settled", span.settled},
                        {"thought", span.thought}});
     }
-    if (std::exchange(last_spans_, spans) == spans && (spans.empty() || draft.step > 0)) return nullptr;
+    const bool is_unchanged = std::exchange(last_spans_, spans) == spans;
+    if (is_unchanged && (spans.empty() || draft.step > 0)) return nullptr;
     return {{"x-diffusion-draft",
              {{"text", std::move(text)},
               {"committed", content_.size()},

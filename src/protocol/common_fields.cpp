@@ -15,7 +15,7 @@ namespace {
 constexpr int kMaxInt = std::numeric_limits<int>::max();
 constexpr std::int64_t kMaxInt64 = std::numeric_limits<std::int64_t>::max();
 constexpr int kMaxChoices = 128;
-/// One client must not hold the engine for ever with a single block.
+/// The most denoising steps that a request may ask for, so that one block cannot hold the engine for ever.
 constexpr int kMaxSteps = 1024;
 
 /// A request's name for one of `kSamplingNumbers`. A number that is not listed here has its own name.
@@ -68,7 +68,7 @@ void read_numbers(const Field& body, Sampling& sampling) {
   }
 }
 
-/// -1, as in llama.cpp, asks for no limit of the request's own.
+/// Reads a token budget, and limits it to the server's `cap`. As in llama.cpp, -1 means that the request sets none.
 std::optional<int> read_budget(const Field& field, std::optional<int> cap) {
   if (!field.present() || field.json() == -1) return cap;
   return static_cast<int>(std::min<std::int64_t>(field.integer64(1, kMaxInt64), cap.value_or(kMaxInt)));
@@ -91,7 +91,7 @@ std::vector<std::string> read_stops(const Field& field) {
   for (const Field& item : field.is_list() ? field.items() : std::vector{field}) {
     std::string stop = item.text();
     if (stop.size() > kMaxStopBytes) item.refuse(fmt::format("at most {} bytes", kMaxStopBytes));
-    if (!stop.empty()) stops.push_back(std::move(stop));  // forms send an empty one for none
+    if (!stop.empty()) stops.push_back(std::move(stop));  // web forms send an empty string to mean none
   }
   return stops;
 }

@@ -8,26 +8,27 @@
 
 namespace fresco::protocol {
 
-/// The body, which must be an object.
+/// Parses a request's body, which must be a JSON object.
 Field parse_body(std::string body);
 
-/// -1 asks for a random one.
+/// Reads a seed. The value -1 asks for a random seed.
 std::optional<std::uint64_t> read_seed(const Field& field, std::optional<std::uint64_t> fallback);
 
-/// The server's defaults, changed by the fields that all protocols spell alike, and by these two.
+/// Returns the server's defaults, overridden by the sampling fields that all protocols spell alike. Each protocol has
+/// its own name for the token budget and the stop strings, so the caller passes those two fields.
 Sampling read_sampling(const Field& body, const Defaults& defaults, const Field& max_tokens, const Field& stops);
 
 /// Gives the request its cache salt and its memory meter. Every route that makes a `Request` calls this.
 void read_tenant(const Field& body, const Defaults& defaults, Request& request);
 
-/// For chat and text completions: the tenant, sampling, the constraint, the starting canvas, the number of choices and
-/// whether to stream.
+/// Reads what chat and text completions share: the tenant, sampling, the constraint, the starting canvas, the number of
+/// choices and whether to stream.
 Call read_common_fields(const Field& body, const Defaults& defaults);
 
-/// From `response_format` or `regex`.
+/// Reads the constraint from `response_format` or `regex`.
 std::optional<Constraint> read_constraint(const Field& body);
 
-/// From an object with `schema` and `description`.
+/// Makes a constraint from an object with `schema` and `description`.
 Constraint schema_constraint(const Field& format);
 Constraint any_object_constraint(const Field& format);
 

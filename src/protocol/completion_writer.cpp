@@ -42,7 +42,7 @@ json usage_json(const Usage& usage) {
           {"completion_tokens_details", {{"reasoning_tokens", usage.reasoning_tokens}}}};
 }
 
-/// llama.cpp's names where it has them, as clients show those.
+/// The timings have llama.cpp's names where it has them, because clients display those.
 json timings_json(const Usage& usage) {
   const auto ratio = [](double amount, double base) { return base > 0 ? amount / base : 0; };
   return {{"cache_n", usage.cached_tokens},
@@ -56,7 +56,7 @@ json timings_json(const Usage& usage) {
           {"ms_per_step", ratio(usage.step_seconds * 1e3, usage.steps)}};
 }
 
-/// An object with members, as text that ends where the value of one more member begins.
+/// Serializes a non-empty object without its closing brace, and adds `key`. The caller appends the value and the brace.
 std::string open_member(const json& object, std::string_view key) {
   std::string text = to_json_text(object);
   text.back() = ',';

@@ -25,14 +25,15 @@ class CompletionWriter : public Writer {
   [[nodiscard]] std::string body(std::span<const Reply> replies) const final;
 
  protected:
-  /// A choice's members but for its index, finish reason and logprobs; null if the event is not one that is sent.
+  /// Returns a streamed choice's members, except for its index, finish reason and logprobs. Returns null for an event
+  /// that is not sent.
   virtual nlohmann::json partial_choice(int choice, const Event& event) = 0;
   [[nodiscard]] virtual nlohmann::json whole_choice(int choice, const Reply& reply) const = 0;
   /// Appends the JSON value of `logprobs` for these tokens, which start `offset` characters into the answer. It is
   /// written straight to text, since a tree of it would take ten times the memory.
   virtual void write_logprobs(std::span<const TokenOdds> tokens, int offset, std::string& text) const = 0;
 
-  /// Random, and the same throughout this answer.
+  /// A random string that all ids in this response share.
   [[nodiscard]] const std::string& tag() const { return tag_; }
 
  private:
@@ -50,7 +51,7 @@ class CompletionWriter : public Writer {
   std::int64_t created_;
 };
 
-/// How many characters start in these bytes.
+/// Counts the UTF-8 characters that start in these bytes.
 int count_characters(std::string_view bytes);
 
 }  // namespace fresco::protocol

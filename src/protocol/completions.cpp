@@ -14,7 +14,7 @@ namespace {
 
 using nlohmann::json;
 
-/// Tokens are keys here, so a part of a character needs a spelling of its own; this one is OpenAI's.
+/// Tokens are JSON keys here, so a token that is not valid UTF-8 needs an escaped spelling. This one is OpenAI's.
 std::string token_key(const Candidate& candidate) {
   if (is_utf8(candidate.bytes)) return candidate.bytes;
   std::string key = "bytes:";
@@ -82,7 +82,7 @@ Call parse_completion(std::string body, const Defaults& defaults) {
   if (fields["best_of"].present() && fields["best_of"].json() != call.choices)
     fields["best_of"].refuse("only the value of n");
   read_prompt(fields["prompt"], call.request);
-  call.request.inline_thought = true;  // this shape has no other place for it
+  call.request.inline_thought = true;  // a text completion has no field for the thought
 
   const Field logprobs = fields["logprobs"];
   if (logprobs.present() && logprobs.json() != false)

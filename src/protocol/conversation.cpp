@@ -87,7 +87,8 @@ Message read_message(const Field& wire, Attachments& attachments) {
   return message;
 }
 
-/// A lone assistant is the model itself, which would start its own replies with the name if it saw one.
+/// Assistants' names are only shown if there are several. A lone assistant is the model itself, which would start its
+/// own replies with the name if it saw one.
 bool has_several_assistants(const std::vector<Field>& messages) {
   std::set<std::string> names;
   for (const Field& wire : messages) {
@@ -122,7 +123,7 @@ std::vector<Message> read_messages(const Field& field, const Defaults& defaults,
   return messages;
 }
 
-/// The member of a tool, or of a choice of one, that its `type` names.
+/// Returns the member that `type` names in a tool or in a tool choice: `function` or `custom`.
 Field typed_member(const Field& wire) {
   const std::string type = wire["type"].present() ? wire["type"].text() : "function";
   if (type != "function" && type != "custom") wire["type"].refuse(R"("function" and "custom")");
@@ -159,7 +160,7 @@ void read_template_kwargs(const Field& kwargs, Settings& settings) {
   settings.preserve_thinking = kwargs["preserve_thinking"].boolean(settings.preserve_thinking);
 }
 
-/// OpenRouter's spelling.
+/// Reads OpenRouter's `reasoning` object.
 void read_reasoning_object(const Field& reasoning, Request& request) {
   request.thinking = wants_thought(reasoning["effort"], reasoning["enabled"].boolean(request.thinking));
   if (const Field budget = reasoning["max_tokens"]; budget.present()) {
@@ -167,7 +168,7 @@ void read_reasoning_object(const Field& reasoning, Request& request) {
   }
 }
 
-/// Each switch wins over those before it.
+/// Reads the fields that turn thinking on or off. A field that is read later overrides those before it.
 void read_thinking(const Field& body, const Defaults& defaults, Request& request) {
   const bool answer_comes_first =
       std::holds_alternative<Prediction>(request.start) || std::holds_alternative<Fill>(request.start);

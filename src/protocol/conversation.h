@@ -9,12 +9,12 @@ namespace fresco::protocol {
 /// Reads into `request` all that shapes a chat completion's prompt: messages, tools and the thinking switches.
 WireTools read_conversation(const Field& body, const Defaults& defaults, Request& request);
 
-// The parts of that which other protocols have too.
+// The functions below are shared with the other protocols.
 
 Role read_role(const Field& field);
 
-/// The index of the last user message in a list, unless the model has replied to it. Otherwise the list's size. The
-/// last `unfinished` entries are no reply yet.
+/// Returns the index of the last user message in a list, or the list's size if the model has already replied to it. The
+/// last `unfinished` entries do not count as a reply.
 std::size_t newest_user_message(const Field& list, std::size_t unfinished = 0);
 
 /// Whether a reasoning effort asks for a thought.

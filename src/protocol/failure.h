@@ -10,7 +10,7 @@ namespace fresco::protocol {
 
 enum class Dialect : std::uint8_t { openai, anthropic };
 
-/// Whose clients call this route.
+/// Returns the error format that the clients of this route expect.
 Dialect dialect_of(std::string_view path);
 
 /// An error as a client sees it.
@@ -18,7 +18,7 @@ class Failure : public std::runtime_error {
  public:
   Failure(int status, std::string code, const std::string& message, std::string field = {});
 
-  /// Whatever was thrown while a request was served.
+  /// Converts any exception that was thrown while a request was served.
   static Failure from(const std::exception& error);
 
   [[nodiscard]] int status() const { return status_; }

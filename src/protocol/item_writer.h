@@ -7,7 +7,8 @@
 
 namespace fresco::protocol {
 
-/// For the protocols in which an answer is a list of items, each of which a stream opens, adds to and closes.
+/// The base of the writers for protocols in which a response is a list of items. A stream opens each item, adds to it
+/// and closes it.
 class ItemWriter : public Writer {
  public:
   using Item = std::variant<Reasoning, Text, ToolCall>;
@@ -16,7 +17,7 @@ class ItemWriter : public Writer {
   [[nodiscard]] std::string body(std::span<const Reply> replies) const final;
 
  protected:
-  // Each of these gives frames. `piece` is what the item gains.
+  // Each of these returns SSE frames. `piece` is the new content of the item.
   virtual std::string start(const Started& started) = 0;
   virtual std::string open(int index, const Item& piece) = 0;
   virtual std::string grow(int index, const Item& piece) = 0;

@@ -11,7 +11,8 @@
 namespace fresco::protocol {
 namespace {
 
-/// Claude Code opens its system text with this, and a value that would spoil the prefix cache at each request.
+/// Claude Code starts its system text with this header. The header's value changes from request to request, and would
+/// defeat the prefix cache.
 constexpr std::string_view kBillingBlock = "x-anthropic-billing-header:";
 
 std::string read_system(const Field& system) {
@@ -75,7 +76,7 @@ class BlockReader {
     }
   }
 
-  /// A tool that Anthropic ran has its result here too, and that becomes a message of its own.
+  /// An assistant's content also holds the results of tools that Anthropic ran. Each becomes a tool message of its own.
   void add_assistant_blocks(const Field& content) {
     messages_.push_back(empty_message(Role::assistant));
     for (const Field& block : content.items()) {
@@ -86,7 +87,7 @@ class BlockReader {
                              .call_id = block["tool_use_id"].text()});
         continue;
       }
-      // Each thought gets a message, as the prompt keeps a gap between those.
+      // Each thought gets its own message, so that the prompt puts a gap between consecutive thoughts.
       if (messages_.back().role != Role::assistant || type == "thinking")
         messages_.push_back(empty_message(Role::assistant));
       Message& message = messages_.back();
@@ -101,7 +102,7 @@ class BlockReader {
     }
   }
 
-  /// Each result becomes a message of its own, before the rest.
+  /// Each tool result becomes a message of its own, placed before the message with the other blocks.
   void add_other_blocks(Role role, const Field& content) {
     Message message = empty_message(role);
     for (const Field& block : content.items()) {

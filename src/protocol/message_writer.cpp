@@ -76,7 +76,7 @@ class MessageWriter final : public ItemWriter {
   }
 
  private:
-  // Some clients drop a thought that has no signature. Nothing checks it.
+  // Some clients drop a thought that has no signature, so each gets one. fresco never checks it.
   [[nodiscard]] json block_json(int index, const Item& item) const {
     const Overloaded block{
         [&](const Reasoning& all) { return json{{"type", "thinking"}, {"thinking", all.text}, {"signature", tag_}}; },

@@ -7,7 +7,7 @@
 
 namespace fresco::protocol {
 
-/// For /v1/messages.
+/// Makes the writer for a response to /v1/messages.
 std::unique_ptr<Writer> make_message_writer(std::string model);
 
 }  // namespace fresco::protocol

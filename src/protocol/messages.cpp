@@ -37,7 +37,8 @@ void read_tool_choice(const Field& choice, ToolReader& tools, Request& request) 
   request.parallel_calls = !choice["disable_parallel_tool_use"].boolean(false);
 }
 
-/// A turn is all that the model wrote between two user messages.
+/// Clears the thoughts of all but the last `turns` turns that have any. A turn is all that the model wrote between two
+/// user messages.
 void keep_last_thoughts(int turns, std::vector<Message>& messages) {
   bool turn_has_thought = false;
   for (Message& message : std::views::reverse(messages)) {
@@ -47,7 +48,7 @@ void keep_last_thoughts(int turns, std::vector<Message>& messages) {
   }
 }
 
-/// Of the edits that a client can ask for, fresco makes the one that says which earlier thoughts to keep.
+/// The only context edit that fresco supports is `clear_thinking`, which says which earlier thoughts to keep.
 void read_context_management(const Field& management, Request& request) {
   for (const Field& edit : management["edits"].items_or_none()) {
     if (!edit["type"].text().starts_with("clear_thinking_")) {

@@ -1,4 +1,4 @@
-// Wire formats of the generating routes: JSON to a `Request`, and its events to JSON. Nothing here knows a socket.
+// The wire formats of the generating routes: JSON to a `Request`, and its events to JSON. Nothing here uses a socket.
 #pragma once
 
 #include <functional>
@@ -14,44 +14,44 @@
 
 namespace fresco::protocol {
 
-/// Its message continues the name of the field that holds the URL.
+/// A failed image download. The message has no subject, because the name of the URL's field is put in front of it.
 class FetchError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-/// The message for an image of more bytes than this.
+/// Returns the error message for an image of more than `max_bytes`.
 std::string image_too_large(std::size_t max_bytes);
 
-/// What the server's flags say, for whatever a request leaves out.
+/// The server's settings, which apply wherever a request leaves something out.
 struct Defaults {
   std::string model;        ///< The name in replies.
-  std::string fingerprint;  ///< Changes with whatever on the server can change a seed's reply.
+  std::string fingerprint;  ///< Changes with any server setting that can change the reply for a given seed.
   Sampling sampling;        ///< Its `max_tokens` also caps a request's.
   bool thinking = true;
   bool preserve_thinking = false;
   bool inline_thought = false;
   bool reasoning_alias = true;  ///< Whether `reasoning` repeats `reasoning_content`.
-  int max_images = 256;         ///< In one request.
+  int max_images = 256;         ///< The most images in one request.
   std::size_t max_image_bytes = 64U << 20U;
   /// Gives the bytes at an http or https URL, or throws `FetchError`. Without it, such URLs are refused.
   std::function<std::string(const std::string& url)> fetch_image;
-  /// As `Engine::tokenize`, for a route that lays out its own canvas.
+  /// Works like `Engine::tokenize`, for routes that need token ids while they parse a request.
   std::function<Tokens(std::string_view text, bool markers)> tokenize;
 
   /// Who is asking. Clients share the prefix cache only if this and their `cache_salt` are the same.
   std::string tenant;
-  std::shared_ptr<MemoryMeter> memory;  ///< This request's.
+  std::shared_ptr<MemoryMeter> memory;  ///< The meter of the current request.
 };
 
-/// Writes the answer to one request, either as a stream or whole. It owns the ids in it.
+/// Writes the response to one request, either as an SSE stream or as one body. It makes the ids in the response.
 class Writer {
  public:
   virtual ~Writer() = default;
 
-  /// The server-sent events, often none, for one event of a choice. A route that never streams has none.
+  /// Returns the SSE frames, often none, for one event of a choice. A route that never streams keeps these defaults.
   virtual std::string frames(int /*choice*/, const Event& /*event*/) { return {}; }
-  /// What ends the stream if the request fails, and once every choice has finished.
+  /// These end the stream: `error_frame` if the request fails, and `last_frames` once every choice has finished.
   virtual std::string error_frame(const Failure& /*failure*/) { return {}; }
   [[nodiscard]] virtual std::string last_frames(std::span<const Reply> /*replies*/) const { return {}; }
   [[nodiscard]] virtual std::string body(std::span<const Reply> replies) const = 0;
@@ -64,14 +64,14 @@ struct Call {
   std::unique_ptr<Writer> writer;
 };
 
-/// Each throws an `Error` of the kind invalid that names the field.
+/// Each of these parses one route's body. Bad input throws an `Error` of the kind invalid that names the field.
 Call parse_chat(std::string body, const Defaults& defaults);
 Call parse_completion(std::string body, const Defaults& defaults);
 Call parse_response(std::string body, const Defaults& defaults);
 Call parse_message(std::string body, const Defaults& defaults);
 Call parse_questions(std::string body, const Defaults& defaults);
 
-/// Only the prompt of a request to /v1/messages.
+/// Parses only what shapes the prompt of a request to /v1/messages, for counting its tokens.
 Request parse_message_prompt(std::string body, const Defaults& defaults);
 
 /// Applies a JSON object as a request's `chat_template_kwargs` would be. Errors call it `source`.

@@ -16,14 +16,14 @@ namespace {
 using nlohmann::json;
 
 constexpr std::size_t kMaxTokenizeBytes = 4U << 20U;
-/// A string that doubles holds the old copy and the new one at once.
+/// A growing string doubles its capacity, and briefly holds both the old and the new buffer.
 constexpr std::size_t kTextCopies = 3;
 
 json piece_json(const std::string& bytes) {
   return is_utf8(bytes) ? json(bytes) : json(std::vector<unsigned char>(bytes.begin(), bytes.end()));
 }
 
-/// Written straight to text, since a tree of millions of tokens would take ten times the memory.
+/// The JSON is written straight to text, since a tree of millions of tokens would take ten times the memory.
 std::string tokens_with_pieces(const Engine& engine, const Tokens& ids, MemoryLease& memory) {
   std::string text;
   for (const Token id : ids) {
@@ -34,7 +34,7 @@ std::string tokens_with_pieces(const Engine& engine, const Tokens& ids, MemoryLe
   return text;
 }
 
-/// A bound on a reply that has these tokens as text and as ids.
+/// Returns a bound on the memory for a response that has these tokens both as text and as ids.
 std::size_t detokenized_bytes(const Engine& engine, const Tokens& ids) {
   constexpr std::size_t kLongestEscape = 6;  // as in \u001b
   std::size_t bytes = ids.size() * sizeof(json);
@@ -74,7 +74,7 @@ std::string tokenize(const Engine& engine, const Defaults& defaults, std::string
   Tokens ids = defaults.tokenize(text, fields["parse_special"].boolean(true));
   if (fields["add_special"].boolean(false)) ids.insert(ids.begin(), defaults.tokenize("<bos>", true).front());
 
-  constexpr std::size_t kIdBytes = sizeof("2097151");
+  constexpr std::size_t kIdBytes = sizeof("2097151");  // the largest id under `kMaxVocabulary`, and a comma
   MemoryLease memory(defaults.memory, ids.size() * kIdBytes * kTextCopies);
   const bool with_pieces = fields["with_pieces"].boolean(false);
   const std::string tokens =

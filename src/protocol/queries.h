@@ -1,5 +1,5 @@
-// The routes that ask about the model without running it, from a body to a body. The token routes have llama-server's
-// shapes.
+// The routes that ask about the model without running it. Each returns the response's body. The token routes have
+// llama-server's request and response formats.
 #pragma once
 
 #include <cstdint>

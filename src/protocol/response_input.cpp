@@ -63,14 +63,14 @@ void read_tool_choice(const Field& choice, ToolReader& tools) {
   }
 }
 
-/// An item's members, but for those that only keep track of it.
+/// Returns an item's members, without those that are only bookkeeping.
 json substance_of(const Field& item) {
   json members = item.json();
   for (const char* key : {"type", "id", "call_id", "status", "execution"}) members.erase(key);
   return members;
 }
 
-/// Makes a message of each item. Those of one turn of the model are joined when the prompt is written.
+/// Turns each input item into a message. The messages of one model turn are joined when the prompt is written.
 class InputReader {
  public:
   InputReader(const Defaults& defaults, Request& request, ToolReader& tools)
@@ -136,7 +136,7 @@ class InputReader {
                          .tool_name = item["name"].text_or_empty()});
   }
 
-  /// The search's result declares the tools that it found.
+  /// Adds the result of a tool search. The tools that it found are declared after it.
   void add_found_tools(const Field& item) {
     const std::size_t known = request_.tools.size();
     std::vector<std::string> names;
@@ -150,7 +150,8 @@ class InputReader {
     messages_.back().loaded_tools = std::move(names);
   }
 
-  /// What another server's tools did stays in a conversation that moves to fresco. The model sees it as any other call.
+  /// A conversation that moves to fresco may hold calls of another server's hosted tools. The model sees them as
+  /// ordinary calls and results.
   void add_other_item(const Field& item, const std::string& type, bool is_last) {
     if (type.ends_with("_call")) {
       add_hosted_call(item, type.substr(0, type.rfind("_call")));
@@ -172,7 +173,7 @@ class InputReader {
     }
   }
 
-  /// One that the client ran has its output in a later item. One that a server ran has it inside.
+  /// A call that the client ran has its output in a later item. A call that a server ran holds its own output.
   void add_hosted_call(const Field& item, const std::string& tool) {
     json arguments = substance_of(item);
     json outcome{{"status", item["status"].json()}};

@@ -30,8 +30,8 @@ void complete(json& object, const json& defaults) {
   }
 }
 
-/// The request's settings, as a response repeats them. Clients that were generated from the Open Responses schema need
-/// every member, whether the request set it or not.
+/// Returns the request's settings, which a response repeats. Clients that were generated from the Open Responses schema
+/// need every member, whether the request set it or not.
 json settings_json(const Field& body, const Sampling& defaults) {
   json settings{{"instructions", nullptr},
                 {"max_output_tokens", nullptr},
@@ -136,11 +136,11 @@ class ResponseWriter final : public ItemWriter {
   }
 
  private:
-  /// All kinds of item are one text under other names.
+  /// Describes an output item. Every kind of item carries one text, and the kinds differ only in their JSON names.
   struct Shape {
     int index;
-    json members;      // of the item, but for its text and status
-    std::string stem;  // of its events' names; empty if it comes whole
+    json members;      // the item's members, without its text and status
+    std::string stem;  // the prefix of the item's event names; empty if the item is sent whole
     const char* key;
     std::string text;
     bool is_part;  // whether the text lies in a content part, whose type is the stem
@@ -154,7 +154,12 @@ class ResponseWriter final : public ItemWriter {
     [[nodiscard]] json item_json(const char* status) const {
       json item = members;
       item["status"] = status;
-      if (!stem.empty()) item[is_part ? "content" : key] = is_part ? json::array({part_json()}) : json(text);
+      if (stem.empty()) return item;
+      if (is_part) {
+        item["content"] = json::array({part_json()});
+      } else {
+        item[key] = text;
+      }
       return item;
     }
 

@@ -8,7 +8,7 @@
 
 namespace fresco::protocol {
 
-/// For /v1/responses, whose answer repeats some fields of the request's `body`.
+/// Makes the writer for a response to /v1/responses, which repeats some fields of the request's `body`.
 std::unique_ptr<Writer> make_response_writer(const Field& body, const Defaults& defaults, WireTools tools);
 
 }  // namespace fresco::protocol

@@ -35,7 +35,7 @@ struct Question {
   std::vector<Option> options;
 };
 
-/// Text as it is, and any other value as JSON.
+/// Returns a string as it is, and any other value as JSON.
 std::string as_prose(const Field& field) {
   return field.is_text() || !field.present() ? field.text_or_empty() : to_json_text_as_written(field.json());
 }
@@ -91,7 +91,8 @@ class Form {
     hold("<|channel>thought\n<channel|>", true);
     for (const Question& question : questions) {
       hold(fmt::format("{}{}:", &question == questions.data() ? "" : "\n", question.id));
-      // A label's first token has the space in it, unless the vocabulary lacks such a token for some label.
+      // A label's first token normally includes the leading space. If two labels then share a first token, the space
+      // gets a pinned row of its own.
       Tokens labels = first_tokens(question, " ");
       if (std::set(labels.begin(), labels.end()).size() < labels.size()) {
         hold(" ");
@@ -155,7 +156,7 @@ json answer_json(const Question& question, const std::vector<double>& probabilit
   return answer;
 }
 
-/// Its answer is never streamed.
+/// Writes the response, which is never streamed.
 class AnswerWriter final : public Writer {
  public:
   AnswerWriter(std::string model, std::vector<Question> questions)

@@ -47,7 +47,7 @@ std::string flat_name(std::string_view space, std::string_view name) {
 
 std::string custom_arguments(std::string_view input) { return to_json_text({{kCustomInput, input}}); }
 
-// A call of any other shape is passed on whole, so that the client can correct the model.
+// Arguments of any other shape are passed on whole, so that the client can correct the model.
 std::string custom_input(const ToolCall& call) {
   const json arguments = parse_json(call.arguments, "a call's arguments");
   const json input = arguments.value(kCustomInput, json());
@@ -143,7 +143,7 @@ WireTools ToolReader::finish() {
     request_.tools.clear();
     return {};
   }
-  // The model would answer from memory, and the client would show that as what the tool had found.
+  // With only hosted tools, the model would answer from memory, and the client would show that as a tool's finding.
   if (first_hosted_ && request_.tools.empty()) {
     (*first_hosted_)["type"].reject(
         fmt::format("is {:.64}, a hosted tool that fresco cannot run, and there is no other; offer a function",

@@ -17,25 +17,25 @@ namespace fresco::protocol {
 struct WireTool {
   enum class Kind : std::uint8_t {
     function,
-    custom,  ///< It takes free text. To the model it is a function of one string.
+    custom,  ///< A tool that takes free text. To the model it is a function of one string.
     search,  ///< The client's own search for deferred tools.
   };
 
   Kind kind = Kind::function;
   std::string name;
-  std::string space;  ///< Its namespace, or empty.
+  std::string space;  ///< The tool's namespace, or empty.
 };
 
-/// By the name that the model knows.
+/// The client's tools, keyed by the name that the model knows.
 using WireTools = std::map<std::string, WireTool>;
 
-/// What the client calls the tool of this call. One that it did not declare is a function of that name.
+/// Returns the called tool as the client declared it. An undeclared tool comes back as a function of that name.
 WireTool wire_tool_of(const ToolCall& call, const WireTools& tools);
 
-/// The name that the model knows.
+/// Joins a namespace and a tool's name into the name that the model knows.
 std::string flat_name(std::string_view space, std::string_view name);
 
-/// Between a custom tool's text and the arguments of the function that stands for it.
+/// These convert between a custom tool's text and the arguments of the function that stands for it.
 std::string custom_arguments(std::string_view input);
 std::string custom_input(const ToolCall& call);
 
@@ -44,27 +44,28 @@ class ToolReader {
  public:
   explicit ToolReader(Request& request) : request_(request) {}
 
-  // Each of these reads an object with `name` and `description`, and gives a reference that lasts until the next.
+  // Each of these reads an object with `name` and `description`. The result is valid until the next tool is added.
   Tool& add_function(const Field& function, const char* schema_key = "parameters", const std::string& space = {});
   Tool& add_custom(const Field& custom, const Field& grammar, const std::string& space = {});
   Tool& add_search(const Field& search);
 
-  /// A tool that fresco cannot offer, because its maker runs it or keeps its schema. The model is told that much.
+  /// Records a tool that fresco cannot offer, because its maker runs it or keeps its schema. The model is told that the
+  /// tool is not available.
   void add_hosted(const Field& tool);
   void describe_namespace(const std::string& space, std::string_view description);
 
-  /// "auto", "none" or "required". Returns false for any other value.
+  /// Reads a tool choice of "auto", "none" or "required". Returns false for any other value.
   bool read_mode(const Field& choice);
   /// Makes the reply one call of the tool that `name` names.
   void force(const Field& name, const std::string& space = {});
-  /// The flat name of a declared tool.
+  /// Returns the flat name of a declared tool, and refuses any other name.
   [[nodiscard]] std::string declared_name(const Field& name, const std::string& space = {}) const;
-  /// For OpenAI's `allowed_tools`, which also has the `mode`. It allows these flat names, and all of these namespaces.
+  /// Applies OpenAI's `allowed_tools` and its `mode`. It allows these flat names, and every tool of these namespaces.
   void allow_only(const std::set<std::string>& names, const std::set<std::string>& spaces, const Field& choice);
   void set_allowed(const std::string& name, bool allowed);
   void forbid_all();
 
-  /// Call it once the request has its messages. Refuses a request whose only tools are hosted ones.
+  /// Call this once the request has its messages. It refuses a request whose only tools are hosted ones.
   WireTools finish();
 
  private:

@@ -11,7 +11,7 @@
 
 namespace fresco::protocol {
 
-// A random device is slow to open, so it only gives the start.
+// A random device is slow to open, so it only seeds a counter.
 std::string random_tag() {
   static std::atomic<std::uint64_t> next = random_seed();
   return fmt::format("{:016x}", scramble(next++));

@@ -8,10 +8,10 @@
 
 namespace fresco::protocol {
 
-/// For the ids of one answer. Unique, not secret.
+/// Returns a string for the ids of one response. It is unique, but not secret.
 std::string random_tag();
 
-/// A server-sent event without a name, and one that is named after its `type`.
+/// These format an SSE frame. `named_frame` also names the event after the data's `type`.
 std::string frame(const nlohmann::json& data);
 std::string named_frame(const nlohmann::json& data);
 
