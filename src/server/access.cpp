@@ -13,7 +13,7 @@ namespace {
 
 using protocol::Failure;
 
-/// Without its port, or an IPv6 address's brackets.
+/// Returns a host in lower case, without its port or an IPv6 address's brackets.
 std::string host_name(std::string_view host) {
   return lower_case(host.starts_with('[') ? host.substr(1, host.find(']') - 1) : host.substr(0, host.find(':')));
 }
@@ -23,7 +23,7 @@ bool is_address(const std::string& name) {
   return inet_pton(AF_INET, name.c_str(), &parsed) == 1 || inet_pton(AF_INET6, name.c_str(), &parsed) == 1;
 }
 
-/// As a browser sends it, whereas people copy it with a slash.
+/// Returns an origin as a browser sends it. People often copy one with a trailing slash.
 std::string origin_name(std::string_view origin) {
   return lower_case(origin.ends_with('/') ? origin.substr(0, origin.size() - 1) : origin);
 }
@@ -34,7 +34,7 @@ bool is_listed(const std::vector<std::string>& allowed, const std::string& name,
                              [&](const std::string& entry) { return entry == "*" || normalise(entry) == name; });
 }
 
-/// Its time does not tell how much of the key was right.
+/// Compares in constant time, so that timing does not reveal how much of the key was right.
 bool is_key(std::string_view offered, std::string_view key) {
   std::size_t difference = offered.size() ^ key.size();
   for (std::size_t i = 0; i < offered.size(); ++i)

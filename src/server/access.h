@@ -9,13 +9,14 @@
 namespace fresco::server {
 
 struct Access {
-  std::vector<std::string> keys;         ///< With none, no key is needed.
+  std::vector<std::string> keys;         ///< The API keys. If there are none, no key is needed.
   std::vector<std::string> hosts;        ///< Names besides localhost and numeric addresses, or "*".
   std::vector<std::string> origins;      ///< Web origins besides the server's own, or "*".
-  std::vector<std::string> image_hosts;  ///< Where a request may have the server fetch an image.
+  std::vector<std::string> image_hosts;  ///< The hosts from which the server may fetch a request's images.
 };
 
-/// A web page can reach a local server by pointing its own name at it; the name then gives it away.
+/// Guards against DNS rebinding, in which a web page points its own host name at a local server. The `Host` header then
+/// still has that name.
 void check_host(const Access& access, const Exchange& exchange);
 
 /// Adds the CORS headers for an origin that is allowed.

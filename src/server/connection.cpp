@@ -57,7 +57,7 @@ bool Connection::wait_writable() {
 }
 
 bool Connection::flush() {
-  // With no events asked for, `poll` only reports a connection that is broken.
+  // When no events are requested, `poll` only reports a broken connection.
   const auto sent_or_broken = [&](Clock::time_point until) {
     return unsent_bytes(socket_) == 0 ? Wait::ready : wait_for(0, until);
   };

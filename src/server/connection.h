@@ -9,7 +9,7 @@
 
 namespace fresco::server {
 
-/// A client's socket, which it closes. Every wait has a limit, and ends with the server.
+/// Owns a client's socket. Every wait has a time limit, and also ends when the server stops.
 class Connection {
  public:
   using Clock = std::chrono::steady_clock;
@@ -20,7 +20,8 @@ class Connection {
   Connection& operator=(const Connection&) = delete;
   ~Connection();
 
-  /// A timeout on each read alone would let a client hold a thread with a byte a second.
+  /// Sets one deadline for all reads. A timeout on each read alone would let a client hold a thread with a byte a
+  /// second.
   void set_deadline(std::optional<Clock::time_point> deadline) { deadline_ = deadline; }
 
   [[nodiscard]] bool has_buffered_bytes() const { return next_ < end_; }
@@ -28,7 +29,7 @@ class Connection {
   /// Waits for as long as the client keeps reading.
   [[nodiscard]] bool wait_writable();
 
-  /// As `recv` and `send`. After one of them has failed, it fails at once.
+  /// These work like `recv` and `send`. Once one has failed, later calls of it fail at once.
   ssize_t read(char* bytes, std::size_t count);
   ssize_t write(const char* bytes, std::size_t count);
 
@@ -45,7 +46,8 @@ class Connection {
   enum class Wait : std::uint8_t { ready, timed_out, stopping };
 
   [[nodiscard]] Wait wait_for(short events, Clock::time_point until) const;
-  /// Gives up once the client has read nothing for too long. `is_done` does the waiting, a short while at a time.
+  /// Waits until `is_done`, and gives up once the client has read nothing for too long. Each call of `is_done` waits
+  /// for a short while.
   template <class Done>
   [[nodiscard]] bool wait_for_reader(const Done& is_done);
 

@@ -23,7 +23,7 @@ constexpr int kMaxConnections = 2048;
 constexpr std::chrono::milliseconds kRoomPoll{50};
 constexpr const char* kJson = "application/json";
 
-/// The library's pool can leave a new connection waiting behind idle ones, so each gets a thread.
+/// cpp-httplib's thread pool can leave a new connection waiting behind idle ones, so each connection gets a thread.
 class ThreadPerConnection final : public httplib::TaskQueue {
  public:
   explicit ThreadPerConnection(std::function<bool()> has_room) : has_room_(std::move(has_room)) {}
@@ -68,7 +68,7 @@ class ConnectionStream final : public httplib::Stream {
   ssize_t read(char* bytes, std::size_t count) override { return connection_.read(bytes, count); }
   ssize_t write(const char* bytes, std::size_t count) override { return connection_.write(bytes, count); }
   [[nodiscard]] socket_t socket() const override { return connection_.socket(); }
-  // Only the library's client asks for these.
+  // Only cpp-httplib's client code calls these.
   void get_remote_ip_and_port(std::string& /*ip*/, int& /*port*/) const override {}
   void get_local_ip_and_port(std::string& /*ip*/, int& /*port*/) const override {}
   [[nodiscard]] time_t duration() const override { return 0; }
@@ -81,7 +81,7 @@ Failure body_too_large() {
   return {413, "request_too_large", fmt::format("the request body is over {} MiB; send less", kMaxBodyBytes >> 20U)};
 }
 
-/// What the library's callbacks leave for the loop that serves a connection.
+/// What cpp-httplib's callbacks leave for the loop that serves a connection.
 struct AfterResponse {
   bool must_close = false;
   std::function<void(bool delivered)> done;
@@ -163,7 +163,7 @@ class HttpServer::Impl final : private httplib::Server {
     set_tcp_nodelay(true);
     set_keep_alive_timeout(timeout_);
     set_payload_max_length(kMaxBodyBytes);
-    // The library's default is SO_REUSEPORT, with which a second server would share a port that is taken.
+    // cpp-httplib's default is SO_REUSEPORT, with which a second server would share a port that is taken.
     set_socket_options([](socket_t socket) {
       const int on = 1;
       setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
@@ -171,9 +171,11 @@ class HttpServer::Impl final : private httplib::Server {
     route_everything();
 
     errno = 0;
-    port_ = options.port == 0                          ? bind_to_any_port(options.host)
-            : bind_to_port(options.host, options.port) ? options.port
-                                                       : -1;
+    if (options.port == 0) {
+      port_ = bind_to_any_port(options.host);
+    } else {
+      port_ = bind_to_port(options.host, options.port) ? options.port : -1;
+    }
     if (port_ < 0) {
       const bool known = errno == EADDRINUSE || errno == EACCES || errno == EADDRNOTAVAIL;
       throw std::runtime_error(fmt::format("cannot listen on {} port {}: {}; choose another --host or --port",
@@ -202,7 +204,8 @@ class HttpServer::Impl final : private httplib::Server {
   }
 
  private:
-  /// Only a POST's body is ever read, and the library offers a reader to routed handlers alone.
+  /// Sends every request to `handle`. A POST has to go through a route, because cpp-httplib gives a body reader only to
+  /// routed handlers.
   void route_everything() {
     set_pre_routing_handler([this](const httplib::Request& request, httplib::Response& response) {
       if (request.method == "POST") return HandlerResponse::Unhandled;
@@ -217,8 +220,8 @@ class HttpServer::Impl final : private httplib::Server {
                               "the request is not valid HTTP, or its headers are too long or too slow");
       refuse_malformed(request, response, response.status == 413 ? body_too_large() : malformed);
     });
-    // The library calls every error the connection's end. That is only needed if part of the request may be unread,
-    // and could pass for the next one.
+    // cpp-httplib marks every error response with `Connection: close`. That is only needed if part of the request may
+    // be unread, and could be taken for the next request.
     set_post_routing_handler([](const httplib::Request& request, httplib::Response& response) {
       if (response.status < 400) return;
       after.must_close = !request.body_consumed_ || request.get_header_value("Connection") == "close";
@@ -253,11 +256,11 @@ class HttpServer::Impl final : private httplib::Server {
     return true;
   }
 
-  /// Returns whether the connection can take another.
+  /// Serves one request, and returns whether the connection can take another.
   bool serve_request(Connection& connection) {
     const auto after_headers = [&](httplib::Request& request) {
       connection.set_deadline({});
-      // Bodies are JSON whatever they are called, and replies are whole and plain.
+      // A body is JSON whatever its Content-Type says, and a response is never compressed or cut into ranges.
       request.headers.erase("Content-Type");
       request.headers.erase("Accept-Encoding");
       request.ranges.clear();

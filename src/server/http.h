@@ -1,4 +1,4 @@
-// All that the server needs of HTTP. Only its source file knows the library.
+// The server's interface to HTTP. Only http.cpp depends on cpp-httplib.
 #pragma once
 
 #include <chrono>
@@ -25,21 +25,22 @@ class Exchange {
   [[nodiscard]] virtual const std::string& method() const = 0;
   [[nodiscard]] virtual const std::string& path() const = 0;
   [[nodiscard]] virtual std::optional<std::string> header(const std::string& name) const = 0;
-  /// Tells whether the client has hung up, for as long as the response lasts.
+  /// Returns a function that tells whether the client has hung up. It is valid until the response ends.
   [[nodiscard]] virtual std::function<bool()> hang_up_test() const = 0;
 
-  /// `reserve` is told the body's size before that much is kept, and may throw. Throws `protocol::Failure` if the body
-  /// is too large, stalls or is malformed.
+  /// Reads the body. `reserve` is called with the body's size before that many bytes are stored, and may throw. Throws
+  /// `protocol::Failure` if the body is too large, stalls or is malformed.
   virtual std::string read_body(const std::function<void(std::size_t)>& reserve) = 0;
 
   virtual void set_header(const std::string& name, const std::string& value) = 0;
   virtual void respond(int status, const char* content_type, std::string body) = 0;
-  /// Server-sent events. `produce` runs once the handler has returned, unless the client has gone by then.
+  /// Responds with an SSE stream. `produce` runs once the handler has returned, unless the client has gone by then.
   virtual void respond_with_events(std::function<void(const Send&)> produce) = 0;
   /// Responds with the error, in the shape that the route's clients expect.
   virtual void refuse(const protocol::Failure& failure) = 0;
 
-  /// `done` is told whether the whole response went out to the client. It and what it holds live until then.
+  /// Calls `done` after the response, with whether all of it went out to the client. What `done` holds lives until
+  /// then.
   virtual void after_response(std::function<void(bool delivered)> done) = 0;
 };
 
@@ -56,7 +57,7 @@ class HttpServer {
   struct Hooks {
     /// Gets every request that is valid HTTP, with the body unread. It must respond, and should not throw.
     std::function<void(Exchange&)> handle;
-    /// Is told of each request that was refused before it got that far.
+    /// Called for each request that is refused before it reaches `handle`.
     std::function<void(const protocol::Failure&)> on_malformed;
     /// A new connection waits while this is false and other connections are open.
     std::function<bool()> has_room_for_thread;

@@ -17,7 +17,7 @@ using protocol::FetchError;
 
 constexpr int kMaxRedirects = 3;
 
-/// The library that connects is the one that parses, so the host that is checked is the host that is reached.
+/// A URL as libcurl parses it. libcurl also connects, so the host that is checked is the host that is reached.
 class Url {
  public:
   explicit Url(const std::string& text) {
@@ -51,7 +51,7 @@ struct Download {
   std::size_t max_bytes;
   const std::function<void(std::size_t)>& reserve;
   std::string bytes;
-  std::exception_ptr failure;  // which must not unwind through the library
+  std::exception_ptr failure;  // kept here, because an exception must not unwind through libcurl
 
   static std::size_t receive(char* data, std::size_t /*one*/, std::size_t count, void* self) {
     auto& download = *static_cast<Download*>(self);
@@ -68,7 +68,7 @@ struct Download {
   }
 };
 
-/// Returns where it redirects to, if it does.
+/// Downloads `url`, and returns the target of the redirect if the response is one.
 std::optional<std::string> get(const Url& url, std::chrono::milliseconds time_left, Download& download) {
   const Handle<CURL*, curl_easy_cleanup> curl(curl_easy_init());
   curl_easy_setopt(curl.get(), CURLOPT_CURLU, url.get());

@@ -8,7 +8,7 @@
 namespace fresco::server {
 
 struct FetchRules {
-  std::vector<std::string> hosts;  ///< Each a host, or a host and port.
+  std::vector<std::string> hosts;  ///< The allowed hosts, each as `host` or `host:port`.
   std::size_t max_bytes = 0;
   std::chrono::seconds timeout{};
 };

@@ -5,7 +5,7 @@
 namespace fresco::server {
 namespace {
 
-/// For aborted requests to send their error. Only a client that has stopped reading needs longer.
+/// How long aborted requests get to send their error. Only a client that has stopped reading needs longer.
 constexpr std::chrono::seconds kFarewell{1};
 
 protocol::Failure shutting_down() {

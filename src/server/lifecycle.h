@@ -10,23 +10,23 @@
 
 namespace fresco::server {
 
-/// Loading, then serving, then draining. Thread-safe.
+/// Tracks the server's state: loading, then serving, then draining. It is thread-safe.
 class Lifecycle {
  public:
-  /// Ends the loading. The engine must outlive this.
+  /// Moves from loading to serving. The engine must outlive this object.
   void serve(Engine& engine);
 
-  /// The engine, for one piece of work, which a drain waits for as long as the pointer lives. Throws a
+  /// Returns the engine for one piece of work. `drain` waits for that work as long as the pointer lives. Throws a
   /// `protocol::Failure` while loading or draining, or once the device has failed.
   std::shared_ptr<Engine> begin_work();
 
-  /// Refuses new work and waits for the rest. After `grace`, that is told to end.
+  /// Refuses new work and waits for the work in progress. Whatever is still running after `grace` is told to end.
   void drain(std::chrono::seconds grace);
 
   /// Throws a `protocol::Failure` once the grace is over.
   void check_not_aborted() const;
 
-  /// Zeros while loading.
+  /// Returns the engine's load, or zeros while the model is loading.
   [[nodiscard]] Load load() const;
 
  private:

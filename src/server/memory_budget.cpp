@@ -13,7 +13,7 @@ constexpr std::size_t kLargestDefaultBytes = 4096 * kMebibyte;
 /// A request of up to this much is small. Only small requests may use the budget's last eighth, so large ones cannot
 /// shut them out.
 constexpr std::size_t kSmallBytes = kMebibyte;
-/// Is kept free for what no request is charged for, such as a thread's stack and small allocations.
+/// This much is kept free for what no request is charged for, such as a thread's stack and small allocations.
 constexpr std::size_t kMarginBytes = 32 * kMebibyte;
 
 std::size_t free_bytes() { return std::min(available_host_bytes(), available_address_space()); }

@@ -18,13 +18,13 @@ class MemoryBudget : public std::enable_shared_from_this<MemoryBudget> {
   /// A quarter of what the process could take now, up to 4 GiB.
   static std::size_t default_bytes();
 
-  /// One request's part of the budget, which must be held by a `shared_ptr`. It refuses with an `Error` of the kind
-  /// busy if other requests are in the way, and too_large if the request would not fit even alone.
+  /// Opens the meter for one request. The budget itself must be owned by a `shared_ptr`. The meter refuses with an
+  /// `Error` of the kind busy if other requests are in the way, and too_large if the request would not fit even alone.
   [[nodiscard]] std::shared_ptr<MemoryMeter> open_account();
 
   [[nodiscard]] std::size_t used_bytes() const;
 
-  /// Whether a new thread's stack would leave the address space that has been promised to requests.
+  /// Whether a new thread's stack would still leave enough address space for what has been promised to requests.
   [[nodiscard]] bool has_room_for_thread() const;
 
  private:

@@ -13,7 +13,7 @@ namespace {
 
 using Buckets = prometheus::Histogram::BucketBoundaries;
 
-/// Wide, as a step takes milliseconds on a card and seconds on a CPU.
+/// The range is wide, because a step takes milliseconds on a card and seconds on a CPU.
 Buckets seconds_buckets() { return {0.005, 0.01, 0.015, 0.02, 0.03, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300}; }
 
 }  // namespace

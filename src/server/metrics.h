@@ -18,7 +18,7 @@ class Metrics {
   void observe(const Event& event, double seconds);
   void count_request(std::string_view outcome);
 
-  /// In Prometheus's text format.
+  /// Returns all metrics in Prometheus's text format.
   std::string text(const Load& load, std::size_t request_memory_bytes);
 
  private:

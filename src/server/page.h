@@ -14,7 +14,7 @@ extern const PageFile kPageHtml;
 extern const PageFile kPageCss;
 extern const PageFile kPageScript;
 
-/// The browser itself keeps the page from other servers, and from running anything but its own script.
+/// The Content-Security-Policy. It stops the page from contacting other servers, and from running any other script.
 inline constexpr const char* kPagePolicy =
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; base-uri 'none'; "
     "form-action 'none'; frame-ancestors 'none'";

@@ -12,7 +12,7 @@
 namespace fresco::server {
 namespace {
 
-/// How soon a hang-up is noticed: well within a step.
+/// How often to check whether the client has hung up. It is well within one step.
 constexpr std::chrono::milliseconds kPoll{5};
 /// Proxies and clients give up on a stream that stays silent.
 constexpr double kPingSeconds = 10;
@@ -37,7 +37,7 @@ Relay::~Relay() {
   streams_.clear();
   try {
     report();
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): with no memory for it, the line is left out
+  } catch (const std::exception&) {  // without memory, the log line is left out
   }
 }
 
@@ -120,7 +120,7 @@ bool Relay::follow(const Visitor& visit) {
 void Relay::keep(int choice, Event event) {
   services_.metrics.observe(event, queued_.seconds());
   auto* text = std::get_if<Text>(&event);
-  if (text != nullptr && is_streamed_) text->odds = {};  // they have been sent, and no later frame repeats them
+  if (text != nullptr && is_streamed_) text->odds = {};  // the logprobs were sent, and no later frame repeats them
   if (text != nullptr || std::holds_alternative<Reasoning>(event) || std::holds_alternative<ToolCall>(event)) {
     memory_.grow_by((event_bytes(event) - sizeof(Event)) * kHeldCopies);
   }

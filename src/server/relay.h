@@ -26,7 +26,7 @@ struct Services {
 /// the request's line in the log.
 class Relay {
  public:
-  /// Submits the call, and throws what that throws.
+  /// Submits the call to the engine, and throws whatever `Engine::submit` throws.
   Relay(Services& services, std::shared_ptr<Engine> engine, protocol::Call call, const Exchange& exchange);
   Relay(const Relay&) = delete;
   Relay& operator=(const Relay&) = delete;
@@ -35,7 +35,7 @@ class Relay {
   /// Waits for every reply, and responds with them or with the failure.
   void respond_whole(Exchange& exchange);
 
-  /// A failure becomes the stream's last event.
+  /// Sends the events as an SSE stream. A failure becomes the stream's last event.
   void stream(const Exchange::Send& send);
 
   /// Call it if the whole response went out to the client.
@@ -44,8 +44,8 @@ class Relay {
  private:
   using Visitor = std::function<bool(int choice, const Event* event)>;
 
-  /// Shows `visit` the events of all choices as they come, and calls it with none before each wait. Returns false as
-  /// soon as `visit` does, or the client has gone.
+  /// Calls `visit` with the events of all choices as they come, and with null before each wait. Returns false as soon
+  /// as `visit` does, or the client has gone.
   bool follow(const Visitor& visit);
   void keep(int choice, Event event);
   protocol::Failure note_failure(const std::exception& error);

@@ -33,7 +33,7 @@ std::string fingerprint(std::string_view settings) {
 
 /// `memory` grows by what the body takes, and then by what parsing it will take.
 std::string read_json_body(Exchange& exchange, MemoryLease& memory) {
-  constexpr std::size_t kGrowingCopies = 3;  // a string that doubles holds the old copy and the new one at once
+  constexpr std::size_t kGrowingCopies = 3;  // a growing string briefly holds its old and its doubled buffer
   const std::size_t copies = exchange.header("Content-Length") ? 1 : kGrowingCopies;
   std::string body = exchange.read_body([&](std::size_t bytes) { memory.grow_to(bytes * copies); });
   memory.grow_to(json_working_bytes(body));
@@ -93,15 +93,15 @@ void Server::handle(Exchange& exchange) {
     dispatch(route, exchange);
   } catch (const std::exception& error) {
     const Failure failure = Failure::from(error);
-    // A health check that gets 503 has had its answer.
+    // A 503 is a health check's normal answer while the server is not ready, so it is not logged.
     const bool is_health_answer = route != nullptr && route->serve == &Server::health && failure.status() == 503;
     if (!is_health_answer) log_refusal(route != nullptr ? route->path : "An unknown route", failure);
     exchange.refuse(failure);
   }
 }
 
-// A message may quote the client, and so may the deeper parts of a field's path, such as a schema's keys. So the log
-// has neither.
+// An error's message may quote the client, and so may the deeper parts of a field's path, such as a schema's keys. So
+// neither is logged.
 void Server::log_refusal(std::string_view route, const Failure& failure) const {
   std::string line = fmt::format("{} refused with {}", route, failure.status());
   if (!failure.code().empty()) line += fmt::format(" {}", failure.code());
@@ -169,7 +169,7 @@ protocol::Defaults Server::defaults_for(const Engine& engine, const Exchange& ex
     return engine.tokenize(text, markers);
   };
   defaults.fetch_image = [this, fetched = std::make_shared<MemoryLease>(defaults.memory)](const std::string& url) {
-    constexpr std::size_t kCopies = 4;  // as it grows, and as the conversation is arranged
+    constexpr std::size_t kCopies = 4;  // the image is copied as it grows, and as the conversation is arranged
     return fetch_image(url, {options_.access.image_hosts, options_.defaults.max_image_bytes, options_.http.timeout},
                        [&](std::size_t bytes) { fetched->grow_by(bytes * kCopies); });
   };
@@ -210,7 +210,7 @@ void Server::query(Exchange& exchange) {
     MemoryLease parsing(defaults.memory);
     answer = Answer(*engine, defaults, read_json_body(exchange, parsing));
   }
-  // The answer counts until the client has read it.
+  // The response is charged to the memory budget until the client has read it.
   exchange.after_response([unread = std::make_shared<MemoryLease>(defaults.memory, answer.capacity())](bool) {});
   exchange.respond(200, kJson, std::move(answer));
 }

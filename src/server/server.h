@@ -18,12 +18,13 @@ struct ServerOptions {
   HttpOptions http;
   Access access;
   protocol::Defaults defaults;
-  std::string settings;  ///< Any text that changes with the weights and with how they are run.
+  /// The input of the fingerprint: any text that changes with the weights and with how they are run.
+  std::string settings;
   std::chrono::seconds drain_timeout{25};
   std::optional<std::size_t> request_memory_bytes;  ///< The `MemoryBudget`. Unset: its default.
 };
 
-/// The routes. It listens from the start, and answers 503 until it is given an engine.
+/// Serves the HTTP routes. It listens from construction on, and answers 503 until it is given an engine.
 class Server {
  public:
   /// Throws if the address cannot be bound. `log` is called from many threads.
@@ -43,7 +44,7 @@ class Server {
 
   struct Route;
 
-  /// Null if there is none.
+  /// Returns null if no route has this path.
   static const Route* find_route(std::string_view path);
   void handle(Exchange& exchange);
   void dispatch(const Route* route, Exchange& exchange);
@@ -58,14 +59,14 @@ class Server {
   void generate(Exchange& exchange);
   template <Query Answer>
   void query(Exchange& exchange);
-  /// With the client's tenant, and a new account of memory.
+  /// Returns the server's defaults with the client's tenant and a new memory meter, for one request.
   [[nodiscard]] protocol::Defaults defaults_for(const Engine& engine, const Exchange& exchange) const;
 
   ServerOptions options_;
   std::int64_t started_ = std::time(nullptr);
   Services services_;
   std::shared_ptr<MemoryBudget> memory_;
-  HttpServer http_;  // last, so that its threads end before what they use
+  HttpServer http_;  // declared last, so that its threads end before the members that they use are destroyed
 };
 
 }  // namespace fresco::server
