@@ -20,7 +20,7 @@ constexpr std::string_view kHelp =
     "/image FILE adds a picture to the next message, /clear starts anew, and /exit or Ctrl-D leaves.\n"
     "Ctrl-C stops a reply. A line that ends in \\ goes on.\n";
 
-/// As a shell would read it, since a terminal quotes the name of a file that is dropped on it.
+/// Unquotes a path as a shell would, since a terminal quotes the name of a file that is dropped on it.
 std::string unquoted_path(std::string_view text) {
   const bool quoted = text.size() > 1 && text.front() == text.back() && (text.front() == '\'' || text.front() == '"');
   const std::string path = quoted ? std::string(text.substr(1, text.size() - 2)) : replace_all(text, "\\ ", " ");
@@ -31,7 +31,7 @@ class Chat {
  public:
   Chat(Engine& engine, const ChatCommand& command) : engine_(engine), command_(command) { clear(); }
 
-  /// Returns whether to go on. If it throws, the conversation is as it was.
+  /// Handles one entry, and returns whether the chat goes on. If it throws, the conversation is unchanged.
   bool take(std::string_view entry) {
     const std::string_view word = entry.substr(0, entry.find_first_of(" \t\n"));
     const bool is_command =
@@ -92,7 +92,7 @@ class Chat {
   std::vector<Part> images_;  // for the next message
 };
 
-/// Joins the lines that end in a backslash. A signal drops them.
+/// Reads one entry, joining lines that end in a backslash. A signal discards the lines that were read so far.
 std::optional<std::string> read_entry(LineEditor& editor) {
   std::optional<std::string> entry = editor.read("> ");
   while (entry && entry->ends_with('\\')) {
@@ -108,14 +108,14 @@ std::optional<std::string> read_entry(LineEditor& editor) {
 
 ExitCode run(const ChatCommand& command) {
   if (command.system) require_utf8(*command.system, "--system");
-  // A script's later lines may rest on one that failed or was stopped, so there either ends the program.
+  // A script's later lines may depend on an earlier one, so without a terminal an error or a signal ends the program.
   const bool interactive = isatty(STDIN_FILENO) == 1;
   Engine engine = load_engine(choose_model(command.model, command.engine), command.engine, interactive);
   Chat chat(engine, command);
   LineEditor editor;
   if (interactive) write_note(kHelp);
   while (const std::optional<std::string> entry = read_entry(editor)) {
-    if (take_stop_signal() == SIGTERM) return kInterrupted;  // a Ctrl-C at the prompt is spent here
+    if (take_stop_signal() == SIGTERM) return kInterrupted;  // this also clears a Ctrl-C typed at the prompt
     try {
       if (!chat.take(trim(*entry))) break;
     } catch (const std::runtime_error& error) {

@@ -39,7 +39,7 @@ CLI::Option* add_number(CLI::App& app, const std::string& names, Target& target,
   return app.add_option_function<std::string>(names, store, help)->type_name(std::is_integral_v<T> ? "N" : "X");
 }
 
-/// A number whose flag also takes `unset`, as other engines' flags do.
+/// Adds a numeric flag that also takes the value `unset`, such as -1, as other engines' flags do.
 template <class T>
 CLI::Option* add_optional_number(CLI::App& app, const std::string& names, std::optional<T>& target,
                                  const std::string& unset, T least, const std::string& help) {
@@ -49,7 +49,7 @@ CLI::Option* add_optional_number(CLI::App& app, const std::string& names, std::o
   return app.add_option_function<std::string>(names, store, help)->type_name("N");
 }
 
-/// One of `kSamplingNumbers`, with its range from there. If the flag's value is `unset`, the default stays.
+/// Adds a flag for one of `kSamplingNumbers`, with its range from there. The value `unset` keeps the default.
 CLI::Option* add_sampling_number(CLI::App& app, const std::string& names, Sampling& sampling, std::string_view name,
                                  const std::string& help, std::optional<std::string> unset = {}) {
   const SamplingNumber& number = sampling_number(name);
@@ -63,7 +63,7 @@ CLI::Option* add_sampling_number(CLI::App& app, const std::string& names, Sampli
   return app.add_option_function<std::string>(names, store, help)->type_name(is_whole(number) ? "N" : "X");
 }
 
-/// The flag is in GiB.
+/// Adds a flag that is given in GiB and stored in bytes.
 void add_memory_size(CLI::App& app, const std::string& name, std::optional<std::size_t>& bytes, double least,
                      const std::string& help) {
   const auto store = [=, &bytes](const std::string& text) {
@@ -84,7 +84,7 @@ CLI::Option* add_choice(CLI::App& app, const std::string& name, T& target,
   return app.add_option_function<std::string>(name, store, help)->type_name(listed);
 }
 
-/// Keeps an empty value apart from none.
+/// Adds a text flag. An empty value stays distinct from an absent flag.
 template <class T>
 CLI::Option* add_text(CLI::App& app, const std::string& names, std::optional<T>& target, const std::string& kind,
                       const std::string& help) {
@@ -348,7 +348,7 @@ CLI::App* add_bench(CLI::App& root, BenchCommand& command) {
   return &app;
 }
 
-/// These commands only ask how the model would fit.
+/// Adds the options of the commands that do not load the model, and only ask how it would fit.
 void add_fit_options(CLI::App& app, ModelChoice& model, EngineOptions& engine) {
   add_text(app, "model,-m,--model", model.name, "MODEL", "Which model")->required();
   add_store(app, model.store);
@@ -391,7 +391,7 @@ CLI::App* add_remove(CLI::App& root, RemoveCommand& command) {
   return &app;
 }
 
-/// `chosen` gets the command if it is the one that was given.
+/// Adds a subcommand, which is stored in `chosen` if the user gives it.
 template <class Subcommand>
 void offer(CLI::App& root, CLI::App* (*add)(CLI::App&, Subcommand&), std::optional<Command>& chosen) {
   const auto command = std::make_shared<Subcommand>();

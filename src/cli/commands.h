@@ -21,7 +21,7 @@ class UsageError : public std::runtime_error {
 };
 
 struct ModelChoice {
-  std::optional<std::string> name;  ///< Or a path.
+  std::optional<std::string> name;  ///< A model's name, or a path.
   std::optional<std::filesystem::path> store;
   bool offline = false;
 };

@@ -7,7 +7,7 @@
 namespace fresco::cli {
 namespace {
 
-/// One word, in any of the three shells.
+/// Quotes text as one word, in a way that bash, zsh and fish all accept.
 std::string quoted(std::string_view text) { return "'" + replace_all(text, "'", R"('\'')") + "'"; }
 
 }  // namespace

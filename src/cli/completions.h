@@ -7,10 +7,10 @@
 namespace fresco::cli {
 
 struct FlagSummary {
-  std::string name;  ///< The long one, without its dashes.
+  std::string name;  ///< The long name, without its dashes.
   std::string help;
   bool takes_value = false;
-  std::vector<std::string> choices;  ///< With none, a value is completed as a file.
+  std::vector<std::string> choices;  ///< If there are none, the value is completed as a file name.
 };
 
 struct CommandSummary {

@@ -22,7 +22,8 @@ void save_quantised(const fs::path& model, const fs::path& folder, const EngineO
     fail(ErrorKind::checkpoint, "{} is Gemma 4, which fresco does not write; give generate or serve --quantize",
          model.string());
   }
-  // Each layout holds only its own kind, and a file must not depend on the machine that made it.
+  // The dense matrices get FP8 beside NVFP4 experts and 8-bit integers beside integer experts, because a saved layout
+  // holds only one family of encodings. The device has no say: a file must not depend on the machine that made it.
   const CheckpointWriter writer(*checkpoint, Recipe::of(options.quantize, options.quantize == Quantization::nvfp4));
   measure_weights(checkpoint->config_with(true), writer);
 

@@ -23,7 +23,7 @@ constexpr FileKind kText{"text", 16U << 20U};
 constexpr FileKind kImage{"PNG, JPEG, WebP or GIF", 512U << 20U};
 constexpr std::string_view kByteOrderMark = "\uFEFF";
 
-/// Reads pipes too, and stops at the limit.
+/// Reads a file or a pipe to its end, and fails once it passes the size limit.
 std::string read_bytes(std::FILE* file, const std::string& name, const FileKind& kind) {
   std::string bytes;
   std::array<char, 1U << 16U> piece{};

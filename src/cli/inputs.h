@@ -8,15 +8,15 @@
 
 namespace fresco::cli {
 
-/// The text as its author sees it: without a byte-order mark or Windows' carriage returns. It must be UTF-8.
+/// Removes a byte-order mark and Windows' carriage returns. Text that is not UTF-8 is refused.
 std::string as_text(std::string text, const std::string& name);
 
-/// Valid UTF-8, however it was saved.
+/// Reads a UTF-8 file, and cleans it with `as_text`.
 std::string read_text_file(const std::filesystem::path& path);
 
 Image read_image_file(const std::filesystem::path& path);
 
-/// The prompt as valid UTF-8: the flag's text and then the file's, or with neither, standard input.
+/// Returns the prompt: the text of --prompt followed by that of --file, or standard input if neither was given.
 std::string read_prompt(const GenerateCommand& command);
 
 }  // namespace fresco::cli

@@ -14,7 +14,7 @@ class LineEditor {
  public:
   LineEditor();
 
-  /// Without its line break. Nothing at the end of the input; empty if a signal cut it short.
+  /// Returns a line without its line break. Returns nothing at the end of the input, and an empty line after a signal.
   std::optional<std::string> read(const char* prompt);
 
  private:

@@ -13,16 +13,24 @@ namespace fresco::cli {
 namespace {
 
 constexpr std::string_view kEraseDown = "\r\x1B[J";
-// A terminal may draw an emoji wider than the C library says. That must not cost a draft a line.
+// Wrapping is off while a draft is drawn. A terminal may draw an emoji wider than `wcwidth` says, and a wrapped line
+// would then misplace the cursor.
 constexpr std::string_view kWrapOff = "\x1B[?7l";
 constexpr std::string_view kWrapOn = "\x1B[?7h";
+
+/// Returns a cell's SGR parameters: a thought is cyan (36), and text that is not settled is dim (2).
+std::string_view style_of(bool thought, bool settled) {
+  if (thought) return settled ? "0;36" : "0;2;36";
+  return settled ? "0" : "0;2";
+}
 
 }  // namespace
 
 std::string LiveCanvas::show(std::span<const DraftSpan> draft, ScreenSize screen) const {
   bool in_thought = in_thought_;
   std::vector<Line> lines = lay_out(draft, screen.columns, in_thought);
-  lines.resize(std::min<std::size_t>(lines.size(), std::max(screen.rows - 1, 1)));  // the cursor cannot climb further
+  // the cursor cannot move up past the top of the screen
+  lines.resize(std::min<std::size_t>(lines.size(), std::max(screen.rows - 1, 1)));
   std::string drawing = fmt::format("{}{}{}", kEraseDown, kWrapOff, paint(lines.front()));
   for (const Line& line : std::span(lines).subspan(1)) drawing += "\n" + paint(line);
   if (lines.size() > 1) drawing += fmt::format("\x1B[{}A", lines.size() - 1);
@@ -84,7 +92,7 @@ std::string LiveCanvas::paint(const Line& line) const {
   std::string painted;
   std::string_view style = "0";
   for (const Cell& cell : line) {
-    const std::string_view wanted = cell.thought ? (cell.settled ? "0;36" : "0;2;36") : (cell.settled ? "0" : "0;2");
+    const std::string_view wanted = style_of(cell.thought, cell.settled);
     if (colour_ && std::exchange(style, wanted) != wanted) painted += fmt::format("\x1B[{}m", wanted);
     const bool hidden = !colour_ && !cell.settled && cell.character != ' ';
     painted += hidden ? std::string(cell.width, '.') : to_utf8({&cell.character, 1});

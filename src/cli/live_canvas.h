@@ -32,7 +32,7 @@ class LiveCanvas {
   };
   using Line = std::vector<Cell>;
 
-  /// `open_line_` and then `spans`, broken at spaces. `in_thought` is updated.
+  /// Lays out `open_line_` followed by `spans`, wrapping at spaces. It updates `in_thought`.
   [[nodiscard]] std::vector<Line> lay_out(std::span<const DraftSpan> spans, int columns, bool& in_thought) const;
   static void add(std::vector<Line>& lines, const Cell& cell, int columns);
   [[nodiscard]] std::string paint(const Line& line) const;

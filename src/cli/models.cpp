@@ -35,7 +35,7 @@ hub::ModelName parse_name(const std::string& text) {
   return *name;
 }
 
-/// A GGUF file's header is too long to fetch for this, so it is taken to have the published shape.
+/// Fetches a model's configuration. A GGUF file's header is too long to fetch, so the published shape is assumed.
 Config remote_config(hub::Client& client, const hub::Snapshot& snapshot, bool vision) {
   if (snapshot.is_gguf()) return synthetic_config(kPublishedLayers);
   const std::string name = snapshot.model.repository() + "/config.json";
@@ -64,7 +64,7 @@ void note_meaning(const hub::ModelName& name) {
 
 bool is_offline(const ModelChoice& choice) { return choice.offline || hub::hub_is_offline(); }
 
-/// Unless it `must_run`, a model that fresco cannot run is fetched all the same.
+/// Downloads a model. If `must_run` is false, it does so even for a model that fresco cannot run.
 fs::path fetch(const hub::ModelName& name, const ModelChoice& choice, const EngineOptions& engine, bool must_run) {
   if (is_offline(choice)) {
     fail(ErrorKind::checkpoint,

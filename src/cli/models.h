@@ -1,22 +1,23 @@
-// From what the user called a model to its files.
+// Resolves the name or path that the user gave to a model's files.
 #pragma once
 
 #include "cli/commands.h"
 
 namespace fresco::cli {
 
-/// For clients: the last part of its path or name.
+/// Returns the name that clients see: the last part of the model's path or name.
 std::string model_name(const ModelChoice& choice);
 
-/// Says why, if `engine` would take the CPU on a machine that has a card.
+/// Prints the reason if `engine` would run on the CPU although the machine has a card.
 void note_unused_card(const EngineOptions& engine);
 
-/// A path as it is; a name where it lies, or else downloaded, after a note on its size and on how it fits `engine`.
-/// With none, the demo model and a note that says what it is. It first calls `note_unused_card`.
+/// Returns the path of the chosen model. A path is used as it is. A name is looked up on this machine, or else
+/// downloaded after a note on its size and on how it fits `engine`. With no choice, it returns the demo model and says
+/// so. It first calls `note_unused_card`.
 std::filesystem::path choose_model(const ModelChoice& choice, const EngineOptions& engine);
 
-/// Loads the model behind a progress bar, and says how that went. Until then a signal ends the program; from then on,
-/// with `catches_signals`, it only requests a stop.
+/// Loads the model with a progress bar, and reports the time and the memory plan. A signal ends the program while it
+/// loads. Afterwards, if `catches_signals` is set, a signal only requests a stop.
 Engine load_engine(const std::filesystem::path& model, EngineOptions options, bool catches_signals);
 
 }  // namespace fresco::cli

@@ -19,7 +19,8 @@ Reply print_reply(Stream& stream, const PrintOptions& options);
 void report_cut(const Finished& finished, const Sampling& sampling, int context_tokens);
 
 void report_speed(const Usage& usage);
-/// A step's time is the median, as in `fresco bench`: the first of each shape also records its graph.
+/// Prints the profile. The step time is the median, as in `fresco bench`, because the first step of each shape also
+/// captures its CUDA graph.
 void report_profile(const Finished& finished, const std::vector<double>& step_seconds);
 
 }  // namespace fresco::cli

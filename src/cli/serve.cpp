@@ -69,7 +69,7 @@ server::ServerOptions server_options(const ServeCommand& command) {
   return options;
 }
 
-/// Each connection takes one, and the usual soft limit is 1,024.
+/// Raises the limit on file descriptors. Each connection takes one, and the usual soft limit is 1,024.
 void allow_all_descriptors() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);

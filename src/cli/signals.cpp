@@ -8,6 +8,9 @@
 namespace fresco::cli {
 namespace {
 
+/// By the shell's convention, a process that a signal ended exits with this plus the signal's number.
+constexpr int kSignalExitBase = 128;
+
 std::atomic<int> requested = 0;  // a signal handler can reach nothing but a global
 
 }  // namespace
@@ -15,7 +18,7 @@ std::atomic<int> requested = 0;  // a signal handler can reach nothing but a glo
 void catch_stop_signals() {
   struct sigaction action{};
   action.sa_handler = [](int signal) {
-    if (requested.exchange(signal) != 0) _exit(128 + signal);
+    if (requested.exchange(signal) != 0) _exit(kSignalExitBase + signal);
   };
   action.sa_flags = SA_RESTART;
   sigaction(SIGINT, &action, nullptr);

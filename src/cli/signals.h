@@ -9,7 +9,7 @@ void catch_stop_signals();
 
 [[nodiscard]] bool stop_requested();
 
-/// The signal that requested a stop, or 0. The next one counts as the first again.
+/// Returns and clears the signal that requested a stop, or returns 0. The next signal counts as the first again.
 int take_stop_signal();
 
 class Stopped : public std::exception {};
@@ -17,7 +17,7 @@ class Stopped : public std::exception {};
 /// Throws `Stopped` once a stop has been requested. Any thread may call it.
 void throw_if_stopped();
 
-/// The same progress, but each call starts with `throw_if_stopped`.
+/// Wraps `progress` so that each call starts with `throw_if_stopped`.
 ByteProgress until_stopped(ByteProgress progress);
 
 }  // namespace fresco::cli

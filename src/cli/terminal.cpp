@@ -17,6 +17,9 @@
 namespace fresco::cli {
 namespace {
 
+/// The size that is assumed for a terminal that reports none.
+constexpr ScreenSize kDefaultScreen{.columns = 80, .rows = 24};
+
 bool is_terminal(std::FILE* file) { return isatty(fileno(file)) == 1; }
 
 bool moves_cursor(std::FILE* file) { return is_terminal(file) && environment_variable("TERM") != "dumb"; }
@@ -24,7 +27,7 @@ bool moves_cursor(std::FILE* file) { return is_terminal(file) && environment_var
 ScreenSize size_of(std::FILE* terminal) {
   winsize size{};
   ioctl(fileno(terminal), TIOCGWINSZ, &size);
-  return size.ws_col > 0 && size.ws_row > 0 ? ScreenSize{size.ws_col, size.ws_row} : ScreenSize{80, 24};
+  return size.ws_col > 0 && size.ws_row > 0 ? ScreenSize{size.ws_col, size.ws_row} : kDefaultScreen;
 }
 
 bool write_raw(std::FILE* file, std::string_view text) {
@@ -49,7 +52,7 @@ void write_drawing(std::string_view drawing) { require_written(write_raw(stdout,
 
 WholeDrawings::WholeDrawings() {
   termios settings{};
-  // A job in the background would be stopped for changing them.
+  // A background job would be stopped for changing the terminal's settings.
   if (tcgetpgrp(STDOUT_FILENO) != getpgrp() || tcgetattr(STDOUT_FILENO, &settings) != 0) return;
   before_ = settings;
   settings.c_lflag |= NOFLSH;

@@ -12,16 +12,16 @@
 
 namespace fresco::cli {
 
-/// Whoever read standard output has gone.
+/// Thrown when the reader of standard output has closed the pipe.
 class OutputClosed : public std::exception {};
 
-/// To standard output, at once.
+/// Writes to standard output, and flushes it.
 void write_output(std::string_view text);
 
-/// To standard error.
+/// Writes to standard error.
 void write_note(std::string_view text);
 
-/// As one line.
+/// Writes an error to standard error, as one line.
 void report_error(std::string_view message);
 
 /// Replaces the current line of standard error, if that is a terminal. Empty text clears it.
@@ -39,7 +39,7 @@ struct ScreenSize {
 /// The columns that a character takes.
 [[nodiscard]] int width_of(char32_t character);
 
-/// To standard output, with its escape codes. Any text in it must be `printable`.
+/// Writes to standard output without filtering escape codes. Any text in the drawing must be `printable`.
 void write_drawing(std::string_view drawing);
 
 /// While it lives, Ctrl-C does not make the terminal drop the output that is on its way. Half a drawing would leave
@@ -57,8 +57,8 @@ class WholeDrawings {
 
 using ByteProgress = std::function<void(std::size_t done_bytes, std::size_t total_bytes)>;
 
-/// Draws a bar if standard error is a terminal, and clears it at the end. Elsewhere, `logged` writes a line at each
-/// tenth.
+/// Draws a bar if standard error is a terminal, and clears it at the end. Otherwise, if `logged` is set, it writes a
+/// line every 10%.
 ByteProgress progress_bar(const std::string& label, bool logged = false);
 
 /// One line of a report.

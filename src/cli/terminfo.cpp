@@ -19,7 +19,7 @@ namespace fs = std::filesystem;
 constexpr std::array kSystemFolders{"/etc/terminfo", "/lib/terminfo", "/usr/share/terminfo", "/usr/lib/terminfo"};
 constexpr std::size_t kMaxDescriptionBytes = 32768;  // as in term(5)
 
-/// In the order of terminfo(5).
+/// Returns the folders to search, in the order that terminfo(5) gives.
 std::vector<fs::path> folders_to_search() {
   std::vector<fs::path> folders;
   if (const auto own = environment_variable("TERMINFO")) folders.emplace_back(*own);
