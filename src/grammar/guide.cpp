@@ -23,7 +23,7 @@ void limit_memory(Automaton* automaton, Automaton::State& state) {
 
 bool is_marker(std::string_view symbols) { return static_cast<Symbol>(symbols.front()) > kLastByte; }
 
-/// The route of one row that holds `token`, if that is valid.
+/// Returns the one-row route that holds `token`, or nothing if the grammar refuses the token.
 std::optional<Route> route_of(Token token, const Lexicon& lexicon, Automaton& automaton, Automaton::State state) {
   const Automaton::State end = automaton.next(state, lexicon.symbols(token));
   return end == Automaton::kDead ? std::nullopt : std::optional(Route{{token}, end});
@@ -57,7 +57,8 @@ Guide::Guide(const Lexicon& lexicon, Demands demands) : lexicon_(&lexicon), dema
 }
 
 std::optional<Path> Guide::follow(std::span<const Token> argmax, int tokens_left) {
-  // Distances are cautious, so the model's own tokens are only judged by where they end.
+  // A distance may overestimate the tokens needed, so the room to finish is only checked at the end of the model's own
+  // tokens.
   return trace({.argmax = argmax, .tokens_left = tokens_left, .keeps_room = false});
 }
 
@@ -74,7 +75,7 @@ bool Guide::allows(Token token, int tokens_left) {
 
   const bool opens_thought = place_.part == Part::opening && symbols == kOpenThought;
   const bool opens_call = symbols == kOpenCall && may_call_instead(place_);
-  // Either has to be closed again before the answer.
+  // A thought or a call has to be closed before the answer, which takes one more token.
   if (opens_thought || opens_call) return reply_->distance(place_.reply_state) + 1 < tokens_left;
   const Automaton::State state = reply_->next(place_.reply_state, symbols);
   return state != Automaton::kDead && reply_->distance(state) < tokens_left;
@@ -178,7 +179,8 @@ bool Guide::write_bound(Walk& walk) {
   return true;
 }
 
-// Words before a call can be no part of a reply in a format, so they become white space, as those before JSON do.
+// Moves on to a call that the model opens further along the canvas, and returns whether it did. A constrained reply
+// cannot hold the words before the call, so they are replaced by white space, as words before JSON are.
 bool Guide::skip_to_call(Walk& walk) {
   const auto ahead = walk.argmax.subspan(walk.row(), walk.end() - walk.row());
   const auto marker = std::ranges::find_if(
@@ -244,7 +246,8 @@ void Guide::open_arguments(Walk& walk, std::size_t opener) {
   reached_.has_call = true;
 }
 
-// In a free reply, the rest is the model's own. Beside a format, a call that cannot be read is closed and dropped.
+// Gives up on a call's head that cannot be read. In an unconstrained reply, the model writes the rest freely. In a
+// constrained reply, the call is closed and dropped.
 void Guide::abandon_head(Walk& walk) {
   if (!demands_.binds_reply()) {
     reached_.part = Part::arguments;
@@ -254,7 +257,7 @@ void Guide::abandon_head(Walk& walk) {
   reached_.part = reached_.has_call ? Part::after_call : Part::bound;
 }
 
-// Nothing is hurried here. A call that the budget cuts is dropped.
+// Arguments are never shortened to fit the token budget. A call that the budget cuts is dropped.
 bool Guide::write_held_arguments(Walk& walk) {
   const Automaton::State start = reached_.arguments_state;
   const std::optional<Route> route =
@@ -289,7 +292,7 @@ int Guide::tokens_needed(const Place& place) const {
   return reply_->distance(place.reply_state) + closing_marker;
 }
 
-// The parts change as they do for the reply's parser.
+// Tracks which part of the reply an unconstrained token leads to, by the same rules as `ReplyParser`.
 void Guide::read_free(std::string_view symbols) {
   Part& part = reached_.part;
   if (part == Part::thought) reached_.thought_tokens += 1;

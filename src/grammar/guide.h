@@ -10,59 +10,62 @@
 
 namespace fresco::grammar {
 
+/// What a request requires of its reply: a grammar, a reasoning budget, both or neither.
 struct Demands {
   std::shared_ptr<const ReplyGrammar> grammar;  ///< May be null.
-  std::optional<int> thought_tokens;            ///< The most, between its markers.
+  std::optional<int> thought_tokens;            ///< The most tokens that a thought may have between its markers.
   bool starts_in_thought = false;
 
   [[nodiscard]] bool binds_reply() const { return grammar && grammar->binds_reply(); }
-  /// A budget that a reply surely fits.
+  /// Returns a token budget within which a valid reply is sure to exist.
   [[nodiscard]] int least_tokens() const;
 };
 
-/// A block as the demands allow it.
+/// A block's tokens, changed where necessary to meet the demands.
 struct Path {
-  /// Fewer than the canvas has rows if the guide ended a thought or a call's head for the model, which then has to
-  /// write what follows anew.
+  /// There are fewer tokens than canvas rows if the guide ended a thought or a call's head for the model. The model
+  /// then has to write what follows anew.
   Tokens tokens;
-  std::vector<bool> bound;  ///< For each of them, whether the grammar had a say.
-  /// The first row that would have another token if the budget were larger. From there on, the path is fresco's way to
-  /// end in time, and not what the model meant to write.
+  std::vector<bool> bound;  ///< For each token, whether the grammar constrained it.
+  /// The first row that would have another token if the token budget were larger. From there on the path is hurried: it
+  /// is fresco's way to end in time, and not what the model meant to write.
   std::optional<int> hurried_from;
 };
 
-/// Follows one reply from block to block, and turns each canvas into a valid continuation of it. Thought, free text
-/// and the name of a call that was not forced are the model's most likely tokens. Only where a grammar binds is there
-/// a search.
+/// Does constrained decoding for one reply: it turns each block's canvas into a valid continuation of the reply. The
+/// thought, free text and the name of an unforced call keep the model's most likely tokens. The guide only searches
+/// where a grammar applies.
 class Guide {
  public:
   Guide(const Lexicon& lexicon, Demands demands);
 
-  /// The argmax, if it needs no search to be valid, and leaves room to finish.
+  /// Returns the argmax as a path if it is valid without a search and leaves room to finish the reply.
   std::optional<Path> follow(std::span<const Token> argmax, int tokens_left);
-  /// Always a path, provided that the reply's budget was at least `Demands::least_tokens`.
+  /// Searches the rows' top tokens for a valid path. There always is one if the reply's budget was at least
+  /// `Demands::least_tokens`.
   Path repair(std::span<const RowOptions> rows, int tokens_left);
 
-  // For a reply that comes token by token. Some token is always allowed, and `take` makes one into a path of one row.
+  // These two serve autoregressive mode. `allows` is always true for some token, and `take` turns such a token into a
+  // path of one row.
   [[nodiscard]] bool allows(Token token, int tokens_left);
   Path take(Token token, int tokens_left);
 
   /// Moves on to the end of the latest path.
   void commit() { place_ = reached_; }
-  /// A number of tokens in which the reply can surely be made valid, from the last commit on.
+  /// Returns a number of tokens, counted from the last commit, within which the reply can surely be made valid.
   [[nodiscard]] int tokens_needed() const { return tokens_needed(place_); }
 
  private:
   enum class Part : std::uint8_t {
-    opening,  // of a bound reply, which may start with a thought
+    opening,  // the start of a constrained reply, where a thought may open
     thought,
-    text,            // a free answer
-    bound,           // the grammar's `reply`
-    head,            // of a call that the model began: `call:name`
-    arguments,       // of such a call, if they are free...
-    string,          // ...and a string among them
-    held_arguments,  // the grammar's `arguments`
-    after_call,      // in place of an answer in a format, where only more calls may follow
+    text,            // an unconstrained answer
+    bound,           // an answer or forced calls, constrained by the grammar's `reply`
+    head,            // the `call:name` of a call that the model began
+    arguments,       // the unconstrained arguments of such a call
+    string,          // a string within unconstrained arguments
+    held_arguments,  // arguments that are constrained by the grammar's `arguments`
+    after_call,      // after a call that replaced a constrained answer; only more calls may follow
     done,
   };
 
@@ -79,9 +82,9 @@ class Guide {
   /// One walk over a canvas, and the path that it has made so far.
   struct Walk {
     std::span<const Token> argmax;
-    std::span<const RowOptions> rows;  // with none, the walk gives up where it would have to search
+    std::span<const RowOptions> rows;  // if empty, the walk gives up where it would have to search
     int tokens_left;
-    bool keeps_room;  // whether it leaves room to finish at every row, or is only judged by its end
+    bool keeps_room;  // whether the room to finish is checked at every row, and not only at the end
     Path path;
     bool is_cut = false;
 
@@ -95,7 +98,8 @@ class Guide {
 
   std::optional<Path> trace(Walk walk);
 
-  // Each of these adds tokens to the path, or moves on to another part. Those that return false would have to search.
+  // Each of these adds tokens to the path, or moves on to another part. `advance`, `write_bound` and
+  // `write_held_arguments` return false if they need a search and the walk has no `rows`.
   bool advance(Walk& walk);
   void open_reply(Walk& walk);
   void write_free(Walk& walk);
@@ -114,8 +118,8 @@ class Guide {
 
   const Lexicon* lexicon_;
   Demands demands_;
-  std::unique_ptr<Automaton> reply_;      // null if the reply is free
-  std::unique_ptr<Automaton> arguments_;  // null if all arguments are
+  std::unique_ptr<Automaton> reply_;      // null if the reply is unconstrained
+  std::unique_ptr<Automaton> arguments_;  // null if no call's arguments are constrained
   Place place_;
   Place reached_;
 };

@@ -13,7 +13,7 @@ namespace {
 constexpr const char* kAnyObject = "{}";
 constexpr const char* kEmptyObject = R"({"additionalProperties":false})";
 
-/// No tool has an empty name, so that stands for all that are not strict.
+/// Returns the key that selects a tool in `ReplyGrammar::arguments`. The empty name stands for all non-strict tools.
 std::string key_of(std::string_view tool) { return std::string(tool).append(kOpenCall); }
 
 RuleId compile_answer(const Constraint& constraint, Rules& rules) {
@@ -54,7 +54,8 @@ class CallCompiler {
     return rules_.repeat(call, {1, several ? kUnbounded : 1});
   }
 
-  /// Beside a format, no call may come back as text, so the arguments of every call have to be well formed.
+  /// Compiles `ReplyGrammar::arguments`. If the answer has a format, no call may come back as text, so the arguments of
+  /// non-strict tools have to be well formed too.
   RuleId keyed_arguments() {
     std::vector<RuleId> choices;
     for (const Tool& tool : request_.tools) {
@@ -81,7 +82,7 @@ class CallCompiler {
   }
 
   /// Frameworks ask for structured output with a forced call that is not strict. They have not promised a schema that
-  /// compiles, so one that does not is no error.
+  /// compiles, so one that does not falls back to any JSON object.
   RuleId loose_arguments(const Tool& tool, LooseSchemas loose_schemas) {
     if (loose_schemas == LooseSchemas::ignore || tool.parameters.empty()) return any_arguments();
     try {
@@ -125,7 +126,7 @@ void require_forced_tool(const Request& request) {
 
 void compile_forced(const Request& request, LooseSchemas schemas, ReplyGrammar& grammar) {
   Rules& rules = grammar.rules;
-  if (request.constraint) compile_answer(*request.constraint, rules);  // a wrong format is refused all the same
+  if (request.constraint) compile_answer(*request.constraint, rules);  // only to refuse an invalid format
   grammar.has_margin = true;
   grammar.reply = whole_reply(rules, CallCompiler(rules, request).forced_calls(schemas), true);
 }
@@ -175,7 +176,8 @@ std::shared_ptr<const ReplyGrammar> compile_reply(const Request& request, const 
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::invalid) throw;
     }
-    // The loose schemas may have used up the effort that a request is allowed. Any other fault shows again.
+    // The non-strict tools' schemas may have used up the request's `Effort`, so try again without them. Any other error
+    // is thrown again.
     return compiled([&](ReplyGrammar& grammar) { compile_forced(request, LooseSchemas::ignore, grammar); });
   }
   const bool has_strict_tool = std::ranges::any_of(request.tools, [](const Tool& t) { return t.allowed && t.strict; });
