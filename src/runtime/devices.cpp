@@ -42,7 +42,7 @@ bool wants_cards(std::string_view device) {
   return kHasCuda && cuda::examine_first_card(FRESCO_CUDA_MAJOR).name.has_value();
 }
 
-/// One for each rank.
+/// Returns the index of each rank's card.
 std::vector<int> cards_of(std::string_view device, int ranks) {
   constexpr std::string_view kPrefix = "cuda:";
   std::vector<int> cards;

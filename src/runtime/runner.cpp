@@ -24,7 +24,8 @@ std::vector<std::optional<Step>> Runner::advance(std::span<Sequence* const> sequ
   try {
     const Batch batch = schedule_pass(sequences, plan_.capacity.prompt_rows);
     ranks_.for_each([&](Model& model, int rank) {
-      std::vector<KernelTime> unused;  // every rank must be profiled if one is, or they would record different graphs
+      // Every rank must be profiled if one is, or the ranks would capture different CUDA graphs.
+      std::vector<KernelTime> unused;
       model.forward(batch, rank == 0 || times == nullptr ? times : &unused);
     });
     steps = steps_of(batch, sequences);

@@ -11,32 +11,32 @@
 
 namespace fresco {
 
-/// The outcome of a canvas's step, or of a token's. It is valid until the next pass.
+/// The outcome of a denoising step or of an autoregressive step. It is valid until the next pass.
 struct Step {
   Segment segment;
   CanvasStatus status;
   std::span<const CanvasRow> rows;
-  std::span<const float> logits;  ///< Of the next token, before the softcap.
+  std::span<const float> logits;  ///< The next token's logits, before the softcap. Only in autoregressive mode.
 
   [[nodiscard]] const Denoising& rule() const { return segment.denoising; }
   [[nodiscard]] Tokens argmax() const;
 };
 
-/// A model on a device, with its page pools. Both requests and the benchmark take their passes here.
+/// A loaded model with its KV page pools. The engine and the benchmark both run their forward passes through it.
 class Runner {
  public:
-  /// Checks the tensors and the memory first, and only then loads.
+  /// Checks the tensors and plans the memory before it loads any weights.
   Runner(Backends backends, const Config& config, const TensorSource& tensors, const EngineOptions& options);
 
-  /// They have room for one sequence in each of the plan's slots.
+  /// The pools have room for one sequence in each of the plan's slots.
   [[nodiscard]] PerPool<PagePool>& pools() { return pools_; }
 
-  /// Runs one pass for these sequences, and gives the step of each that took one. With `times`, it is profiled. If it
-  /// throws, none of them has advanced.
+  /// Runs one forward pass for these sequences, and returns the step of each that took one. If `times` is given, the
+  /// pass is profiled. If it throws, no sequence has advanced.
   std::vector<std::optional<Step>> advance(std::span<Sequence* const> sequences,
                                            std::vector<KernelTime>* times = nullptr);
 
-  /// Of the last pass, over all ranks.
+  /// Returns how the last pass used the experts, over all ranks.
   [[nodiscard]] ExpertCounts expert_counts();
 
   [[nodiscard]] const MemoryPlan& plan() const { return plan_; }
