@@ -12,6 +12,7 @@
 #include "cli/models.h"
 #include "cli/reply_printer.h"
 #include "cli/signals.h"
+#include "server/flag_names.h"
 
 namespace fresco::cli {
 namespace {
@@ -120,7 +121,7 @@ ExitCode run(const ChatCommand& command) {
       if (!chat.take(trim(*entry))) break;
     } catch (const std::runtime_error& error) {
       if (!interactive || engine.failed()) throw;
-      report_error(error.what());
+      report_error(server::with_flag_names(error.what()));
     }
     if (take_stop_signal() == SIGTERM) return kInterrupted;
   }

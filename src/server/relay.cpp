@@ -91,7 +91,7 @@ void Relay::stream(const Exchange::Send& send) {
   try {
     if (follow(forward)) send(frames + writer_->last_frames(replies_));
   } catch (const std::exception& error) {
-    send(frames + writer_->error_frame(note_failure(error)));
+    send(frames + with_flag_names(writer_->error_frame(note_failure(error))));
   }
 }
 
