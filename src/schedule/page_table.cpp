@@ -11,6 +11,14 @@ namespace {
 /// A later turn often differs from the last few tokens of a prompt, so it resumes a page or two earlier.
 constexpr int kResumeMargin = 2 * kPageTokens;
 
+/// A picture's soft tokens attend to each other, so no pass can start among them. This gives the start of the picture
+/// that `position` falls inside, or else `position` itself.
+int pass_start_before(const Prompt& prompt, int position) {
+  const auto is_cut = [&](const PromptPicture& picture) { return picture.is_cut_at(position); };
+  const auto picture = std::ranges::find_if(prompt.pictures, is_cut);
+  return picture != prompt.pictures.end() ? picture->position : position;
+}
+
 }  // namespace
 
 // The last pages are given back first, and so are evicted first: a page is of no use without those before it.
@@ -26,23 +34,31 @@ int PageTable::resume(const Prompt& prompt, int length) {
   for (std::vector<int>& pages : pages_) pages.reserve(keys_.size());
   int matched = 0;       // the global pool has pages [0, matched)
   int sliding_from = 0;  // the sliding pool has pages [sliding_from, matched)
-  int usable = 0;        // the pages of the longest prefix that can be resumed
+  int position = 0;      // the furthest one from which a pass can start
   while (matched < std::ssize(keys_) && pools_[kGlobalPool].has(keys_[matched])) {
     const bool has_sliding = pools_[kSlidingPool].has(keys_[matched]);
     matched += 1;
     if (!has_sliding) sliding_from = matched;
-    const int end = matched * kPageTokens;
-    const auto is_cut = [&](const PromptPicture& picture) { return picture.is_cut_at(end); };
-    if (sliding_from <= window_page(end) && std::ranges::none_of(prompt.pictures, is_cut)) usable = matched;
+    const int start = pass_start_before(prompt, matched * kPageTokens);
+    if (sliding_from <= window_page(start) && can_write_from(start)) position = start;
   }
-  resume_points_ = {usable * kPageTokens, matched * kPageTokens, length};
-  published_ = usable;
-  first_page_[kSlidingPool] = window_page(published_ * kPageTokens);
+  resume_points_ = {position, pass_start_before(prompt, matched * kPageTokens), length,
+                    pass_start_before(prompt, length / kPageTokens * kPageTokens)};
+  published_ = position / kPageTokens;
+  first_page_[kSlidingPool] = window_page(position);
   for (const Pool pool : {kSlidingPool, kGlobalPool}) {
-    for (int page = first_page_[pool]; page < published_; ++page)
+    for (int page = first_page_[pool]; page < published_; ++page) {
       pages_[pool].push_back(pools_[pool].share(keys_[page]));
+    }
+    if (position % kPageTokens != 0) pages_[pool].push_back(pools_[pool].withdraw(keys_[published_]));
   }
-  return published_ * kPageTokens;
+  return position;
+}
+
+// A pass that starts inside a page keeps that page's first rows and writes the rest, so nobody else may be reading it.
+bool PageTable::can_write_from(int position) const {
+  const auto is_idle = [&](const PagePool& pool) { return pool.is_idle(keys_[position / kPageTokens]); };
+  return position % kPageTokens == 0 || std::ranges::all_of(pools_, is_idle);
 }
 
 PerPool<PageList> PageTable::cover(int begin, int end) {

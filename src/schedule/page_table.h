@@ -17,7 +17,8 @@ class PageTable {
   ~PageTable();
 
   /// Takes the longest cached prefix of the first `length` tokens, and returns its length. A prefix is usable if the
-  /// cache has all its global pages and the sliding pages of its last window. Call this before any other method.
+  /// cache has all its global pages and the sliding pages of its last window. It ends on the edge of a page, or at the
+  /// start of a picture. Call this before any other method.
   int resume(const Prompt& prompt, int length);
 
   /// Takes and gives back pages so that the table holds exactly those that a pass over positions [begin, end) needs.
@@ -28,6 +29,7 @@ class PageTable {
   void publish(const Prompt& prompt, int end);
 
  private:
+  [[nodiscard]] bool can_write_from(int position) const;
   void extend_keys(const Prompt& prompt, int pages);
   /// The first sliding page that a pass from this position reads.
   [[nodiscard]] int window_page(int position) const;

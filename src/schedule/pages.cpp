@@ -27,6 +27,12 @@ int PagePool::share(const PageKey& key) {
   return page;
 }
 
+int PagePool::withdraw(const PageKey& key) {
+  const int page = share(key);
+  forget(page);
+  return page;
+}
+
 void PagePool::give_back(int page, bool worth_keeping) {
   if (--pages_[page].users > 0) return;
   if (pages_[page].key) {

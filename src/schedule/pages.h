@@ -29,7 +29,10 @@ class PagePool {
   /// Takes a free page, or else evicts the first idle one. The memory plan guarantees that there is one or the other.
   int take();
   [[nodiscard]] bool has(const PageKey& key) const { return index_.contains(key); }
+  [[nodiscard]] bool is_idle(const PageKey& key) const { return has(key) && pages_[index_.at(key)].users == 0; }
   int share(const PageKey& key);
+  /// Takes an idle page out of the prefix cache with its contents, so that it may be written again.
+  int withdraw(const PageKey& key);
   /// Releases a page. If it becomes idle, it is put last in the eviction order if `worth_keeping`, and first otherwise.
   void give_back(int page, bool worth_keeping);
 

@@ -102,6 +102,16 @@ TEST_P(SharingTest, BatchesImagesAndTheCacheWorkOnShards) {
   EXPECT_GT(shared.reply.finished.usage.cached_tokens, 200);
 }
 
+TEST_P(SharingTest, AHitThatEndsAtAPictureLeavesTheReplyAsItWas) {
+  const Message first = showing("red-blue.png", "1");
+  Engine engine(kProbeModel, here());
+  trace_of(engine.submit(request_of({first, first}, 1)));
+  const Request longer = request_of({first, first, showing("yellow-green.png", "2")}, 1);
+  const Trace resumed = trace_of(engine.submit(longer));
+  EXPECT_NE(resumed.reply.finished.usage.cached_tokens % 64, 0);
+  expect_same(resumed, trace_of(Engine(kProbeModel, here()).submit(longer)));
+}
+
 TEST_P(SharingTest, AToolLoopReadsLittleMoreThanWhatChanged) {
   for (const char* model : {kProbeModel, kDemoModel}) {
     Engine warm = engine_of(model, 1, true);

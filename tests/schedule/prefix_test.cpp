@@ -70,8 +70,26 @@ TEST_F(PrefixTest, PicturesCountAndAreNeverCut) {
   };
   reused_by(with_picture(1, counting(100)));
   EXPECT_EQ(reused_by(with_picture(1, counting(100))), 256);
-  EXPECT_EQ(reused_by(with_picture(1, counting(100, 7))), 64);
+  EXPECT_EQ(reused_by(with_picture(1, counting(100, 7))), 100);
   EXPECT_EQ(reused_by(with_picture(2, counting(100))), 64);
+}
+
+TEST_F(PrefixTest, ARunOfPicturesResumesAtTheLastOneUnlessItsPageIsInUse) {
+  // Every edge of a page falls inside a picture.
+  const auto with_pictures = [](int count) {
+    Prompt prompt{counting(10 + 128 * count)};
+    for (int i = 0; i < count; ++i) prompt.pictures.push_back({10 + 128 * i, 124, std::make_shared<Picture>()});
+    return prompt;
+  };
+  reused_by(with_pictures(20));
+  EXPECT_EQ(reused_by(with_pictures(21)), 10 + 128 * 19);
+  EXPECT_EQ(reused_by(with_pictures(22)), 10 + 128 * 20);
+
+  Sequence running(with_pictures(22), plan_, 1, pools_);
+  schedule_pass(std::array{&running}, 256);
+  running.publish_pages();
+  running.pass_ran();
+  EXPECT_EQ(reused_by(with_pictures(23)), 0) << "all the pages that it could start in are being read";
 }
 
 TEST_F(PrefixTest, ForgettingLosesNoPage) {
