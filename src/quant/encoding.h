@@ -6,37 +6,58 @@
 
 namespace fresco {
 
-/// How a matrix's values are stored. Each value has a code; a row's codes form one little-endian stream of bits.
+struct AffineGroup {
+  Bf16 scale;
+  Bf16 offset;
+};
+
+/// How a matrix's values are stored. Each value has a code, and a row's codes form one little-endian stream of bits.
 struct Encoding {
   enum class Kind : std::uint8_t {
     bf16,
     fp8,     ///< e4m3(code) * the row's scale
     affine,  ///< code * the group's scale + the group's offset
-    nvfp4,   ///< e2m1(code) * the group's scale, which is an e4m3 * the row's scale
+    nvfp4,   ///< e2m1(code) * the group's scale, which is an e4m3, * the row's scale
   };
 
   Kind kind = Kind::bf16;
   int bits = 16;
-  int group = 0;  ///< Neighbours in a row that share a scale, if any do.
+  int group = 0;  ///< How many neighbouring values of a row share a scale. It is 0 if there are no groups.
 
   bool operator==(const Encoding&) const = default;
 
-  [[nodiscard]] constexpr bool has_row_scale() const { return kind == Kind::fp8 || kind == Kind::nvfp4; }
+  [[nodiscard]] constexpr bool has_row_scale() const {
+    switch (kind) {
+      case Kind::fp8:
+      case Kind::nvfp4:
+        return true;
+      case Kind::bf16:
+      case Kind::affine:
+        break;
+    }
+    return false;
+  }
   [[nodiscard]] constexpr int groups(int columns) const { return group > 0 ? columns / group : 0; }
-  [[nodiscard]] constexpr int code_bytes(int columns) const { return columns * bits / 8; }
 
-  // What a backend keeps: for a group, an `AffineGroup` or an e4m3; for a row, a float.
+  // What a backend stores for this many columns of one row.
+
+  [[nodiscard]] constexpr int code_bytes(int columns) const { return columns * bits / 8; }
   [[nodiscard]] constexpr int group_bytes(int columns) const {
-    return groups(columns) * (kind == Kind::affine ? 4 : 1);
+    switch (kind) {
+      case Kind::affine:
+        return groups(columns) * static_cast<int>(sizeof(AffineGroup));
+      case Kind::nvfp4:
+        return groups(columns);  // one e4m3 each
+      case Kind::bf16:
+      case Kind::fp8:
+        break;
+    }
+    return 0;
   }
   [[nodiscard]] constexpr int row_bytes(int columns) const {
-    return code_bytes(columns) + group_bytes(columns) + (has_row_scale() ? 4 : 0);
+    const int scale_bytes = has_row_scale() ? static_cast<int>(sizeof(float)) : 0;
+    return code_bytes(columns) + group_bytes(columns) + scale_bytes;
   }
-};
-
-struct AffineGroup {
-  Bf16 scale;
-  Bf16 offset;
 };
 
 inline constexpr Encoding kBf16{};
@@ -47,11 +68,13 @@ inline constexpr int kLargestGroup = 64;
 
 constexpr Encoding affine(int bits, int group = kLargestGroup) { return {Encoding::Kind::affine, bits, group}; }
 
-/// Kernels decode affine codes of 3, 4 or 8 bits, in groups of 16, 32 or 64. This is the nearest of those that holds
-/// `encoding` exactly.
+/// Kernels decode affine codes of 3, 4 or 8 bits, in groups of 16, 32 or 64. This returns the smallest such encoding
+/// that holds the values of `encoding` exactly.
 constexpr Encoding runnable(Encoding encoding) {
   if (encoding.kind != Encoding::Kind::affine) return encoding;
-  const int bits = encoding.bits > 4 ? 8 : encoding.bits == 4 ? 4 : 3;
+  int bits = 8;
+  if (encoding.bits <= 4) bits = 4;
+  if (encoding.bits <= 3) bits = 3;
   return affine(bits, encoding.group < kLargestGroup ? encoding.group : kLargestGroup);
 }
 

@@ -22,14 +22,14 @@ void load_as(const char* bytes, std::size_t first, std::span<float> out, Widen w
   }
 }
 
-/// The calling thread's room for one row.
+/// The calling thread's buffer for one row's values.
 std::span<float> row_values(int columns) {
   thread_local std::vector<float> values;
   values.resize(columns);
   return values;
 }
 
-/// Reads through `row`. The result is valid until the thread reads another.
+/// Overwrites `row`, which it uses as a buffer. The result is valid until the thread decodes another row.
 std::span<const float> decode_row(const Matrix& matrix, int index, EncodedRow& row) {
   matrix.read(index, row);
   const std::span values = row_values(matrix.columns());
@@ -37,14 +37,17 @@ std::span<const float> decode_row(const Matrix& matrix, int index, EncodedRow& r
   return values;
 }
 
+bool both_affine(Encoding a, Encoding b) {
+  return a.kind == Encoding::Kind::affine && b.kind == Encoding::Kind::affine;
+}
+
 bool holds_exactly(Encoding to, Encoding from) {
-  return to.kind == Encoding::Kind::affine && from.kind == to.kind && to.bits >= from.bits &&
-         from.group % to.group == 0;
+  return both_affine(to, from) && to.bits >= from.bits && from.group % to.group == 0;
 }
 
 Encoding holding_both(Encoding a, Encoding b) {
   if (a == b) return a;
-  if (a.kind != b.kind) return kBf16;
+  if (!both_affine(a, b)) return kBf16;
   return affine(std::max(a.bits, b.bits), std::gcd(a.group, b.group));
 }
 
@@ -88,7 +91,8 @@ Matrix::Matrix(int rows, int columns, NumberType type, const std::shared_ptr<con
         load_numbers(type, bytes.get(), area(row, out.columns), values);
         out.encode(kBf16, values);
       }) {
-  if (type == NumberType::bf16 && reinterpret_cast<std::uintptr_t>(bytes.get()) % alignof(Bf16) == 0) resident_ = bytes;
+  const bool aligned = reinterpret_cast<std::uintptr_t>(bytes.get()) % alignof(Bf16) == 0;
+  if (type == NumberType::bf16 && aligned) resident_ = bytes;
 }
 
 void Matrix::read(int row, EncodedRow& out) const {
@@ -141,11 +145,13 @@ Matrix Matrix::recoded(Encoding to, int tensors) const {
               out.widen(to);
             }};
   }
+  // NVFP4 scales each tensor by its largest magnitude, so reading its first row reads all of it.
   const auto peaks = std::make_shared<std::vector<Peak>>(tensors);
   return {rows_, columns_, to, [source = *this, to, peaks, tensor_rows = rows_ / tensors](int row, EncodedRow& out) {
             Peak& peak = (*peaks)[row / tensor_rows];
             const auto find_peak = [&] {
-              for (int i = row - row % tensor_rows, end = i + tensor_rows; i < end; ++i) {
+              const int first = row - row % tensor_rows;
+              for (int i = first; i < first + tensor_rows; ++i) {
                 peak.value = std::max(peak.value, peak_of(decode_row(source, i, out)));
               }
             };

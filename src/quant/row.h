@@ -14,30 +14,31 @@ struct EncodedRow {
   int columns = 0;
   std::vector<std::uint8_t> codes;
   std::vector<float> scales;   ///< One for each group.
-  std::vector<float> offsets;  ///< The same, if affine.
+  std::vector<float> offsets;  ///< One for each group of an affine row.
   float row_scale = 1;
 
-  /// Sizes the members, and leaves their contents undefined.
+  /// Resizes the vectors, and leaves their contents undefined.
   void reset(Encoding to, int width);
 
   void decode(std::span<float> out) const;
 
   /// Rounds each value to the nearest that `to` has. NVFP4's row scale comes from `tensor_peak`, the largest magnitude
-  /// in the row's tensor. A value that is not finite spoils its group, and so cannot go unnoticed.
+  /// in the row's tensor. A value that is not finite makes its whole group NaN, so that it cannot go unnoticed.
   void encode(Encoding to, std::span<const float> values, float tensor_peak = 0);
 
-  /// Keeps an affine row's values, with more bits or in smaller groups.
+  /// Converts an affine row to more bits or smaller groups, without changing its values.
   void widen(Encoding to);
 
-  /// Writes `Encoding::group_bytes(count)` for the columns from `first` on.
+  /// Writes the groups' scales and offsets for `count` columns from `first` on, in `Encoding::group_bytes(count)`
+  /// bytes.
   void store_groups(int first, int count, std::byte* out) const;
 };
 
-/// From one code in each byte to a stream of bits, and back. The count is a multiple of 8.
+/// These convert between one code in each byte and a stream of bits. The number of codes must be a multiple of 8.
 void pack_codes(int bits, std::span<const std::uint8_t> codes, std::uint8_t* packed);
 void unpack_codes(int bits, const std::uint8_t* packed, std::span<std::uint8_t> codes);
 
-/// The largest magnitude among a multiple of 8 values; NaN if one is not finite.
+/// The largest magnitude, or NaN if a value is not finite. The number of values must be a multiple of 8.
 float peak_of(std::span<const float> values);
 
 }  // namespace fresco

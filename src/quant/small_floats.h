@@ -1,5 +1,5 @@
-// Floats of 8 and 4 bits. Rounding is to nearest, ties to even, and saturates. The functions have no branches, so that
-// loops over them become vector code.
+// FP8 (e4m3) and FP4 (e2m1). Rounding is to nearest, ties to even, and saturates. The functions have no branches, so
+// that loops over them become vector code.
 #pragma once
 
 #include <bit>
@@ -11,41 +11,84 @@ namespace fresco {
 inline constexpr float kLargestE4m3 = 448;
 inline constexpr float kLargestE2m1 = 6;
 
-/// Has no infinity, and one NaN of each sign.
+/// The fields of a float32: a sign, 8 bits of exponent and 23 bits of fraction.
+namespace f32_format {
+inline constexpr std::uint32_t kFractionBits = 23;
+inline constexpr std::uint32_t kBias = 127;
+inline constexpr std::uint32_t kMagnitudeMask = 0x7FFFFFFF;
+inline constexpr std::uint32_t kInfinity = 0x7F800000;
+inline constexpr std::uint32_t kNan = 0x7FC00000;
+}  // namespace f32_format
+
+/// The fields of an e4m3: a sign, 4 bits of exponent and 3 bits of fraction. It has no infinity, and one NaN of each
+/// sign.
+namespace e4m3_format {
+inline constexpr std::uint32_t kFractionBits = 3;
+inline constexpr std::uint32_t kBias = 7;
+inline constexpr std::uint32_t kSign = 0x80;
+inline constexpr std::uint32_t kNan = 0x7F;
+inline constexpr std::uint32_t kLargestCode = 0x7E;
+inline constexpr float kLeastNormal = 0x1p-6F;
+inline constexpr float kSubnormalStep = 0x1p-9F;
+/// A normal code becomes a float32 when it is shifted left by `kShift` and `kRebias` is added.
+inline constexpr std::uint32_t kShift = f32_format::kFractionBits - kFractionBits;
+inline constexpr std::uint32_t kRebias = (f32_format::kBias - kBias) << f32_format::kFractionBits;
+}  // namespace e4m3_format
+
 inline float from_e4m3(std::uint8_t code) {
-  const std::uint32_t size = code & 0x7FU;
-  const auto subnormal = std::bit_cast<std::uint32_t>(static_cast<float>(static_cast<int>(size)) * 0x1p-9F);
-  const std::uint32_t is_subnormal = -static_cast<std::uint32_t>(size < 8);
-  const std::uint32_t nan = -static_cast<std::uint32_t>(size == 0x7F) & 0x7FC00000U;
-  const std::uint32_t normal = (size << 20U) + (120U << 23U);
-  return std::bit_cast<float>((subnormal & is_subnormal) | (normal & ~is_subnormal) | nan | (code & 0x80U) << 24U);
+  using namespace e4m3_format;
+  const std::uint32_t magnitude = code & ~kSign;
+  const auto subnormal = std::bit_cast<std::uint32_t>(static_cast<float>(static_cast<int>(magnitude)) * kSubnormalStep);
+  const std::uint32_t normal = (magnitude << kShift) + kRebias;
+  // A negated comparison is a mask of all ones or all zeros.
+  const std::uint32_t is_subnormal = -static_cast<std::uint32_t>(magnitude < (1U << kFractionBits));
+  const std::uint32_t nan = -static_cast<std::uint32_t>(magnitude == kNan) & f32_format::kNan;
+  const std::uint32_t sign = (code & kSign) << 24U;
+  return std::bit_cast<float>((subnormal & is_subnormal) | (normal & ~is_subnormal) | nan | sign);
 }
 
 inline std::uint8_t to_e4m3(float value) {
+  using namespace e4m3_format;
   const auto bits = std::bit_cast<std::uint32_t>(value);
-  const auto size = static_cast<int>(bits & 0x7FFFFFFFU);
-  // A sum with 2^14 is rounded to multiples of 2^-9, which its lowest bits then count.
-  const int subnormal = std::bit_cast<int>(std::bit_cast<float>(size) + 0x1p14F) - std::bit_cast<int>(0x1p14F);
-  const int normal = (size - (120 << 23) + 0x7FFFF + (size >> 20 & 1)) >> 20;
-  const int is_subnormal = -static_cast<int>(size < std::bit_cast<int>(0x1p-6F));
+  // Signed arithmetic has the better vector instructions.
+  const auto magnitude = static_cast<int>(bits & f32_format::kMagnitudeMask);
+
+  // Floats near 2^14 are `kSubnormalStep` apart. Adding 2^14 thus rounds to whole steps, which the low bits then count.
+  constexpr float kRounder = 0x1p14F;
+  const int subnormal = std::bit_cast<int>(std::bit_cast<float>(magnitude) + kRounder) - std::bit_cast<int>(kRounder);
+
+  // Adding just under half a step, and one more if the last bit that is kept is odd, rounds ties to even.
+  constexpr int kUnderHalfAStep = (1 << (kShift - 1)) - 1;
+  const int is_odd = (magnitude >> kShift) & 1;
+  const int normal = (magnitude - int{kRebias} + kUnderHalfAStep + is_odd) >> kShift;
+
+  const int is_subnormal = -static_cast<int>(magnitude < std::bit_cast<int>(kLeastNormal));
   const int code = (subnormal & is_subnormal) | (normal & ~is_subnormal);
-  return static_cast<std::uint8_t>((code < 0x7E ? code : 0x7E) + static_cast<int>(size > 0x7F800000) +
-                                   (bits >> 31U << 7U));
+  const int saturated = code < int{kLargestCode} ? code : int{kLargestCode};
+  const int is_nan = static_cast<int>(magnitude > int{f32_format::kInfinity});  // NaN's code follows the largest
+  const std::uint32_t sign = (bits >> 24U) & kSign;
+  return static_cast<std::uint8_t>(saturated + is_nan + sign);
 }
 
-/// 0, 0.5, 1, 1.5, 2, 3, 4 and 6, then their negatives.
+/// The 16 codes of an e2m1 mean 0, 0.5, 1, 1.5, 2, 3, 4 and 6, and then the negatives of those.
+inline constexpr std::uint32_t kE2m1Sign = 8;
+
 inline float from_e2m1(std::uint8_t code) {
-  const std::uint32_t size = code & 7U;
-  const std::uint32_t bits = size < 2 ? size * (126U << 23U) : (size << 22U) + (126U << 23U);
-  return std::bit_cast<float>(bits | (code & 8U) << 28U);
+  constexpr auto kHalf = std::bit_cast<std::uint32_t>(0.5F);
+  const std::uint32_t magnitude = code & (kE2m1Sign - 1);
+  const std::uint32_t subnormal = magnitude * kHalf;
+  const std::uint32_t normal = (magnitude << (f32_format::kFractionBits - 1)) + kHalf;
+  const std::uint32_t sign = (code & kE2m1Sign) << 28U;
+  return std::bit_cast<float>((magnitude < 2 ? subnormal : normal) | sign);
 }
 
 inline std::uint8_t to_e2m1(float value) {
   const float size = std::abs(value);
   const auto count = [](auto... passed) { return (static_cast<int>(passed) + ...); };
-  return static_cast<std::uint8_t>(
-      count(size > 0.25F, size >= 0.75F, size > 1.25F, size >= 1.75F, size > 2.5F, size >= 3.5F, size > 5.0F) +
-      8 * count(value < 0));
+  // The code counts the midpoints between values that lie below `size`. Alternating > and >= sends ties to even codes.
+  const int magnitude =
+      count(size > 0.25F, size >= 0.75F, size > 1.25F, size >= 1.75F, size > 2.5F, size >= 3.5F, size > 5.0F);
+  return static_cast<std::uint8_t>(magnitude + int{kE2m1Sign} * count(value < 0));
 }
 
 }  // namespace fresco
