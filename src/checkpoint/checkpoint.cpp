@@ -37,12 +37,13 @@ class FolderCheckpoint final : public Checkpoint {
   }
 
  private:
-  /// Gemma 4 has the same tensors under other roots, and MLX changes those again.
+  /// Gemma 4 has the same tensors under other prefixes, and its MLX conversions have prefixes of their own.
   [[nodiscard]] std::string stored_name(const std::string& name) const {
     if (!config_.is_gemma4) return name;
     const bool by_mlx = tensors_.contains("language_model.model.norm.weight");
-    return replace_all(replace_all(name, "model.decoder.", by_mlx ? "language_model.model." : "model.language_model."),
-                       "model.encoder.", by_mlx ? "" : "model.");
+    const char* text_prefix = by_mlx ? "language_model.model." : "model.language_model.";
+    const char* vision_prefix = by_mlx ? "" : "model.";
+    return replace_all(replace_all(name, "model.decoder.", text_prefix), "model.encoder.", vision_prefix);
   }
 
   [[nodiscard]] std::string scheme() const {
@@ -50,7 +51,7 @@ class FolderCheckpoint final : public Checkpoint {
     return std::filesystem::exists(file) ? name_modelopt_scheme(Field::read(file)["quantization"]) : name_scheme(root_);
   }
 
-  /// MLX keeps them in `config.json`.
+  /// MLX keeps these settings in `config.json`.
   [[nodiscard]] Field generation_settings() const {
     const std::filesystem::path file = folder_ / "generation_config.json";
     return std::filesystem::exists(file) ? Field::read(file) : root_["generation_config"];

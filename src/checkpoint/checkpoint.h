@@ -11,10 +11,10 @@
 
 namespace fresco {
 
-/// A model's files, memory-mapped, in any layout that fresco reads. Nothing beyond it knows a file format.
+/// A model's files, memory-mapped, in any layout that fresco reads. No code outside this folder knows a file format.
 class Checkpoint : public TensorSource {
  public:
-  /// Without the vision tower.
+  /// The text model's config. Its `vision` is unset.
   [[nodiscard]] virtual Config config() const = 0;
   /// Nothing if the checkpoint has no vision tower.
   [[nodiscard]] virtual std::optional<VisionConfig> vision_config() const = 0;
@@ -23,15 +23,15 @@ class Checkpoint : public TensorSource {
     if (vision) whole.vision = vision_config();
     return whole;
   }
-  /// In the form of `tokenizer.json`.
+  /// The tokenizer, in the form of `tokenizer.json`.
   [[nodiscard]] virtual Field tokenizer() const = 0;
 
-  /// For people to read.
+  /// The layout's name, for people to read.
   [[nodiscard]] virtual std::string layout() const = 0;
   [[nodiscard]] virtual const RawTensors& stored() const = 0;
 };
 
-/// `model` is a folder of safetensors or a GGUF file. Checks the container, and reads no weight.
+/// `model` is a folder of safetensors or a GGUF file. This checks the files' headers, and reads no weights.
 std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& model);
 
 }  // namespace fresco

@@ -13,7 +13,8 @@ constexpr int kMaxWidth = 1 << 16;
 constexpr int kMaxContext = 1 << 24;
 constexpr int kMaxHeads = 256;
 
-constexpr int kUsualImageBudget = 280;
+constexpr int kDefaultImageBudget = 280;
+constexpr int kMaxPoolSide = 4;
 constexpr int kMaxCanvas = 4096;
 constexpr int kMaxSteps = 1 << 16;
 
@@ -35,7 +36,6 @@ std::vector<bool> read_layer_kinds(const Field& text) {
   if (std::ssize(is_global) != layers) {
     text["layer_types"].refuse(fmt::format("one entry for each of num_hidden_layers ({})", layers));
   }
-
   return is_global;
 }
 
@@ -57,7 +57,7 @@ Field rope_of(const Field& text, std::string_view layer_kind, std::string_view r
   return rope;
 }
 
-/// Google's file gives the global layers' sizes once; one that transformers saved gives them layer by layer.
+/// Google's file gives the global layers' sizes once. A file that transformers has saved gives them layer by layer.
 ConfigFields::Attention global_fields(const Field& text, int layers, const Field& rope) {
   const auto read = [&](const Field& kv_heads, const Field& head_size) -> ConfigFields::Attention {
     return {kv_heads.present() ? kv_heads : text["num_key_value_heads"], head_size, rope["rope_theta"]};
@@ -83,22 +83,23 @@ Tokens read_stop_tokens(const Field& field, int vocabulary) {
 }
 
 GenerationConfig read_generation(const Field& root, const Field& model, int vocabulary) {
-  const GenerationConfig usual;
+  const GenerationConfig defaults;
+  const Field& has_stop_tokens = root["eos_token_id"].present() ? root : model;
   root["sampler_config"]["_cls_name"].expect("EntropyBoundSamplerConfig");
   return {
-      .max_denoising_steps = root["max_denoising_steps"].integer(1, kMaxSteps, usual.max_denoising_steps),
-      .entropy_bound = root["sampler_config"]["entropy_bound"].number(0, 1e6F, usual.entropy_bound),
-      .t_min = root["t_min"].number(0, 100, usual.t_min),
-      .t_max = root["t_max"].number(1e-3F, 100, usual.t_max),
-      .stability_threshold = root["stability_threshold"].integer(0, kMaxSteps, usual.stability_threshold),
-      .confidence_threshold = root["confidence_threshold"].number(0, 1e6F, usual.confidence_threshold),
-      .top_k = root["top_k"].integer(0, kMaxVocabulary, usual.top_k),
-      .top_p = root["top_p"].number(0, 1, usual.top_p),
-      .stop_tokens = read_stop_tokens((root["eos_token_id"].present() ? root : model)["eos_token_id"], vocabulary),
+      .max_denoising_steps = root["max_denoising_steps"].integer(1, kMaxSteps, defaults.max_denoising_steps),
+      .entropy_bound = root["sampler_config"]["entropy_bound"].number(0, 1e6F, defaults.entropy_bound),
+      .t_min = root["t_min"].number(0, 100, defaults.t_min),
+      .t_max = root["t_max"].number(1e-3F, 100, defaults.t_max),
+      .stability_threshold = root["stability_threshold"].integer(0, kMaxSteps, defaults.stability_threshold),
+      .confidence_threshold = root["confidence_threshold"].number(0, 1e6F, defaults.confidence_threshold),
+      .top_k = root["top_k"].integer(0, kMaxVocabulary, defaults.top_k),
+      .top_p = root["top_p"].number(0, 1, defaults.top_p),
+      .stop_tokens = read_stop_tokens(has_stop_tokens["eos_token_id"], vocabulary),
   };
 }
 
-/// Where a field is absent, transformers' default counts.
+/// Of the Gemma 4 family, only 26B-A4B has the same layers. An absent field counts as transformers' default.
 void refuse_other_gemmas(const Field& text) {
   const auto require = [&](const char* key, bool holds, const char* wanted) {
     if (!holds) text[key].refuse(fmt::format("{}: of Gemma 4, only the layers of 26B-A4B", wanted));
@@ -123,6 +124,7 @@ void refuse_other_models(const Field& root) {
 
 }  // namespace
 
+// The multiples are those that the kernels' tiles need.
 Config make_config(const ConfigFields& fields) {
   Config config{
       .vocabulary = multiple_of(64, kMaxVocabulary, fields.vocabulary),
@@ -139,7 +141,7 @@ Config make_config(const ConfigFields& fields) {
       .epsilon = fields.epsilon.number(1e-12F, 1),
       .softcap = fields.softcap.number(1, 1e4F),
   };
-  config.layer_is_global.back() = true;  // transformers does so, whatever the file says
+  config.layer_is_global.back() = true;  // as in transformers, whatever the file says
   config.top_k = fields.top_k.integer(1, std::min(config.experts, kMaxTopK));
   config.sliding = read_attention(config.heads, fields.sliding);
   config.global = read_attention(config.heads, fields.global);
@@ -169,8 +171,8 @@ Config read_config(const Field& root, const Field& generation) {
       .epsilon = text["rms_norm_eps"],
       .softcap = text["final_logit_softcapping"],
   });
-  int& pairs = config.global.rotated_pairs;
-  pairs = static_cast<int>(global_rope["partial_rotary_factor"].number(0, 1, 1) * static_cast<float>(pairs));
+  const float rotated_share = global_rope["partial_rotary_factor"].number(0, 1, 1);
+  config.global.rotated_pairs = static_cast<int>(rotated_share * static_cast<float>(config.global.rotated_pairs));
   config.generation = read_generation(generation, root, config.vocabulary);
   return config;
 }
@@ -187,9 +189,9 @@ std::optional<VisionConfig> read_vision_config(const Field& root) {
       .mlp_width = multiple_of(8, kMaxWidth, vision["intermediate_size"]),
       .layers = vision["num_hidden_layers"].integer(1, kMaxLayers),
       .heads = vision["num_attention_heads"].integer(1, kMaxHeads),
-      .pool_side = vision["pooling_kernel_size"].integer(1, 4),
+      .pool_side = vision["pooling_kernel_size"].integer(1, kMaxPoolSide),
       .positions = vision["position_embedding_size"].integer(1, kMaxWidth),
-      .default_budget = root["vision_soft_tokens_per_image"].integer(1, kMaxWidth, kUsualImageBudget),
+      .default_budget = root["vision_soft_tokens_per_image"].integer(1, kMaxWidth, kDefaultImageBudget),
       .rope_theta = vision["rope_parameters"]["rope_theta"].number(1, 1e12F),
       .epsilon = vision["rms_norm_eps"].number(1e-12F, 1),
   };

@@ -14,10 +14,10 @@ struct AttentionConfig {
   int kv_heads = 0;
   int head_size = 0;
   float rope_theta = 0;
-  int rotated_pairs = 0;  ///< Of the head's `head_size / 2` channel pairs.
+  int rotated_pairs = 0;  ///< How many of the head's `head_size / 2` channel pairs RoPE rotates.
 };
 
-/// When a canvas is done, from `generation_config.json`. The initial values are transformers' defaults.
+/// The sampler's settings, from `generation_config.json`. The initial values are transformers' defaults.
 struct GenerationConfig {
   int max_denoising_steps = 48;
   float entropy_bound = 0.1F;
@@ -25,7 +25,7 @@ struct GenerationConfig {
   float t_max = 0.8F;
   int stability_threshold = 1;
   float confidence_threshold = 0.005F;
-  int top_k = 0;  ///< For autoregressive mode, with 0 for all.
+  int top_k = 0;  ///< For autoregressive mode. 0 keeps all tokens.
   float top_p = 1;
   Tokens stop_tokens;
 };
@@ -35,17 +35,18 @@ struct VisionConfig {
   int mlp_width = 0;
   int layers = 0;
   int heads = 0;
-  int pool_side = 0;       ///< A soft token is the mean of this many patches squared.
-  int positions = 0;       ///< The most patches on a side.
-  int default_budget = 0;  ///< In soft tokens.
+  int pool_side = 0;       ///< A soft token is the mean of `pool_side * pool_side` patches.
+  int positions = 0;       ///< The most patches along one side of an image.
+  int default_budget = 0;  ///< The most soft tokens that an image becomes, unless the user says otherwise.
   float rope_theta = 0;
   float epsilon = 0;
 
   [[nodiscard]] int most_patches() const { return kImageBudgets.back() * pool_side * pool_side; }
 
-  /// The soft tokens of a picture that has been resized.
+  /// The number of soft tokens of an image that has already been resized.
   [[nodiscard]] int tokens_of(int width, int height) const {
-    return width / (pool_side * kPatchPixels) * (height / (pool_side * kPatchPixels));
+    const int token_pixels = pool_side * kPatchPixels;
+    return (width / token_pixels) * (height / token_pixels);
   }
 };
 
@@ -63,8 +64,8 @@ struct Config {
   std::vector<bool> layer_is_global;
   int window = 0;
   int context = 0;
-  /// Gemma 4 has the same layers, but no self-conditioning, one scale for each layer, and another mask for images. It
-  /// only writes left to right.
+  /// Gemma 4 has the same layers, but is autoregressive only. It has no self-conditioning, one `layer_scalar` for each
+  /// layer instead of two, and another attention mask for images.
   bool is_gemma4 = false;
   int canvas_length = 0;
   float epsilon = 0;
@@ -76,7 +77,7 @@ struct Config {
   [[nodiscard]] const AttentionConfig& attention(int layer) const { return layer_is_global[layer] ? global : sliding; }
 };
 
-/// Where a file gives each size, so that a refusal can name it in the file's own words.
+/// The field of a file that gives each size. An error message can thus name the field as the file does.
 struct ConfigFields {
   struct Attention {
     Field kv_heads, head_size, rope_theta;
@@ -90,10 +91,10 @@ struct ConfigFields {
   Field epsilon, softcap;
 };
 
-/// With every channel pair rotated, and the default settings for generation.
+/// Checks the sizes. In the result, RoPE rotates every channel pair and `generation` has its defaults.
 Config make_config(const ConfigFields& fields);
 
-/// From `config.json` and `generation_config.json`, which may be absent.
+/// `root` is `config.json`. `generation` is `generation_config.json`, and may be absent.
 Config read_config(const Field& root, const Field& generation);
 
 /// Nothing if `config.json` has no vision tower.

@@ -13,28 +13,15 @@
 namespace fresco {
 namespace {
 
-constexpr std::uint64_t kMaxEntries = 1U << 16U;  // of metadata, and of tensors
-constexpr std::uint64_t kMaxValues = 8ULL * kMaxVocabulary;
+constexpr std::uint64_t kMaxEntries = 1U << 16U;             // of metadata, and of tensors
+constexpr std::uint64_t kMaxValues = 8ULL * kMaxVocabulary;  // in all lists together
 constexpr std::size_t kMaxHeaderBytes = 256U << 20U;
 constexpr std::uint32_t kMaxRank = 4;
-constexpr int kUsualAlignment = 32;
+constexpr int kDefaultAlignment = 32;
+constexpr int kMaxAlignment = 1 << 20;
 
-// NOLINTNEXTLINE(performance-enum-size): as the file has it
-enum class ValueType : std::uint32_t {
-  u8,
-  i8,
-  u16,
-  i16,
-  u32,
-  i32,
-  f32,
-  boolean,
-  text,
-  list,
-  u64,
-  i64,
-  f64
-};  // NOLINT(performance-enum-size): as in the file
+// NOLINTNEXTLINE(performance-enum-size): the file stores it in 32 bits
+enum class ValueType : std::uint32_t { u8, i8, u16, i16, u32, i32, f32, boolean, text, list, u64, i64, f64 };
 
 class HeaderReader {
  public:
@@ -63,7 +50,7 @@ class HeaderReader {
     return count;
   }
 
-  /// Errors then mention it.
+  /// Reads the name of a key or a tensor, and remembers it for error messages.
   std::string name() {
     std::string name(text());
     place_ = fmt::format("{:.100}", name);
@@ -115,10 +102,10 @@ class HeaderReader {
   std::string_view bytes_;
   std::size_t position_ = 0;
   std::uint64_t values_left_ = kMaxValues;
-  std::string place_ = "its start";
+  std::string place_ = "its start";  // where the reader is, for error messages
 };
 
-/// Gives the tensor, without its bytes, and their offset.
+/// Returns the tensor, whose `bytes` are not yet set, and its offset in the file's data.
 std::pair<RawTensor, std::uint64_t> read_entry(HeaderReader& header, const std::filesystem::path& file) {
   RawTensor tensor{.name = header.name(), .file = file};
   const auto rank = header.read<std::uint32_t>();
@@ -153,7 +140,7 @@ Gguf read_gguf(const std::filesystem::path& file) {
   for (auto& entry : entries) entry = read_entry(header, file);
 
   Gguf gguf{Field::of(std::move(values), file), RawTensors(file)};
-  const std::size_t alignment = gguf.metadata["general.alignment"].integer(1, 1 << 20, kUsualAlignment);
+  const std::size_t alignment = gguf.metadata["general.alignment"].integer(1, kMaxAlignment, kDefaultAlignment);
   const std::size_t start = std::min(round_up(header.position(), alignment), mapping.bytes().size());
   const std::size_t data_bytes = mapping.bytes().size() - start;
   for (auto& [tensor, offset] : entries) {

@@ -8,7 +8,7 @@ namespace fresco {
 
 struct Gguf {
   Field metadata;      ///< One flat object.
-  RawTensors tensors;  ///< With their shapes in row-major order.
+  RawTensors tensors;  ///< Their shapes are in row-major order, the reverse of the file's.
 };
 
 /// Maps the file and checks all of its header.

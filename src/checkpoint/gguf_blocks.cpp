@@ -14,60 +14,100 @@ using Byte = std::uint8_t;
 
 float half_at(const Byte* bytes) { return load_number(NumberType::f16, reinterpret_cast<const char*>(bytes)); }
 
-/// Q4_0, Q4_1, Q5_0 and Q5_1: a scale, an offset unless zero lies in the middle, 32 fifth bits if any, and 16 bytes
-/// whose low nibbles come first.
+/// The field of `bits` bits in `byte` that starts at bit `first`.
+constexpr int bit_field(Byte byte, int first, int bits) { return (byte >> first) & ((1 << bits) - 1); }
+constexpr int low_nibble(Byte byte) { return bit_field(byte, 0, 4); }
+constexpr int high_nibble(Byte byte) { return bit_field(byte, 4, 4); }
+
+/// The most values in a block of any type.
+constexpr int kMaxBlockValues = 256;
+
+/// Q4_0, Q4_1, Q5_0 and Q5_1 have blocks of 32 values:
+///
+///   | f16 scale | f16 offset (_1 only) | 4 bytes of fifth bits (Q5 only) | 16 bytes of nibbles |
+///
+/// The low nibbles are the first 16 values. Without an offset, the middle code means zero.
 template <int Bits, bool HasOffset>
 void unpack_nibbles(const Byte* block, Byte* __restrict codes, float* scales, float* offsets) {
+  constexpr int kMiddleCode = 1 << (Bits - 1);
   *scales = half_at(block);
-  *offsets = HasOffset ? half_at(block + 2) : -(1 << (Bits - 1)) * *scales;
-  const Byte* fifth = block + (HasOffset ? 4 : 2);
-  const Byte* low = fifth + (Bits == 5 ? 4 : 0);
+  *offsets = HasOffset ? half_at(block + 2) : -kMiddleCode * *scales;
+  const Byte* fifth_bits = block + (HasOffset ? 4 : 2);
+  const Byte* nibbles = fifth_bits + (Bits == 5 ? 4 : 0);
   for (int i = 0; i < 16; ++i) {
-    codes[i] = low[i] & 15;
-    codes[16 + i] = low[i] >> 4;
+    codes[i] = low_nibble(nibbles[i]);
+    codes[16 + i] = high_nibble(nibbles[i]);
   }
   if constexpr (Bits == 5) {
-    for (int i = 0; i < 32; ++i) codes[i] |= (fifth[i / 8] >> i % 8 & 1) << 4;
+    for (int i = 0; i < 32; ++i) codes[i] |= bit_field(fifth_bits[i / 8], i % 8, 1) << 4;
   }
 }
 
+/// Q8_0 has blocks of 32 values: | f16 scale | 32 signed bytes |. Flipping their sign bit adds 128.
 void unpack_q8_0(const Byte* block, Byte* __restrict codes, float* scales, float* offsets) {
+  constexpr int kSignBit = 128;
   *scales = half_at(block);
-  *offsets = -128 * *scales;
-  for (int i = 0; i < 32; ++i) codes[i] = block[2 + i] ^ 0x80;
+  *offsets = -kSignBit * *scales;
+  for (int i = 0; i < 32; ++i) codes[i] = block[2 + i] ^ kSignBit;
 }
 
-/// Q4_K and Q5_K: two factors, then a 6-bit scale and minimum for each of 8 groups, then fifth bits if any, then
-/// nibbles that serve two groups each.
+/// The 6-bit scale and minimum of one of the 8 groups of a Q4_K or Q5_K block. The first four groups have theirs in the
+/// low bits of bytes 0 to 7. The others have a nibble in bytes 8 to 11, and their top bits in what bytes 0 to 7 leave.
+std::pair<int, int> scale_and_minimum(const Byte* packed, int group) {
+  if (group < 4) return {bit_field(packed[group], 0, 6), bit_field(packed[group + 4], 0, 6)};
+  const int scale_top = bit_field(packed[group - 4], 6, 2);
+  const int minimum_top = bit_field(packed[group], 6, 2);
+  return {low_nibble(packed[group + 4]) | (scale_top << 4), high_nibble(packed[group + 4]) | (minimum_top << 4)};
+}
+
+/// Q4_K and Q5_K have blocks of 8 groups of 32 values:
+///
+///   | f16 scale factor | f16 minimum factor | 12 bytes of scales and minimums | 32 bytes of fifth bits (Q5_K only) |
+///   | 128 bytes of nibbles |
+///
+/// Two neighbouring groups share 32 bytes of nibbles, and the first has the low ones.
 template <int Bits>
 void unpack_k(const Byte* block, Byte* __restrict codes, float* scales, float* offsets) {
   const float scale_factor = half_at(block);
   const float minimum_factor = half_at(block + 2);
-  const Byte* sixes = block + 4;
-  const Byte* fifth = block + 16;
-  const Byte* low = fifth + (Bits == 5 ? 32 : 0);
+  const Byte* packed_scales = block + 4;
+  const Byte* fifth_bits = packed_scales + 12;
+  const Byte* nibbles = fifth_bits + (Bits == 5 ? 32 : 0);
   for (int group = 0; group < 8; ++group) {
-    const int scale = group < 4 ? sixes[group] & 63 : (sixes[group + 4] & 15) | sixes[group - 4] >> 6 << 4;
-    const int minimum = group < 4 ? sixes[group + 4] & 63 : sixes[group + 4] >> 4 | sixes[group] >> 6 << 4;
+    const auto [scale, minimum] = scale_and_minimum(packed_scales, group);
     scales[group] = scale_factor * static_cast<float>(scale);
     offsets[group] = -minimum_factor * static_cast<float>(minimum);
     for (int i = 0; i < 32; ++i) {
-      *codes++ = (low[group / 2 * 32 + i] >> group % 2 * 4 & 15) | (Bits == 5 ? (fifth[i] >> group & 1) << 4 : 0);
+      const int low = bit_field(nibbles[group / 2 * 32 + i], group % 2 * 4, 4);
+      const int high = Bits == 5 ? bit_field(fifth_bits[i], group, 1) : 0;
+      *codes++ = low | (high << 4);
     }
   }
 }
 
-/// 128 bytes of low nibbles, 64 of high pairs, a signed scale for each of 16 groups, and their factor.
+/// Q6_K has blocks of 16 groups of 16 values, in which the middle code means zero:
+///
+///   | 128 bytes of low nibbles | 64 bytes of high bit pairs | 16 signed bytes of scales | f16 scale factor |
+///
+/// Each half of the block has four runs of 32 values, which share 64 bytes of nibbles and 32 bytes of bit pairs.
 void unpack_q6_k(const Byte* block, Byte* __restrict codes, float* scales, float* offsets) {
-  for (int run = 0; run < 8; ++run) {
-    const Byte* low = &block[run / 4 * 64 + run % 2 * 32];
-    const Byte* high = &block[128 + run / 4 * 32];
-    for (int i = 0; i < 32; ++i) *codes++ = (low[i] >> run % 4 / 2 * 4 & 15) | (high[i] >> run % 4 * 2 & 3) << 4;
+  constexpr int kMiddleCode = 32;
+  const Byte* nibbles = block;
+  const Byte* bit_pairs = nibbles + 128;
+  const Byte* group_scales = bit_pairs + 64;
+  for (int half = 0; half < 2; ++half) {
+    for (int run = 0; run < 4; ++run) {
+      for (int i = 0; i < 32; ++i) {
+        const int low = bit_field(nibbles[half * 64 + run % 2 * 32 + i], run / 2 * 4, 4);
+        const int high = bit_field(bit_pairs[half * 32 + i], run * 2, 2);
+        *codes++ = low | (high << 4);
+      }
+    }
   }
-  const float factor = half_at(block + 208);
+  const float factor = half_at(group_scales + 16);
   for (int group = 0; group < 16; ++group) {
-    scales[group] = factor * static_cast<float>(static_cast<std::int8_t>(block[192 + group]));
-    offsets[group] = -32 * scales[group];
+    scales[group] = factor * static_cast<float>(static_cast<std::int8_t>(group_scales[group]));
+    offsets[group] = -kMiddleCode * scales[group];
   }
 }
 
@@ -85,19 +125,22 @@ constexpr auto kTypes = std::to_array<BlockType>({
     {2, "Q4_0", 32, 18, affine(4, 32), unpack_nibbles<4, false>},
 });
 
-constexpr auto kOtherTypes = std::to_array<std::pair<std::uint32_t, std::string_view>>({{10, "Q2_K"},
-                                                                                        {11, "Q3_K"},
-                                                                                        {16, "IQ2_XXS"},
-                                                                                        {17, "IQ2_XS"},
-                                                                                        {18, "IQ3_XXS"},
-                                                                                        {19, "IQ1_S"},
-                                                                                        {20, "IQ4_NL"},
-                                                                                        {21, "IQ3_S"},
-                                                                                        {22, "IQ2_S"},
-                                                                                        {23, "IQ4_XS"},
-                                                                                        {29, "IQ1_M"},
-                                                                                        {39, "MXFP4"},
-                                                                                        {40, "NVFP4"}});
+/// Types that fresco does not read. They are listed so that a refusal can name them.
+constexpr auto kOtherTypes = std::to_array<std::pair<std::uint32_t, std::string_view>>({
+    {10, "Q2_K"},
+    {11, "Q3_K"},
+    {16, "IQ2_XXS"},
+    {17, "IQ2_XS"},
+    {18, "IQ3_XXS"},
+    {19, "IQ1_S"},
+    {20, "IQ4_NL"},
+    {21, "IQ3_S"},
+    {22, "IQ2_S"},
+    {23, "IQ4_XS"},
+    {29, "IQ1_M"},
+    {39, "MXFP4"},
+    {40, "NVFP4"},
+});
 
 }  // namespace
 
@@ -115,9 +158,9 @@ Matrix gguf_matrix(const RawTensor& tensor, const Shape& shape) {
   tensor.expect_shape(shape);
   return {rows_of(shape), static_cast<int>(shape.back()), type.encoding,
           [&type, bytes = tensor.bytes](int row, EncodedRow& out) {
-            const auto* block =
-                reinterpret_cast<const Byte*>(bytes.get()) + area(row, out.columns / type.values) * type.bytes;
-            std::array<Byte, 256> codes;
+            const std::size_t first_block = area(row, out.columns / type.values);
+            const auto* block = reinterpret_cast<const Byte*>(bytes.get()) + first_block * type.bytes;
+            std::array<Byte, kMaxBlockValues> codes;
             for (int column = 0; column < out.columns; column += type.values, block += type.bytes) {
               const int group = type.encoding.groups(column);
               type.unpack(block, codes.data(), &out.scales[group], &out.offsets[group]);

@@ -8,10 +8,10 @@ namespace fresco {
 struct BlockType {
   std::uint32_t id;
   std::string_view name;
-  int values;  ///< In a block.
-  int bytes;
+  int values;  ///< In one block.
+  int bytes;   ///< Of one block.
   Encoding encoding;
-  /// Gives one code in each byte, and each group's scale and offset. Null for plain numbers.
+  /// Unpacks a block into one code in each byte, and each group's scale and offset. It is null for unquantised types.
   void (*unpack)(const std::uint8_t* block, std::uint8_t* codes, float* scales, float* offsets);
 };
 

@@ -12,7 +12,8 @@
 namespace fresco {
 namespace {
 
-/// Google's names, after `model.decoder.` and `layers.N.`, and GGUF's, after `blk.N.`.
+/// Each tensor's name in Google's checkpoint and in GGUF, without the prefixes `model.decoder.`, `layers.N.` and
+/// `blk.N.`.
 constexpr auto kNames = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"embed_tokens.weight", "token_embd.weight"},
     {"norm.weight", "output_norm.weight"},
@@ -47,17 +48,22 @@ constexpr auto kNames = std::to_array<std::pair<std::string_view, std::string_vi
 /// The file names only `<eos>`; Google's generation settings add these.
 constexpr std::array kStopMarkers{"<turn|>", "<|tool_response>"};
 
+/// Two values of `tokenizer.ggml.token_type`. Both mark added tokens.
 constexpr int kControlToken = 3;
 constexpr int kUserToken = 4;
+
+/// A bound for counts that are only compared with 0 or 1.
+constexpr int kMaxCount = 1 << 16;
 
 std::string gguf_name(const std::string& google) {
   std::string_view rest = google;
   std::string prefix;
-  if (const std::size_t at = rest.find(".layers."); at != std::string_view::npos) {
-    rest.remove_prefix(rest.find('.', at + 1) + 1);
-    prefix =
-        fmt::format("blk.{}.{}", rest.substr(0, rest.find('.')), google.starts_with("model.encoder.") ? "enc_" : "");
-    rest.remove_prefix(rest.find('.') + 1);
+  constexpr std::string_view kLayers = ".layers.";
+  if (const std::size_t at = rest.find(kLayers); at != std::string_view::npos) {
+    rest.remove_prefix(at + kLayers.size());
+    const std::string_view layer = rest.substr(0, rest.find('.'));
+    rest.remove_prefix(layer.size() + 1);
+    prefix = fmt::format("blk.{}.{}", layer, google.starts_with("model.encoder.") ? "enc_" : "");
   } else {
     rest.remove_prefix(std::string_view("model.decoder.").size());
   }
@@ -75,9 +81,9 @@ class GgufCheckpoint final : public Checkpoint {
     if (const Field model = gguf_.metadata["tokenizer.ggml.model"]; model.text_or_empty() != "gemma4")
       model.refuse(R"("gemma4")");
     for (const char* part : {"embedding_length_per_layer_input", "attention.shared_kv_layers"}) {
-      if (key(part).integer(0, 1 << 16, 0) != 0) key(part).refuse("0: of Gemma 4, only the layers of 26B-A4B");
+      if (key(part).integer(0, kMaxCount, 0) != 0) key(part).refuse("0: of Gemma 4, only the layers of 26B-A4B");
     }
-    if (const Field parts = gguf_.metadata["split.count"]; parts.integer(0, 1 << 16, 1) > 1) {
+    if (const Field parts = gguf_.metadata["split.count"]; parts.integer(0, kMaxCount, 1) > 1) {
       parts.refuse("a single file, which llama-gguf-split --merge makes");
     }
     config_ = read_shape();
@@ -111,7 +117,7 @@ class GgufCheckpoint final : public Checkpoint {
         root["added_tokens"].push_back({{"id", id}, {"content", tokens[id]}});
       }
     }
-    // No token holds a space, as it is written U+2581.
+    // A merge is two tokens with a space between them. Tokens themselves write a space as U+2581.
     for (const nlohmann::json& entry : texts("tokenizer.ggml.merges")) {
       const auto& merge = entry.get_ref<const std::string&>();
       const std::size_t space = merge.find(' ');
@@ -163,15 +169,17 @@ class GgufCheckpoint final : public Checkpoint {
     return key(name).items();
   }
 
-  /// The file holds a divisor for each pair's frequency: 1 for those that turn, and a huge one for the rest.
+  /// The file has a divisor for each pair's RoPE frequency: 1 for the pairs that are rotated, and a huge one for the
+  /// rest.
   [[nodiscard]] int rotated_pairs(int pairs) const {
+    constexpr float kHuge = 1e20F;
     const RawTensor& tensor = gguf_.tensors.take("rope_freqs.weight");
     const std::vector<float> divisors = tensor.floats(pairs);
-    const auto still = std::ranges::find_if(divisors, [](float divisor) { return divisor != 1; });
-    if (!std::all_of(still, divisors.end(), [](float divisor) { return divisor > 1e20F; })) {
+    const auto first_unrotated = std::ranges::find_if(divisors, [](float divisor) { return divisor != 1; });
+    if (!std::all_of(first_unrotated, divisors.end(), [](float divisor) { return divisor > kHuge; })) {
       tensor.refuse("scales the rotation; fresco supports divisors of 1, then of 1e30");
     }
-    return static_cast<int>(still - divisors.begin());
+    return static_cast<int>(first_unrotated - divisors.begin());
   }
 
   [[nodiscard]] Tokens stop_tokens() const {

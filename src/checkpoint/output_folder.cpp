@@ -14,14 +14,14 @@ namespace fs = std::filesystem;
 
 constexpr int kMaxLinks = 40;  // as in Linux
 
-/// With every link followed, even one to a folder that is still to be made.
+/// Follows every symbolic link in the path, even a link to a folder that does not exist yet.
 fs::path resolve(const fs::path& folder, int links_left = kMaxLinks) {
   std::error_code error;
   fs::path path = fs::weakly_canonical(fs::current_path() / folder, error);
   if (error) fail(ErrorKind::checkpoint, "cannot make {}: {}; name another folder", folder.string(), error.message());
   if (!path.has_filename()) path = path.parent_path();
 
-  // The links that are left lead to nothing.
+  // Any link that is still in the path is dangling.
   fs::path start;
   for (const fs::path& part : path) {
     start /= part;
@@ -33,7 +33,7 @@ fs::path resolve(const fs::path& folder, int links_left = kMaxLinks) {
   return path;
 }
 
-/// The root of a new file system holds `lost+found`.
+/// `draft` does not count, and neither does `lost+found`, which the root of a new file system has.
 void require_empty(const fs::path& folder, const fs::path& draft) {
   if (!fs::exists(folder)) return;
   if (!fs::is_directory(folder)) {
@@ -71,7 +71,7 @@ void OutputFolder::publish() {
     fs::rename(draft_, target_);
     return;
   }
-  // Without config.json a folder is no checkpoint, so it comes last.
+  // config.json is moved last, so that the folder does not look like a checkpoint until it is complete.
   std::vector<fs::path> files(fs::directory_iterator(draft_), fs::directory_iterator{});
   std::ranges::partition(files, [](const fs::path& file) { return file.filename() != "config.json"; });
   for (const fs::path& file : files) fs::rename(file, target_ / file.filename());

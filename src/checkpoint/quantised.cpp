@@ -5,14 +5,18 @@ namespace fresco {
 Recipe Recipe::of(Quantization quantization, bool fp8) {
   const Encoding dense = fp8 ? kFp8 : affine(8);
   switch (quantization) {
-      // clang-format off
-    case Quantization::fp8: return {kFp8, kFp8};
-    case Quantization::int8: return {affine(8), affine(8)};
-    case Quantization::int4: return {affine(4), dense};
-    case Quantization::nvfp4: return {kNvfp4, dense};
-    case Quantization::int3: return {affine(3), dense};
-    case Quantization::none: break;
-      // clang-format on
+    case Quantization::fp8:
+      return {kFp8, kFp8};
+    case Quantization::int8:
+      return {affine(8), affine(8)};
+    case Quantization::int4:
+      return {affine(4), dense};
+    case Quantization::nvfp4:
+      return {kNvfp4, dense};
+    case Quantization::int3:
+      return {affine(3), dense};
+    case Quantization::none:
+      break;
   }
   return {kBf16, kBf16};
 }

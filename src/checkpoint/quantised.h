@@ -7,14 +7,16 @@ namespace fresco {
 
 /// Which matrices get which encoding. The embedding, the routers and the vision tower stay as they are.
 struct Recipe {
-  Encoding experts;
-  Encoding dense;
+  Encoding experts;  ///< For the routed experts.
+  Encoding dense;    ///< For attention and the dense MLPs.
 
-  /// `fp8` says whether dense matrices may be FP8 where `quantization` names only the experts.
+  /// Below 8 bits, `quantization` applies only to the experts. Dense matrices then get FP8 if `fp8`, and otherwise
+  /// int8.
   static Recipe of(Quantization quantization, bool fp8);
 };
 
-/// Another source's matrices, quantised row by row as they are read. Those with as few bits already are left alone.
+/// Another source's matrices, quantised row by row as they are read. A matrix that already has as few bits is left
+/// as it is.
 class QuantisedTensors final : public TensorSource {
  public:
   /// `source` must outlive it.

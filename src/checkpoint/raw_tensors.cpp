@@ -67,9 +67,12 @@ void RawTensors::check_apart() const {
   std::vector<const RawTensor*> tensors;
   tensors.reserve(entries_.size());
   for (const auto& [name, entry] : entries_) tensors.push_back(&entry.tensor);
-  std::ranges::stable_sort(tensors, {}, [](const RawTensor* t) { return std::pair(t->bytes.get(), t->size_bytes); });
-  const auto overlap = std::ranges::adjacent_find(
-      tensors, [](const RawTensor* a, const RawTensor* b) { return b->bytes.get() < a->bytes.get() + a->size_bytes; });
+  const auto place = [](const RawTensor* tensor) { return std::pair(tensor->bytes.get(), tensor->size_bytes); };
+  std::ranges::stable_sort(tensors, {}, place);
+  const auto overlaps_next = [](const RawTensor* tensor, const RawTensor* next) {
+    return next->bytes.get() < tensor->bytes.get() + tensor->size_bytes;
+  };
+  const auto overlap = std::ranges::adjacent_find(tensors, overlaps_next);
   if (overlap != tensors.end()) {
     damaged(origin_, fmt::format("tensors {} and {} overlap", overlap[0]->name, overlap[1]->name));
   }

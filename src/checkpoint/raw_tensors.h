@@ -27,12 +27,13 @@ struct RawTensor {
   /// Refuses any dtype but BF16, F16 and F32.
   [[nodiscard]] NumberType number_type() const;
 
-  // For tensors of those three.
+  // These are for tensors of those three dtypes.
   [[nodiscard]] Matrix plain_matrix(const Shape& expected) const;
   [[nodiscard]] std::vector<float> floats(int size) const;
 };
 
-/// What a container holds. It keeps count of the tensors that were taken, and is for one thread at a time.
+/// The tensors of a checkpoint. It records which were taken, so that unused ones can be reported. Only one thread may
+/// use it at a time.
 class RawTensors {
  public:
   explicit RawTensors(std::filesystem::path origin) : origin_(std::move(origin)) {}
@@ -43,7 +44,7 @@ class RawTensors {
 
   [[nodiscard]] bool contains(const std::string& name) const { return entries_.contains(name); }
   /// Throws an `Error` if it is missing.
-  // NOLINTNEXTLINE(modernize-use-nodiscard): taking alone accounts for it
+  // NOLINTNEXTLINE(modernize-use-nodiscard): a caller may only want to mark the tensor as used
   const RawTensor& take(const std::string& name) const;
 
   [[nodiscard]] int count() const { return static_cast<int>(entries_.size()); }
@@ -69,7 +70,7 @@ class DamagedFile : public Error {
 /// Throws a `DamagedFile` that says to download the file again.
 [[noreturn]] void damaged(const std::filesystem::path& file, std::string_view problem);
 
-/// `unit` times the sizes of `shape`. Refuses a product that overflows.
+/// `unit` times the number of the tensor's elements. Throws a `DamagedFile` if that overflows.
 std::int64_t checked_size(const RawTensor& tensor, std::int64_t unit);
 
 }  // namespace fresco

@@ -14,21 +14,23 @@ namespace {
 
 constexpr std::int64_t kLargest = std::numeric_limits<std::int64_t>::max();
 
-constexpr auto kElementBytes = std::to_array<std::pair<std::string_view, int>>({{"BOOL", 1},
-                                                                                {"U8", 1},
-                                                                                {"I8", 1},
-                                                                                {"F8_E4M3", 1},
-                                                                                {"F8_E5M2", 1},
-                                                                                {"I16", 2},
-                                                                                {"U16", 2},
-                                                                                {"F16", 2},
-                                                                                {"BF16", 2},
-                                                                                {"I32", 4},
-                                                                                {"U32", 4},
-                                                                                {"F32", 4},
-                                                                                {"I64", 8},
-                                                                                {"U64", 8},
-                                                                                {"F64", 8}});
+constexpr auto kElementBytes = std::to_array<std::pair<std::string_view, int>>({
+    {"BOOL", 1},
+    {"U8", 1},
+    {"I8", 1},
+    {"F8_E4M3", 1},
+    {"F8_E5M2", 1},
+    {"I16", 2},
+    {"U16", 2},
+    {"F16", 2},
+    {"BF16", 2},
+    {"I32", 4},
+    {"U32", 4},
+    {"F32", 4},
+    {"I64", 8},
+    {"U64", 8},
+    {"F64", 8},
+});
 
 /// Checks the tensor's size, and gives its offset in the file's data.
 std::int64_t read_offset(const Field& entry, const RawTensor& tensor, std::int64_t data_bytes) {
@@ -65,14 +67,14 @@ RawTensors read_safetensors(const std::filesystem::path& file) {
     damaged(file, fmt::format("its header of {} bytes is longer than the file", header_bytes));
   }
   const std::size_t data_start = sizeof header_bytes + header_bytes;
+  const auto data_bytes = static_cast<std::int64_t>(bytes.size() - data_start);
 
   RawTensors tensors(file);
   for (const auto& [name, entry] : Field::parse(bytes.substr(sizeof header_bytes, header_bytes), file).members()) {
     if (name == "__metadata__") continue;
     RawTensor tensor{.name = name, .file = file, .dtype = entry["dtype"].text()};
     for (const Field& size : entry["shape"].items()) tensor.shape.push_back(size.integer64(0, kLargest));
-    tensor.bytes =
-        mapping.share(data_start + read_offset(entry, tensor, static_cast<std::int64_t>(bytes.size() - data_start)));
+    tensor.bytes = mapping.share(data_start + read_offset(entry, tensor, data_bytes));
     tensor.size_bytes = safetensors_bytes(tensor);
     tensors.add(std::move(tensor));
   }
@@ -89,7 +91,8 @@ RawTensors read_safetensors_folder(const std::filesystem::path& folder) {
   std::map<std::string, RawTensors> shards;
   for (const auto& [name, place] : Field::read(index)["weight_map"].members()) {
     const std::string shard = place.text();
-    if (shard.find_first_of(std::string_view("/\0", 2)) != std::string::npos || !shard.ends_with(".safetensors")) {
+    const bool is_file_name = shard.find('/') == std::string::npos && shard.find('\0') == std::string::npos;
+    if (!is_file_name || !shard.ends_with(".safetensors")) {
       place.refuse("the name of a .safetensors file in the model's own folder");
     }
     if (!shards.contains(shard)) shards.emplace(shard, read_safetensors(folder / shard));

@@ -31,7 +31,7 @@ std::string name_compressed_tensors(const Field& settings) {
   return "compressed-tensors " + settings["format"].text();
 }
 
-/// Scales of any plain type, each shared by the rows or columns that it has none for.
+/// A tensor of scales or offsets, in any float type, read as float32.
 class Numbers {
  public:
   explicit Numbers(const RawTensor& tensor)
@@ -57,7 +57,7 @@ class Module {
     for (const auto* part : {"weight_zero_point", "weight_g_idx", "weight_scale_inv", "pre_quant_scale", "qweight"}) {
       if (has(part)) take(part).refuse(fmt::format("is of another scheme; fresco supports {}", kSchemes));
     }
-    // Activations are scaled as they come, and shapes are known.
+    // These are marked as used and not read: activations are quantised dynamically, and the config gives the shapes.
     for (const auto* part : {"input_scale", "input_global_scale", "weight_shape"}) {
       if (has(part)) take(part);
     }
@@ -90,19 +90,22 @@ class Module {
     return Numbers(take(part));
   }
 
-  /// The bits and the group size follow from how wide the tensors are.
+  /// Works out the bits, one of `widths`, and the group size from the shapes of the packed words and of the scales.
   [[nodiscard]] Encoding affine_encoding(const RawTensor& words, const RawTensor& scales,
                                          std::initializer_list<int> widths) const {
-    const auto* bits =
-        std::ranges::find_if(widths, [&](int b) { return words.shape == with_columns(columns() * b / 32); });
-    if (bits == widths.end() || columns() % 32 != 0) words.expect_shape(with_columns(columns() / 8));
-    for (int group = 16; columns() % group == 0; group *= 2) {
+    constexpr int kWordBits = 32;
+    constexpr int kSmallestGroup = 16;
+    const auto shape_for = [&](int bits) { return with_columns(columns() * bits / kWordBits); };
+    const auto* bits = std::ranges::find_if(widths, [&](int each) { return words.shape == shape_for(each); });
+    // If no width fits, the refusal gives the shape for 4 bits, which is the usual width.
+    if (bits == widths.end() || columns() % kWordBits != 0) words.expect_shape(shape_for(4));
+    for (int group = kSmallestGroup; columns() % group == 0; group *= 2) {
       if (scales.shape == with_columns(columns() / group) && bits != widths.end()) return affine(*bits, group);
     }
     scales.refuse("has no scale for each group; fresco supports groups of a power of two, from 16");
   }
 
-  /// Every scheme's codes are already fresco's stream of bits.
+  /// Every scheme packs its codes as fresco does, so they are copied. Only the scales differ.
   template <class ReadScales>
   [[nodiscard]] Matrix matrix(const RawTensor& codes, Encoding encoding, const ReadScales& read_scales) const {
     return {rows_of(shape_), columns(), encoding, [bytes = codes.bytes, read_scales](int row, EncodedRow& out) {
@@ -114,23 +117,23 @@ class Module {
   [[nodiscard]] Matrix mlx() const {
     take("weight").expect_dtype("U32");
     const Encoding encoding = affine_encoding(take("weight"), take("scales"), {2, 3, 4, 5, 6, 8});
-    return matrix(take("weight"), encoding,
-                  [scales = group_numbers("scales", encoding), offsets = group_numbers("biases", encoding)](
-                      int row, EncodedRow& out) {
-                    scales.read_row(row, out.scales);
-                    offsets.read_row(row, out.offsets);
-                  });
+    const Numbers scales = group_numbers("scales", encoding);
+    const Numbers offsets = group_numbers("biases", encoding);
+    return matrix(take("weight"), encoding, [scales, offsets](int row, EncodedRow& out) {
+      scales.read_row(row, out.scales);
+      offsets.read_row(row, out.offsets);
+    });
   }
 
   [[nodiscard]] Matrix symmetric_integers() const {
     take("weight_packed").expect_dtype("I32");
     const Encoding encoding = affine_encoding(take("weight_packed"), take("weight_scale"), {4, 8});
-    return matrix(take("weight_packed"), encoding,
-                  [scales = group_numbers("weight_scale", encoding),
-                   zero = static_cast<float>(1 << (encoding.bits - 1))](int row, EncodedRow& out) {
-                    scales.read_row(row, out.scales);
-                    std::ranges::transform(out.scales, out.offsets.begin(), [&](float scale) { return -zero * scale; });
-                  });
+    const Numbers scales = group_numbers("weight_scale", encoding);
+    const auto zero = static_cast<float>(1 << (encoding.bits - 1));  // the code that means 0
+    return matrix(take("weight_packed"), encoding, [scales, zero](int row, EncodedRow& out) {
+      scales.read_row(row, out.scales);
+      std::ranges::transform(out.scales, out.offsets.begin(), [&](float scale) { return -zero * scale; });
+    });
   }
 
   [[nodiscard]] Matrix fp8() const {
@@ -149,11 +152,11 @@ class Module {
     codes.expect_dtype("U8");
     codes.expect_shape(with_columns(columns() / 2));
     take("weight_scale").expect_dtype("F8_E4M3");
-    return matrix(codes, kNvfp4,
-                  [tensor_scale, scales = group_numbers("weight_scale", kNvfp4)](int row, EncodedRow& out) {
-                    scales.read_row(row, out.scales);
-                    out.row_scale = tensor_scale;
-                  });
+    const Numbers scales = group_numbers("weight_scale", kNvfp4);
+    return matrix(codes, kNvfp4, [tensor_scale, scales](int row, EncodedRow& out) {
+      scales.read_row(row, out.scales);
+      out.row_scale = tensor_scale;
+    });
   }
 
   const RawTensors& tensors_;
@@ -161,14 +164,19 @@ class Module {
   Shape shape_;
 };
 
-/// MLX's Gemma 4 keeps the gates of all experts in one module, and their up-projections in another.
+/// MLX's Gemma 4 keeps the gates of all experts in one module, and their up projections in another. This
+/// interleaves them expert by expert, as in Google's `gate_up_proj`.
 Matrix read_switch_glu(const RawTensors& tensors, const std::string& at, bool gate_up, Shape shape) {
   if (!gate_up) return Module(tensors, at + "down_proj", shape).read();
-  const auto width = static_cast<int>(shape[1] /= 2);
+  shape[1] /= 2;
+  const auto width = static_cast<int>(shape[1]);
   const Matrix halves =
       Matrix::stack({Module(tensors, at + "gate_proj", shape).read(), Module(tensors, at + "up_proj", shape).read()});
   return {halves.rows(), halves.columns(), halves.encoding(), [halves, width](int row, EncodedRow& out) {
-            halves.read(row / width % 2 * (halves.rows() / 2) + row / (2 * width) * width + row % width, out);
+            const int expert = row / (2 * width);
+            const bool is_up = row / width % 2 == 1;
+            const int half_start = is_up ? halves.rows() / 2 : 0;
+            halves.read(half_start + expert * width + row % width, out);
           }};
 }
 
@@ -211,6 +219,7 @@ std::vector<std::string> expert_modules(const std::string& name, const Shape& sh
 }
 
 Matrix read_matrix(const RawTensors& tensors, const std::string& name, const Shape& shape) {
+  // Google's own fused experts and tables have no `.weight`, and are never quantised under that name.
   if (name == module_of(name) && tensors.contains(name)) return tensors.take(name).plain_matrix(shape);
   if (const std::string at = name.substr(0, name.rfind('.')) + ".switch_glu.";
       tensors.contains(at + "down_proj.weight")) {
@@ -219,11 +228,11 @@ Matrix read_matrix(const RawTensors& tensors, const std::string& name, const Sha
   const std::vector<std::string> names = expert_modules(name, shape);
   if (names.empty() || !Module(tensors, names.front(), {}).exists())
     return Module(tensors, module_of(name), shape).read();
+  // Each expert has modules of its own.
+  const Shape part_shape{rows_of(shape) / std::ssize(names), shape.back()};
   std::vector<Matrix> parts;
   parts.reserve(names.size());
-  for (const std::string& part : names) {
-    parts.push_back(Module(tensors, part, {rows_of(shape) / std::ssize(names), shape.back()}).read());
-  }
+  for (const std::string& part : names) parts.push_back(Module(tensors, part, part_shape).read());
   return Matrix::stack(std::move(parts));
 }
 

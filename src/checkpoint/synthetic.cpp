@@ -30,7 +30,10 @@ Config synthetic_config(int layers) {
       .epsilon = 1e-6F,
       .softcap = 30,
   };
-  for (int layer = 1; layer <= layers; ++layer) config.layer_is_global.push_back(layer % 6 == 0 || layer == layers);
+  constexpr int kGlobalEvery = 6;
+  for (int layer = 1; layer <= layers; ++layer) {
+    config.layer_is_global.push_back(layer % kGlobalEvery == 0 || layer == layers);
+  }
   return config;
 }
 
@@ -48,10 +51,11 @@ VisionConfig synthetic_vision_config() {
 
 Matrix SyntheticTensors::matrix(const std::string& name, const Shape& shape) const {
   const std::uint64_t seed = std::hash<std::string>{}(name);
-  const float scale = std::sqrt(3 / static_cast<float>(shape.back()));  // unit inputs give unit outputs
+  const float scale = std::sqrt(3 / static_cast<float>(shape.back()));  // outputs get the variance of the inputs
   return {rows_of(shape), static_cast<int>(shape.back()), kBf16, [=](int row, EncodedRow& out) {
             auto* values = reinterpret_cast<Bf16*>(out.codes.data());
             const std::uint64_t first = seed + area(row, out.columns);
+            // Each random word gives four values of 16 bits, which are read as fractions in [-1, 1).
             thread_local std::vector<std::uint64_t> words;
             words.resize(ceil_div(out.columns, 4));
             for (std::size_t i = 0; i < words.size(); ++i) words[i] = scramble(first + i);
@@ -63,7 +67,7 @@ Matrix SyntheticTensors::matrix(const std::string& name, const Shape& shape) con
 
 std::vector<float> SyntheticTensors::vector(const std::string& name, int size) const {
   const std::uint64_t seed = std::hash<std::string>{}(name);
-  // Attention scores are not divided by the root of the head size, so the gains of q and k must be.
+  // Attention does not divide its scores by sqrt(head size), so the norm weights of q and k do that between them.
   const bool scales_scores = name.ends_with("q_norm.weight") || name.ends_with("k_norm.weight");
   const float scale = scales_scores ? std::pow(static_cast<float>(size), -0.25F) : 1;
   std::vector<float> values(size);

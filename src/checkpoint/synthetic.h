@@ -9,7 +9,8 @@ namespace fresco {
 Config synthetic_config(int layers);
 VisionConfig synthetic_vision_config();
 
-/// Any tensor that is asked for, made of fixed pseudo-random numbers at a scale that keeps activations sound.
+/// Makes up any tensor that is asked for. Its values are fixed pseudo-random numbers, scaled to keep activations
+/// near 1.
 class SyntheticTensors final : public TensorSource {
  public:
   [[nodiscard]] Matrix matrix(const std::string& name, const Shape& shape) const override;

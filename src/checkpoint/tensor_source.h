@@ -18,19 +18,19 @@ inline int rows_of(const Shape& shape) {
   return static_cast<int>(rows);
 }
 
-/// A model's tensors under the names of Google's checkpoint, whatever holds them. Asking for one that is missing or has
+/// A model's tensors under the names of Google's checkpoint, in any file format. Asking for one that is missing or has
 /// another shape throws an `Error`.
 class TensorSource {
  public:
   virtual ~TensorSource() = default;
 
-  /// No weight is read yet.
+  /// This reads no weights yet. They are read when the rows of the matrix are.
   [[nodiscard]] virtual Matrix matrix(const std::string& name, const Shape& shape) const = 0;
 
   [[nodiscard]] virtual std::vector<float> vector(const std::string& name, int size) const = 0;
 };
 
-/// Such a tensor holds all of a layer's experts.
+/// Whether the tensor holds all of a layer's routed experts.
 inline bool is_experts(std::string_view name) { return name.find(".experts.") != std::string_view::npos; }
 
 /// The embedding, the routers and the vision tower always run in bf16.

@@ -15,6 +15,7 @@ namespace {
 using nlohmann::json;
 
 constexpr int kTaskRows = 64;
+constexpr std::size_t kDataAlignment = 8;
 
 template <class T>
 void append_value(T value, std::string& out) {
@@ -23,11 +24,28 @@ void append_value(T value, std::string& out) {
 
 void append_codes(const EncodedRow& row, std::string& out) { out.append(row.codes.begin(), row.codes.end()); }
 
+void append_row_scale(const EncodedRow& row, std::string& out) { append_value(to_bf16(row.row_scale), out); }
+
+void append_inverse_row_scale(const EncodedRow& row, std::string& out) { append_value(1 / row.row_scale, out); }
+
 template <auto Member, auto Round>
 void append_groups(const EncodedRow& row, std::string& out) {
   for (const float value : row.*Member) append_value(Round(value), out);
 }
 
+bool is_saved_as_mlx(Encoding encoding) {
+  switch (encoding.kind) {
+    case Encoding::Kind::affine:
+      return true;
+    case Encoding::Kind::bf16:
+    case Encoding::Kind::fp8:
+    case Encoding::Kind::nvfp4:
+      break;
+  }
+  return false;
+}
+
+/// For FP8 or NVFP4.
 json compressed_tensors_group(Encoding encoding, const char* targets) {
   json weights = {{"num_bits", encoding.bits}, {"type", "float"}, {"symmetric", true}, {"dynamic", false}};
   json inputs = weights;
@@ -56,59 +74,73 @@ json compressed_tensors_settings(const Recipe& recipe) {
 Matrix CheckpointWriter::matrix(const std::string& name, const Shape& shape) const {
   Matrix whole = source_.matrix(name, shape);
   const std::vector<std::string> experts = expert_modules(name, shape);
-  if (experts.empty() || whole.encoding().kind == Encoding::Kind::affine) {
+  if (experts.empty() || is_saved_as_mlx(whole.encoding())) {
     add(name, shape, whole);
     return whole;
   }
+  // compressed-tensors has modules for each expert, while MLX keeps them fused.
   const int rows = whole.rows() / static_cast<int>(experts.size());
   for (int i = 0; i < std::ssize(experts); ++i)
     add(experts[i], {rows, whole.columns()}, whole.some_rows(i * rows, rows));
   return whole;
 }
 
-// Floats are kept as they are, unless they all came from bf16.
+// A vector is saved as bf16 if that loses nothing, and otherwise as float32.
 std::vector<float> CheckpointWriter::vector(const std::string& name, int size) const {
   std::vector<float> values = source_.vector(name, size);
-  const bool narrow = std::ranges::all_of(values, [](float value) { return to_float(to_bf16(value)) == value; });
+  const bool fits_bf16 = std::ranges::all_of(values, [](float value) { return to_float(to_bf16(value)) == value; });
   const auto append = [=](const EncodedRow& /*row*/, std::string& out) {
-    for (const float value : values) narrow ? append_value(to_bf16(value), out) : append_value(value, out);
+    for (const float value : values) {
+      if (fits_bf16) {
+        append_value(to_bf16(value), out);
+      } else {
+        append_value(value, out);
+      }
+    }
   };
-  modules_.push_back({name,
-                      Matrix(1, 0, kBf16, [](int /*row*/, EncodedRow& /*out*/) {}),
-                      {{{.name = name, .dtype = narrow ? "BF16" : "F32", .shape = {size}}, append}}});
+  // The module has one empty row, so that `append` is called once.
+  const Matrix one_row(1, 0, kBf16, [](int /*row*/, EncodedRow& /*out*/) {});
+  const RawTensor tensor{.name = name, .dtype = fits_bf16 ? "BF16" : "F32", .shape = {size}};
+  modules_.push_back({name, one_row, {{tensor, append}}});
   return values;
 }
 
 void CheckpointWriter::add(const std::string& name, const Shape& shape, const Matrix& rows) const {
-  const Encoding encoding = rows.encoding();
   Module& module = modules_.emplace_back(Module{module_of(name), rows});
-  const auto part = [&](const char* suffix, const char* dtype, int columns, const auto& append) -> RawTensor& {
-    Shape own = shape;
-    own.back() = columns;
-    return module.parts.emplace_back(Part{{.name = module.name + suffix, .dtype = dtype, .shape = own}, append}).tensor;
+  const auto add_part = [&](const std::string& part_name, const char* dtype, Shape part_shape, const auto& append) {
+    module.parts.push_back({{.name = part_name, .dtype = dtype, .shape = std::move(part_shape)}, append});
   };
-  const int groups = encoding.groups(rows.columns());
-  if (encoding == kBf16) {
-    part("", "BF16", rows.columns(), append_codes).name = name;
-  } else if (encoding == kFp8) {
-    part(".weight", "F8_E4M3", rows.columns(), append_codes);
-    part(".weight_scale", "BF16", 1,
-         [](const EncodedRow& row, std::string& out) { append_value(to_bf16(row.row_scale), out); });
-  } else if (encoding == kNvfp4) {
-    part(".weight_packed", "U8", rows.columns() / 2, append_codes);
-    part(".weight_scale", "F8_E4M3", groups, append_groups<&EncodedRow::scales, to_e4m3>);
-    part(".weight_global_scale", "F32", 1, [](const EncodedRow& row, std::string& out) {
-      append_value(1 / row.row_scale, out);
-    }).shape = {1};
-  } else {
-    part(".weight", "U32", encoding.code_bytes(rows.columns()) / 4, append_codes);
-    part(".scales", "BF16", groups, append_groups<&EncodedRow::scales, to_bf16>);
-    part(".biases", "BF16", groups, append_groups<&EncodedRow::offsets, to_bf16>);
+  const auto with_columns = [&](int columns) {
+    Shape changed = shape;
+    changed.back() = columns;
+    return changed;
+  };
+  const std::string& at = module.name;
+  const int code_bytes = rows.encoding().code_bytes(rows.columns());
+  const Shape by_group = with_columns(rows.encoding().groups(rows.columns()));
+  switch (rows.encoding().kind) {
+    case Encoding::Kind::bf16:
+      add_part(name, "BF16", shape, append_codes);
+      break;
+    case Encoding::Kind::fp8:
+      add_part(at + ".weight", "F8_E4M3", shape, append_codes);
+      add_part(at + ".weight_scale", "BF16", with_columns(1), append_row_scale);
+      break;
+    case Encoding::Kind::nvfp4:
+      add_part(at + ".weight_packed", "U8", with_columns(code_bytes), append_codes);
+      add_part(at + ".weight_scale", "F8_E4M3", by_group, append_groups<&EncodedRow::scales, to_e4m3>);
+      add_part(at + ".weight_global_scale", "F32", {1}, append_inverse_row_scale);
+      break;
+    case Encoding::Kind::affine:
+      add_part(at + ".weight", "U32", with_columns(code_bytes / 4), append_codes);
+      add_part(at + ".scales", "BF16", by_group, append_groups<&EncodedRow::scales, to_bf16>);
+      add_part(at + ".biases", "BF16", by_group, append_groups<&EncodedRow::offsets, to_bf16>);
+      break;
   }
 }
 
 std::string CheckpointWriter::header() const {
-  json entries = {{"__metadata__", {{"format", recipe_.experts.kind == Encoding::Kind::affine ? "mlx" : "pt"}}}};
+  json entries = {{"__metadata__", {{"format", is_saved_as_mlx(recipe_.experts) ? "mlx" : "pt"}}}};
   std::int64_t offset = 0;
   for (const Module& module : modules_) {
     for (const auto& [tensor, append] : module.parts) {
@@ -118,7 +150,7 @@ std::string CheckpointWriter::header() const {
     }
   }
   std::string text = entries.dump();
-  text.resize(round_up<std::size_t>(text.size(), 8), ' ');
+  text.resize(round_up(text.size(), kDataAlignment), ' ');
   std::string length;
   append_value(std::uint64_t{text.size()}, length);
   return length + text;
@@ -126,7 +158,7 @@ std::string CheckpointWriter::header() const {
 
 std::string CheckpointWriter::config(const std::filesystem::path& original) const {
   json root = Field::read(original / "config.json").json();
-  if (recipe_.experts.kind != Encoding::Kind::affine) {
+  if (!is_saved_as_mlx(recipe_.experts)) {
     root["quantization_config"] = compressed_tensors_settings(recipe_);
     return root.dump(2) + "\n";
   }
@@ -159,7 +191,8 @@ void CheckpointWriter::write(const std::filesystem::path& original, const std::f
     pieces.assign(ceil_div(module.rows.rows(), kTaskRows), std::vector<std::string>(module.parts.size()));
     pool.for_each(static_cast<int>(pieces.size()), [&](int task) {
       EncodedRow row;
-      for (int index = task * kTaskRows; index < std::min((task + 1) * kTaskRows, module.rows.rows()); ++index) {
+      const int end = std::min((task + 1) * kTaskRows, module.rows.rows());
+      for (int index = task * kTaskRows; index < end; ++index) {
         module.rows.read(index, row);
         for (std::size_t i = 0; i < module.parts.size(); ++i) {
           if (index < rows_of(module.parts[i].tensor.shape)) module.parts[i].append(row, pieces[task][i]);
@@ -167,7 +200,10 @@ void CheckpointWriter::write(const std::filesystem::path& original, const std::f
       }
     });
     for (std::size_t i = 0; i < module.parts.size(); ++i) {
-      for (const auto& piece : pieces) file.write_at(std::exchange(offset, offset + piece[i].size()), piece[i]);
+      for (const auto& piece : pieces) {
+        file.write_at(offset, piece[i]);
+        offset += piece[i].size();
+      }
     }
     progress(offset, total);
   }

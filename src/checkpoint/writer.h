@@ -9,8 +9,9 @@
 
 namespace fresco {
 
-/// Saves a checkpoint in the layout that others read for its encodings: MLX's for affine ones, and compressed-tensors'
-/// for FP8 and NVFP4. It is a source itself, and saves what it has been asked for.
+/// Saves a quantised checkpoint in a layout that other engines read: MLX's for affine encodings, and
+/// compressed-tensors' for FP8 and NVFP4. It is itself a `TensorSource`, and records each tensor that it is asked for.
+/// `write` then saves those tensors.
 class CheckpointWriter final : public TensorSource {
  public:
   /// `source` must outlive it.
@@ -27,7 +28,7 @@ class CheckpointWriter final : public TensorSource {
   /// One of the tensors that a module's rows are stored in.
   struct Part {
     RawTensor tensor;
-    /// Appends a row's share. The first row's may be all that there is.
+    /// Appends what the tensor stores of one row. A tensor of a single value is given only the first row.
     std::function<void(const EncodedRow& row, std::string& out)> append;
   };
 
