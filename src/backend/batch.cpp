@@ -14,10 +14,11 @@ void append_bytes(std::vector<std::byte>& bytes, const std::vector<T>& values) {
 }
 
 bool needs_logits(const Segment& segment) {
+  // A lower temperature would magnify the rounding of bf16 probabilities too much.
   constexpr float kLeastPlainTemperature = 0.25F;
+  if (segment.kind != SegmentKind::canvas) return false;
   const Denoising& rule = segment.denoising;
-  return segment.kind == SegmentKind::canvas &&
-         (rule.schedule < kLeastPlainSchedule || (draws(rule) && rule.temperature < kLeastPlainTemperature));
+  return rule.schedule < kLeastPlainSchedule || (draws(rule) && rule.temperature < kLeastPlainTemperature);
 }
 
 }  // namespace
@@ -46,6 +47,7 @@ void Batch::append(Segment segment, std::span<const Token> tokens) {
 Batch::Packed Batch::pack(int granule) const {
   std::vector<Segment> segments = segments_;
   std::vector<Row> rows;
+  // Appends the rows of all segments of these kinds, and returns how many rows there are then.
   const auto place = [&](std::initializer_list<SegmentKind> kinds) {
     for (int index = 0; index < std::ssize(segments); ++index) {
       if (std::ranges::find(kinds, segments[index].kind) == kinds.end()) continue;
@@ -55,12 +57,17 @@ Batch::Packed Batch::pack(int granule) const {
     return static_cast<int>(rows.size());
   };
   Packed packed;
-  packed.shape.segments = static_cast<int>(segments.size());
-  packed.shape.keeps_logits = std::ranges::any_of(segments, needs_logits);
-  rows.resize(packed.shape.canvas_rows = round_up(place({SegmentKind::canvas}), granule));
-  packed.shape.token_rows = place({SegmentKind::token}) - packed.shape.canvas_rows;
-  const int used = place({SegmentKind::prompt, SegmentKind::image});
-  rows.resize(packed.shape.rows = used == packed.shape.token_rows && used <= kFewRows ? used : round_up(used, granule));
+  BatchShape& shape = packed.shape;
+  shape.segments = static_cast<int>(segments.size());
+  shape.keeps_logits = std::ranges::any_of(segments, needs_logits);
+  shape.canvas_rows = round_up(place({SegmentKind::canvas}), granule);
+  rows.resize(shape.canvas_rows);
+  shape.token_rows = place({SegmentKind::token}) - shape.canvas_rows;
+  const int used_rows = place({SegmentKind::prompt, SegmentKind::image});
+  const bool only_a_few_tokens = used_rows == shape.token_rows && used_rows <= kFewRows;
+  shape.rows = only_a_few_tokens ? used_rows : round_up(used_rows, granule);
+  rows.resize(shape.rows);
+
   append_bytes(packed.bytes, segments);
   append_bytes(packed.bytes, rows);
   append_bytes(packed.bytes, pages_);

@@ -1,4 +1,5 @@
-// What one forward pass works on: flat rows, cut into segments. The plain structs here are copied to the device.
+// The input of one forward pass: a flat list of rows, one for each token, divided into segments. A segment is a run of
+// rows that belong to one sequence. The plain structs here are copied to the device.
 #pragma once
 
 #include <array>
@@ -14,56 +15,56 @@ namespace fresco {
 
 struct Picture;
 
+/// The tokens in one KV page.
 inline constexpr int kPageTokens = 64;
 
-/// A batch of at most this many tokens, and nothing else, is never padded. Cards have kernels for so few rows.
+/// A batch that has only token segments, and at most this many, is not padded. Cards run it with GEMV-like kernels.
 inline constexpr int kFewRows = 8;
 
-/// Sliding and global layers keep their keys and values in separate pools of pages, as only the former can give old
-/// pages back.
+/// Sliding and global layers have separate pools of KV pages, because only sliding layers can free old pages.
 enum Pool : std::uint8_t { kSlidingPool, kGlobalPool, kPools };
 
 template <class T>
 using PerPool = std::array<T, kPools>;
 
 enum class SegmentKind : std::uint8_t {
-  prompt,  ///< Causal; extends the cache.
-  image,   ///< A picture's soft tokens: as a prompt, but they also all see each other, whatever the window.
-  canvas,  ///< Bidirectional; its keys and values lie past the cache's end, and the next pass overwrites
-           ///< them.
-  token,   ///< One row, as a prompt; the pass gives the logits of the token after it.
+  prompt,  ///< Prefill. Its attention is causal, and it extends the KV cache.
+  image,   ///< Prefill of an image's soft tokens. They also all attend to each other, even beyond the window.
+  canvas,  ///< A denoising step. Its attention is bidirectional, and the next pass overwrites its keys and values.
+  token,   ///< An autoregressive step. It is one causal row, for which the pass gives the next token's logits.
 };
 
-/// How one step treats a canvas.
+/// The sampler's settings for one denoising step of one canvas.
 struct Denoising {
   std::uint64_t seed = 0;
-  int draw = 0;           ///< Counts the request's draws of noise.
-  int step = 0;           ///< From 0 in each block. Step 0 ignores what the slot held.
+  int draw = 0;           ///< How often the request has drawn noise so far. It is the generator's counter.
+  int step = 0;           ///< Counts from 0 in each block. Step 0 ignores what the slot held before.
   float schedule = 1;     ///< The model's own temperature at this step.
-  float temperature = 1;  ///< The user's, which only shapes the draw.
+  float temperature = 1;  ///< The user's temperature, which affects only the sampled token.
   float entropy_bound = 0;
-  float threshold = 0;
-  int stable_steps = 0;    ///< Settled: the argmax has held for this many steps...
-  float calm_entropy = 0;  ///< ...and the mean entropy is below this.
+  float threshold = 0;     ///< The confidence at which the confidence-threshold sampler accepts a row.
+  int stable_steps = 0;    ///< A canvas settles only after its argmax has held for this many steps.
+  float calm_entropy = 0;  ///< A canvas settles only when its mean entropy is below this.
   int ranked_tokens = 0;   ///< How many of each row's most likely tokens `head` lists.
   Sampler sampler = Sampler::entropy_bound;
-  bool debug_noise = false;
+  bool debug_noise = false;  ///< Noise follows a fixed formula, so that other engines can reproduce it.
 };
 
 struct Segment {
   SegmentKind kind = SegmentKind::prompt;
-  int slot = 0;      ///< Which canvas state a canvas uses.
-  int position = 0;  ///< Of its first row.
+  int slot = 0;      ///< Which of the `CanvasSlots` a canvas uses.
+  int position = 0;  ///< The position of its first row in the sequence.
   int length = 0;
   Denoising denoising;
-  bool sliding_image = false;  ///< As in Gemma 4: its rows see each other only on sliding layers, within the window.
-  int first_row = 0;
-  int first_soft_token = 0;    ///< Of an image, among those of the batch.
+  bool sliding_image = false;  ///< Gemma 4's mask: an image is bidirectional only on sliding layers, within the window.
+  int first_row = 0;           ///< Its first row in the batch.
+  int first_soft_token = 0;    ///< Where an image's soft tokens start among those of the batch.
   PerPool<int> page_offset{};  ///< Position `p` lies in `pages[page_offset + p / kPageTokens]`.
 };
 
+/// The `segment` of a row that only pads the batch.
 inline constexpr int kPadding = -1;
-/// In place of a canvas row's token: the one that the last step left in the slot.
+/// A canvas row with this token reads the token that the last step left in the slot instead.
 inline constexpr Token kFromLastStep = -1;
 
 struct Row {
@@ -71,13 +72,13 @@ struct Row {
   Token token = 0;
 };
 
-/// The counts that launches depend on, padding included. Batches of one shape share a CUDA graph.
+/// The counts that launches depend on, padding included. Batches of one shape share a recorded graph.
 struct BatchShape {
   int rows = 0;
-  int canvas_rows = 0;  ///< These come first.
-  int token_rows = 0;   ///< These come next, in the order of their segments.
+  int canvas_rows = 0;  ///< Canvas rows come first in the batch.
+  int token_rows = 0;   ///< Token rows come next, in the order of their segments. Prefill rows come last.
   int segments = 0;
-  /// A canvas is so cold that softmax weights in bf16 would not serve in place of the logits.
+  /// Some canvas has so low a temperature that the head must sample from float32 logits, not from bf16 probabilities.
   bool keeps_logits = false;
 
   auto operator<=>(const BatchShape&) const = default;
@@ -94,11 +95,12 @@ struct BatchView {
   [[nodiscard]] FRESCO_HOST_DEVICE std::size_t cache_offset(const Segment& segment, Pool pool, int position,
                                                             int kv_head, int kv_heads, int head_size) const {
     const int page = pages[segment.page_offset[pool] + position / kPageTokens];
-    return area((page * kv_heads + kv_head) * kPageTokens + position % kPageTokens, head_size);
+    const int first_entry = (page * kv_heads + kv_head) * kPageTokens;
+    return area(first_entry + position % kPageTokens, head_size);
   }
 };
 
-/// The pages of one pool that a segment may touch, starting with the one for `first_page * kPageTokens`.
+/// The pages of one pool that a segment may read or write. The first holds position `first_page * kPageTokens`.
 struct PageList {
   int first_page = 0;
   std::span<const int> pages;
@@ -106,13 +108,14 @@ struct PageList {
 
 class Batch {
  public:
-  /// Adds one row for each token. Sets the segment's members from `length` on, but for `denoising`.
+  /// Adds one row for each token. The batch sets the segment's `length`, `first_row`, `first_soft_token` and
+  /// `page_offset`.
   void add(Segment segment, std::span<const Token> tokens, const PerPool<PageList>& pages);
 
-  /// Adds the segment that follows the last one in its sequence, and lies in the same pages.
+  /// Adds a segment that continues the sequence of the last one, and uses the same list of pages.
   void extend(Segment segment, std::span<const Token> tokens);
 
-  /// Each image segment needs its picture, in order.
+  /// Call it once for each image segment, in the same order.
   void attach(const Picture& picture) { pictures_.push_back(&picture); }
 
   [[nodiscard]] const std::vector<Segment>& segments() const { return segments_; }
@@ -123,11 +126,11 @@ class Batch {
     BatchShape shape;
     std::vector<std::byte> bytes;
 
-    /// The view of a copy of `bytes`. It is the same for all batches of one shape.
+    /// A view of a copy of `bytes`, which may be on the device. It is the same for all batches of one shape.
     [[nodiscard]] BatchView view(const std::byte* copy) const;
   };
 
-  /// Canvas rows come first; they and the others are each padded to a multiple of `granule`, but see `kFewRows`.
+  /// Pads the canvas rows, and then the other rows, to a multiple of `granule`. `kFewRows` gives the exception.
   [[nodiscard]] Packed pack(int granule) const;
 
   static std::size_t packed_bytes(const BatchShape& shape, int pages);

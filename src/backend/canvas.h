@@ -9,7 +9,7 @@ namespace fresco {
 
 struct CanvasStatus {
   int stable_steps;  ///< For how many steps in a row the argmax has not changed.
-  bool settled;      ///< The block may end.
+  bool settled;      ///< The canvas has converged, so the block may end.
   bool failed;       ///< A logit was not finite.
 };
 
@@ -22,11 +22,11 @@ struct CanvasRow {
   float confidence;  ///< The top probability.
 
   // Written by `accept`.
-  Token input;
-  Token next;
+  Token input;  ///< What this step read.
+  Token next;   ///< What the next step reads.
   Token previous_argmax;
   bool accepted;
-  bool revealed;  ///< Accepted for the rest of the block.
+  bool revealed;  ///< The row stays accepted for the rest of the block.
 };
 
 struct RankedToken {
@@ -34,7 +34,7 @@ struct RankedToken {
   float logit;  ///< After the softcap.
 };
 
-/// Slots of one `CanvasStatus` and `length` rows each.
+/// An array of slots. Each is a `CanvasStatus` followed by `length` rows.
 struct CanvasSlots {
   std::byte* data = nullptr;
   int length = 0;
@@ -42,11 +42,12 @@ struct CanvasSlots {
   [[nodiscard]] FRESCO_HOST_DEVICE std::size_t slot_bytes() const {
     return sizeof(CanvasStatus) + length * sizeof(CanvasRow);
   }
+  /// This dereferences `data`, so above the seam it is only for a copy on the host.
   [[nodiscard]] FRESCO_HOST_DEVICE CanvasStatus& status(int slot) const {
     return *reinterpret_cast<CanvasStatus*>(data + slot * slot_bytes());
   }
   [[nodiscard]] FRESCO_HOST_DEVICE CanvasRow* rows(int slot) const {
-    return reinterpret_cast<CanvasRow*>(&status(slot) + 1);
+    return reinterpret_cast<CanvasRow*>(data + slot * slot_bytes() + sizeof(CanvasStatus));
   }
 };
 

@@ -1,11 +1,13 @@
-// The operations that the model is wired from, cut where fusion ends. Pointers are into the backend's memory, and
-// matrices are row-major and dense. A product reads bf16 and writes float32; for FP8 weights, a card with FP8
-// tensor cores rounds each row that it reads to e4m3 with a scale of its own. It does not if a tiled matrix meets
-// `kFewRows`, or for the experts' second products in a batch of at most `kLatencyBoundRows`.
-// For routed experts of 3 or 4 affine bits, a CPU with int8 dot products rounds each group of a row to int8.
-// `norm(x)` is x / sqrt(mean(x²) + ε).
+// The operations that the model is wired from. Each is as large as a backend can usefully fuse. Pointers are device
+// addresses, and matrices are dense and row-major. Padding rows may hold anything, and never affect another row.
 //
-// Padding rows may hold anything, and never affect another row.
+// `norm(x)` is RMSNorm without a weight: x / sqrt(mean(x²) + ε).
+//
+// A GEMM reads bf16 and accumulates in float32, with two exceptions:
+// - With FP8 weights, a card that has FP8 tensor cores quantises each input row to e4m3, with a scale for the row. It
+//   keeps bf16 for a tiled matrix in a batch of at most `kFewRows`, and for the experts' down projections in a batch of
+//   at most `kLatencyBoundRows`.
+// - With routed experts of 3 or 4 affine bits, a CPU that has int8 dot products quantises each group of inputs to int8.
 #pragma once
 
 #include <array>
@@ -23,26 +25,28 @@ struct WeightView {
   int rows = 0;
   int columns = 0;
   Encoding encoding;
-  bool tiled = false;  ///< In an order that only the backend's products know.
-  /// [row], if `linear` wants its input as `Fp8Rows`; else null.
+  bool tiled = false;  ///< It is stored in tiles, in an order that only the backend's GEMMs know.
+  /// One scale for each row, if `linear` wants its input as `Fp8Rows`. Otherwise it is null.
   const float* fp8_scales = nullptr;
 
-  /// For a table, which is always bf16 and row-major.
+  /// The address of a row of an embedding table. Such tables are always bf16 and row-major.
   [[nodiscard]] FRESCO_HOST_DEVICE const Bf16* row(int index) const {
     return reinterpret_cast<const Bf16*>(data) + area(index, columns);
   }
 };
 
-/// Up to this many, a card's kernels are chosen for their latency, and not for their efficiency.
+/// For a batch of up to this many rows, a card's kernels are chosen for latency rather than throughput.
 inline constexpr int kLatencyBoundRows = 512;
 
-/// Rows rounded to e4m3, each with a scale. An operation that is given these leaves its result there, and not as bf16.
+/// Activations in e4m3, with one scale for each row. An operation that is given an `fp8_out` writes its result there
+/// instead of writing bf16.
 struct Fp8Rows {
   std::uint8_t* codes = nullptr;
   float* scales = nullptr;
 };
 
-/// `down(gelu_tanh(gate x) * up x)`. The gate's rows come first. For experts, each holds all experts in order.
+/// The weights of `down(gelu_tanh(gate x) * up x)`. In `gate_up` the gate's rows come first. For routed experts, each
+/// of the two matrices holds all experts, one after the other.
 struct MlpView {
   WeightView gate_up;
   WeightView down;
@@ -51,8 +55,8 @@ struct MlpView {
   [[nodiscard]] FRESCO_HOST_DEVICE int width() const { return down.columns; }
 };
 
-/// Looks up each row's token, and fetches for each canvas row what `Head` left at the last step (zero at step 0). An
-/// image's rows take its soft tokens, unscaled.
+/// Writes `scale * table[token]` to `out` for each row. The rows of an image get its soft tokens instead, unscaled.
+/// Each canvas row also gets in `soft_out` the self-conditioning that `Head` left at the last step, or zeros at step 0.
 struct Embed {
   BatchView batch;
   CanvasSlots slots;
@@ -64,32 +68,38 @@ struct Embed {
   float* soft_out;           ///< [canvas rows][hidden]
 };
 
+/// A GEMM: `out = in weightᵀ`.
 struct Linear {
-  const char* name;  ///< For profiles.
+  const char* name;  ///< Its row in a profile.
   int rows;
   const Bf16* in;
   WeightView weight;
   float* out;
-  Fp8Rows fp8_in;         ///< If set, in place of `in`.
-  bool unscaled = false;  ///< With `fp8_in`: leave its scales and the weight's to the reader, which is quicker.
+  Fp8Rows fp8_in;         ///< If set, it is read instead of `in`.
+  bool unscaled = false;  ///< With `fp8_in`, the epilogue applies no scales. The next `AddRmsNorm` does so faster.
 };
 
+/// One of the experts that the router chose for a row, with its routing weight.
 struct Choice {
   int expert;
   float weight;
 };
 
-/// Everything between two products, on the residual stream:
-///   mixture  = the sum of a row's experts' results by their weights
-///   update   = branch + mixture, each normed if it has a gain; itself normed if there is `update_norm`
-///   residual = (residual + update) * the scale of the row's kind; normed if `renormalise`
-///   outputs  = norm(residual) * gain
-/// What is unused is null.
+/// A fused residual add and RMSNorm: everything that happens to the residual stream between two GEMMs.
+///
+///   mixture    = the sum over a row's choices of weight * result
+///   update     = norm(branch) * branch.norm_weight + norm(mixture) * mixture.norm_weight
+///   update     = norm(update) * update_norm
+///   residual   = (residual + update) * (canvas_scale on a canvas row, prompt_scale on any other)
+///   residual   = norm(residual), if `renormalise`
+///   outputs[i] = norm(residual) * outputs[i].norm_weight
+///
+/// A term whose values are null is left out, and so is a norm whose weight is null.
 struct AddRmsNorm {
   struct Branch {
     const float* values = nullptr;
     const float* norm_weight = nullptr;
-    /// What an unscaled `Linear` left out.
+    /// The FP8 scales that an unscaled `Linear` left to be applied here.
     const float* row_scales = nullptr;
     const float* channel_scales = nullptr;
   };
@@ -116,28 +126,29 @@ struct AddRmsNorm {
   float prompt_scale = 1;
   bool renormalise = false;
   std::array<Output, 3> outputs{};
-  Fp8Rows fp8_out;  ///< For the first output.
+  Fp8Rows fp8_out;  ///< If set, it takes the first output.
 };
 
-/// Norms each head, rotates queries and keys, writes keys and values to the cache, and attends as `visible_keys` says.
-/// Scores are not scaled.
+/// Applies RMSNorm to each head and RoPE to queries and keys, writes keys and values to the KV cache, and attends under
+/// the mask that `visible_keys` gives. Scores are not divided by the square root of the head size.
 struct Attention {
   BatchView batch;
   int heads;
   int kv_heads;
   int head_size;     ///< 256 or 512.
-  bool has_values;   ///< If not, a value is its key before the gain and the rotation.
+  bool has_values;   ///< If false, a value is its key before the norm weight and RoPE.
   const float* qkv;  ///< [rows][queries, keys, values if any]
   const float* query_norm;
   const float* key_norm;
-  const float* frequencies;  ///< Channel `i` turns with `i + head_size / 2`, by position times `frequencies[i]`.
+  const float* frequencies;  ///< RoPE rotates channels `i` and `i + head_size / 2` by `position * frequencies[i]`.
   float epsilon;
   int window;  ///< 0 on a global layer.
-  Bf16* keys;
+  Bf16* keys;  ///< The layer's KV cache, like `values`.
   Bf16* values;
   Bf16* out;  ///< [rows][heads][head_size]
   Fp8Rows fp8_out;
 
+  /// How many query heads share a KV head.
   [[nodiscard]] FRESCO_HOST_DEVICE int group() const { return heads / kv_heads; }
   [[nodiscard]] FRESCO_HOST_DEVICE int qkv_width() const {
     return (heads + (has_values ? 2 : 1) * kv_heads) * head_size;
@@ -154,8 +165,9 @@ struct GatedMlp {
   float* out;
 };
 
-/// Picks each row's `top_k` experts by `score_scale * (router in)`, the lower index on a tie. Their weights are a
-/// softmax over those picked, times the expert's scale. Even from NaNs, the experts are valid and distinct.
+/// The MoE router. It chooses each row's `top_k` experts by the scores `score_scale * (router in)`, and the lower index
+/// wins a tie. A routing weight is the softmax over the chosen scores, times the expert's scale. Even if the scores are
+/// NaN, the chosen experts are valid and distinct.
 struct Route {
   int rows;
   const Bf16* in;
@@ -166,41 +178,48 @@ struct Route {
   Choice* choices;  ///< [rows][top_k]
 };
 
-/// Runs each row's chosen experts, and beside them the dense MLP, which is an expert that all rows share. Padding rows
-/// are routed nowhere.
+/// The MoE's grouped GEMMs. It runs each row's chosen experts, and also the dense MLP, which acts as a shared expert.
+/// Padding rows go to no routed expert.
 struct Experts {
   BatchView batch;
-  const Bf16* in;  ///< Like the shared expert's, it must be complete before the choices are made.
+  /// This and `shared.in` must be written before `Route` is called, since a backend may overlap the two operations.
+  const Bf16* in;
   const Choice* choices;
   int top_k;
   int experts;
   MlpView weights;
   Bf16* out;   ///< [rows][top_k][hidden]
-  int* loads;  ///< [experts]: receives how many rows each one had.
+  int* loads;  ///< [experts]: receives the number of rows that chose each expert.
   GatedMlp shared;
-  int first_expert = 0;  ///< Of a shard, which holds `experts` from this one on and skips the choices of others.
+  int first_expert = 0;  ///< A rank holds `experts` experts from this one on, and skips choices of the others.
 
   [[nodiscard]] FRESCO_HOST_DEVICE bool holds(int expert) const {
     return expert >= first_expert && expert < first_expert + experts;
   }
 };
 
-/// Sums the ranks' shares of a branch, and beside it their shares of a mixture. Every rank gets the same bits.
+/// Sums `values` over the ranks, in place. With `experts`, each rank also mixes the results of its own experts by their
+/// routing weights, and the sum over the ranks goes to `mixture`. Every rank gets the same bits.
 struct AllReduce {
   int rows;
   int width;
   float* values;
-  const Experts* experts = nullptr;  ///< If set, its results are mixed by their weights...
-  Bf16* mixture = nullptr;           ///< ...into this, [rows][width].
+  const Experts* experts = nullptr;  ///< This one is a host address, valid during the call.
+  Bf16* mixture = nullptr;           ///< [rows][width]
 
   [[nodiscard]] FRESCO_HOST_DEVICE int parts() const { return experts != nullptr ? 2 : 1; }
 };
 
 inline constexpr float kLeastSparseProbability = 0.001F;
 
-/// For each canvas row: logits `softcap * tanh(table in / softcap)`, and from them the row's statistics, its draw, and
-/// the next step's self-conditioning, `soft_scale * softmax(logits / schedule) table`. Logits never leave it. One that
-/// is not finite makes the row's entropy NaN.
+/// The LM head, fused with sampling. For each canvas row:
+///
+///   logits     = softcap * tanh(table in / softcap)
+///   p          = softmax(logits / schedule)
+///   soft_state = soft_scale * p table            the next step's self-conditioning
+///
+/// The row's argmax, entropy, confidence and sampled token go to its slot. The logits are not an output. If one of them
+/// is not finite, the row's entropy is NaN.
 struct Head {
   BatchView batch;
   CanvasSlots slots;
@@ -213,7 +232,8 @@ struct Head {
   bool sparse = false;  ///< Self-conditioning leaves out the tokens below `kLeastSparseProbability`.
 };
 
-/// For each canvas: which rows keep their draw, the next step's input, and whether the block may end.
+/// Decides for each canvas which rows keep their sampled token, what the next step reads, and whether the block may
+/// end.
 struct Accept {
   BatchView batch;
   CanvasSlots slots;

@@ -8,7 +8,8 @@ std::vector<const void*> RankGroup::meet(int rank, const void* share) {
   std::unique_lock lock(mutex_);
   const unsigned meeting = meetings_;
   shares_[rank] = share;
-  if (++arrived_ == std::ssize(shares_) && !abandoned_) {
+  arrived_ += 1;
+  if (arrived_ == ranks() && !abandoned_) {
     complete_ = shares_;
     arrived_ = 0;
     meetings_ += 1;

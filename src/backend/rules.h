@@ -14,54 +14,65 @@ struct KeyRange {
   int end;
 };
 
-/// The positions that row `index` of a segment attends to. A `window` of 0 is a global layer. All rows of a canvas see
-/// the same cached tokens: the window does not slide along it.
+/// The attention mask: the positions that row `index` of a segment attends to. A `window` of 0 means a global layer.
 FRESCO_HOST_DEVICE inline KeyRange visible_keys(const Segment& segment, int index, int window) {
+  // The window does not slide along a canvas, so all its rows attend to the same cached tokens.
   const int anchor = segment.position + (segment.kind == SegmentKind::canvas ? 0 : index);
-  const int begin = window > 0 && anchor >= window ? anchor - window + 1 : 0;
-  if (segment.kind == SegmentKind::prompt || (segment.sliding_image && window == 0)) return {begin, anchor + 1};
-  return {begin < segment.position || segment.sliding_image ? begin : segment.position,
-          segment.position + segment.length};
+  const int window_begin = window > 0 && anchor >= window ? anchor - window + 1 : 0;
+  const bool causal = segment.kind == SegmentKind::prompt || (segment.sliding_image && window == 0);
+  if (causal) return {window_begin, anchor + 1};
+
+  // A bidirectional segment attends to all of itself, even beyond the window. Only Gemma 4's images keep the window.
+  const bool window_decides = window_begin < segment.position || segment.sliding_image;
+  return {window_decides ? window_begin : segment.position, segment.position + segment.length};
 }
 
-/// The id that row `index` of a segment reads.
+/// The token that row `index` of a segment reads.
 FRESCO_HOST_DEVICE inline Token input_token(const BatchView& batch, const CanvasSlots& slots, const Segment& segment,
                                             int index) {
   const Token token = batch.rows[segment.first_row + index].token;
   return token == kFromLastStep ? slots.rows(segment.slot)[index].next : token;
 }
 
-/// Counter-based, so that a row's luck depends on neither the backend nor the rest of the batch.
+/// A counter-based generator, so that a row's random numbers depend on neither the backend nor the rest of the batch.
 FRESCO_HOST_DEVICE inline std::uint64_t random_bits(const Denoising& rule, int row) {
   return scramble(scramble(scramble(rule.seed) + rule.draw) + row);
 }
 
 FRESCO_HOST_DEVICE inline Token noise_token(const Denoising& rule, int row, int vocabulary) {
-  if (rule.debug_noise) return static_cast<Token>(((row + 1) * 7919LL + rule.draw * 104729LL) % vocabulary);
-  return static_cast<Token>((random_bits(rule, row) >> 32U) * vocabulary >> 32U);
+  // The parity tests' recorded traces depend on these two primes.
+  constexpr long long kDebugRowStride = 7919;
+  constexpr long long kDebugDrawStride = 104729;
+  if (rule.debug_noise) {
+    return static_cast<Token>(((row + 1) * kDebugRowStride + rule.draw * kDebugDrawStride) % vocabulary);
+  }
+  // The high 32 bits are read as a fraction of the vocabulary.
+  const std::uint64_t fraction = random_bits(rule, row) >> 32U;
+  return static_cast<Token>((fraction * vocabulary) >> 32U);
 }
 
-/// Uniform in [0, 1), and independent of the row's noise.
+/// The uniform number in [0, 1) with which a row samples. It uses the low 24 bits, which `noise_token` does not.
 FRESCO_HOST_DEVICE inline float draw_point(const Denoising& rule, int row) {
   return static_cast<float>(random_bits(rule, row) & 0xFFFFFFU) * 0x1p-24F;
 }
 
-/// Below this, a draw is the argmax, and dividing by the temperature could overflow.
+/// Below this temperature sampling is greedy, since dividing by it could overflow.
 inline constexpr float kLeastTemperature = 1e-6F;
 
+/// Whether a row samples its token, rather than taking the argmax.
 FRESCO_HOST_DEVICE inline bool draws(const Denoising& rule) { return rule.temperature >= kLeastTemperature; }
 
-/// Within these, `exp(logit / schedule)` fits a float.
+/// Within these limits `exp(logit / schedule)` fits a float, so a softmax need not subtract the row's maximum.
 inline constexpr float kLeastPlainSchedule = 0.4F;
 inline constexpr float kLargestPlainSoftcap = 30;
 
-/// What turns a logit's distance from the top into the log of its weight in the draw.
+/// The inverse of the temperature at which a row samples. A token weighs `exp((logit - top) * sharpness)`.
 FRESCO_HOST_DEVICE inline float draw_sharpness(const Denoising& rule) {
   return 1 / (rule.schedule * (draws(rule) ? rule.temperature : 1));
 }
 
-/// One level of an inverse-CDF draw: the index at which the running sum of `weight` passes `target`, which becomes the
-/// rest within that index. Whatever the rounding, an index of no weight is not picked.
+/// One level of inverse-CDF sampling. Returns the index at which the running sum of `weight` passes `target`, and sets
+/// `target` to the remainder within that index, for the next level. Rounding never makes it pick a weight of zero.
 template <class Sum, class Weight>
 FRESCO_HOST_DEVICE int pick(int count, Sum& target, Weight weight) {
   int picked = 0;
@@ -78,9 +89,9 @@ FRESCO_HOST_DEVICE int pick(int count, Sum& target, Weight weight) {
 
 /// Sums over a row's logits, with `z = (logit - top) / schedule`.
 struct SoftmaxSums {
-  float mass = 0;       ///< Of `exp(z)`.
-  float moment = 0;     ///< Of `z exp(z)`.
-  float draw_mass = 0;  ///< Of `exp(z / temperature)`.
+  float mass = 0;       ///< The sum of `exp(z)`.
+  float moment = 0;     ///< The sum of `z exp(z)`.
+  float draw_mass = 0;  ///< The sum of `exp(z / temperature)`.
 
   FRESCO_HOST_DEVICE SoftmaxSums operator+(const SoftmaxSums& other) const {
     return {mass + other.mass, moment + other.moment, draw_mass + other.draw_mass};
@@ -92,10 +103,14 @@ FRESCO_HOST_DEVICE inline void record_softmax(CanvasRow& row, const SoftmaxSums&
   row.confidence = 1 / sums.mass;
 }
 
-/// Acceptance has three phases, each finished for all rows before the next: `is_accepted`, `judge`, `advance`.
+// Acceptance has three phases: `is_accepted`, `judge` and `advance`. Each must finish for all rows of a canvas before
+// the next starts.
+
+/// Whether row `index` keeps its sampled token. Between equal rows, the lower index comes first.
 FRESCO_HOST_DEVICE inline bool is_accepted(const Denoising& rule, const CanvasRow* rows, int length, int index) {
   const CanvasRow& row = rows[index];
   if (rule.sampler == Sampler::entropy_bound) {
+    // In order of entropy, rows are accepted while the entropies before them sum to at most the bound.
     float entropy_before = 0;
     for (int i = 0; i < length; ++i) {
       const float entropy = rows[i].entropy;
@@ -104,6 +119,7 @@ FRESCO_HOST_DEVICE inline bool is_accepted(const Denoising& rule, const CanvasRo
     return entropy_before <= rule.entropy_bound;
   }
   if ((rule.step > 0 && row.revealed) || row.confidence >= rule.threshold) return true;
+  // Below the threshold, only the most confident row that is not yet revealed is accepted.
   for (int i = 0; i < length; ++i) {
     const float confidence = rows[i].confidence;
     const bool surer = confidence > row.confidence || (confidence == row.confidence && i < index);
@@ -112,6 +128,7 @@ FRESCO_HOST_DEVICE inline bool is_accepted(const Denoising& rule, const CanvasRo
   return true;
 }
 
+/// Updates the canvas's status, which says whether its block may end.
 FRESCO_HOST_DEVICE inline void judge(const Denoising& rule, const CanvasRow* rows, int length, CanvasStatus& status) {
   int changed = rule.step == 0 ? 1 : 0;
   int accepted = 0;
@@ -123,14 +140,17 @@ FRESCO_HOST_DEVICE inline void judge(const Denoising& rule, const CanvasRow* row
   }
   status.stable_steps = changed == 0 ? status.stable_steps + 1 : 0;
   status.failed = !std::isfinite(entropy);
-  status.settled =
-      (status.stable_steps >= rule.stable_steps && entropy / static_cast<float>(length) < rule.calm_entropy) ||
-      (rule.sampler == Sampler::confidence_threshold && accepted == length);
+  const bool stable = status.stable_steps >= rule.stable_steps;
+  const bool converged = stable && entropy / static_cast<float>(length) < rule.calm_entropy;
+  const bool all_revealed = rule.sampler == Sampler::confidence_threshold && accepted == length;
+  status.settled = converged || all_revealed;
 }
 
+/// Sets the token that a row reads at the next step: its sample if it was accepted, and otherwise new noise.
 FRESCO_HOST_DEVICE inline void advance(const Denoising& rule, CanvasRow& row, int index, Token input, int vocabulary) {
   row.input = input;
-  if (rule.step == 0 || !row.revealed) row.next = row.accepted ? row.sample : noise_token(rule, index, vocabulary);
+  const bool keeps_its_token = rule.step > 0 && row.revealed;
+  if (!keeps_its_token) row.next = row.accepted ? row.sample : noise_token(rule, index, vocabulary);
   row.revealed = row.accepted && rule.sampler == Sampler::confidence_threshold;
   row.previous_argmax = row.argmax;
 }

@@ -1,5 +1,5 @@
-// The operations that only the vision tower has. They work on one picture, whose size lies in the backend's memory, so
-// that pictures of many shapes share a graph. Rows past its patches are padding.
+// The operations that only the vision tower has. They work on one image, with one row for each patch; further rows are
+// padding. They read the image's size from device memory, so that images of many shapes share a recorded graph.
 #pragma once
 
 #include <cstdint>
@@ -8,6 +8,7 @@
 
 namespace fresco {
 
+/// Three colour values for each pixel of a patch.
 inline constexpr int kPatchValues = kPatchPixels * kPatchPixels * 3;
 
 /// Row `r` of the tower is the patch at `(r % columns, r / columns)`.
@@ -17,33 +18,38 @@ struct PatchGrid {
 
   [[nodiscard]] FRESCO_HOST_DEVICE int patches() const { return columns * rows; }
 
-  /// Where value `index` of a patch, counted as (row, column, channel), lies among the picture's bytes.
+  /// Where value `index` of a patch, counted as (row, column, channel), lies among the image's bytes.
   [[nodiscard]] FRESCO_HOST_DEVICE std::size_t pixel_offset(int patch, int index) const {
-    constexpr int kLine = kPatchValues / kPatchPixels;
-    return area(patch / columns * kPatchPixels + index / kLine, columns * kLine) + area(patch % columns, kLine) +
-           index % kLine;
+    constexpr int kPatchLineBytes = kPatchValues / kPatchPixels;
+    const int image_line = patch / columns * kPatchPixels + index / kPatchLineBytes;
+    const std::size_t line_start = area(image_line, columns * kPatchLineBytes);
+    return line_start + area(patch % columns, kPatchLineBytes) + index % kPatchLineBytes;
   }
 
   /// Patch `index` of the `side * side` that are pooled into soft token `token`.
   [[nodiscard]] FRESCO_HOST_DEVICE int pooled_patch(int token, int index, int side) const {
-    const int across = columns / side;
-    return (token / across * side + index / side) * columns + token % across * side + index % side;
+    const int tokens_across = columns / side;
+    const int row = token / tokens_across * side + index / side;
+    const int column = token % tokens_across * side + index % side;
+    return row * columns + column;
   }
 };
 
-/// How one channel of a head is rotated: the first half of a head turns by the patch's column and the second by its
-/// row, each like a head of its own.
+/// Two-dimensional RoPE for one channel of a head. The first half of a head is rotated by the patch's column and the
+/// second half by its row, each as if it were a head of its own.
 struct PatchTurn {
-  static constexpr int kPairs = kPatchHeadSize / 4;  ///< In each half.
+  static constexpr int kPairs = kPatchHeadSize / 4;  ///< The channel pairs in each half.
 
-  int partner;
-  int frequency;
-  int position;  ///< Negated for the first of a pair: `out = own * cos + partner * sin` then holds for both.
+  int partner;    ///< The other channel of the pair.
+  int frequency;  ///< An index into the table of frequencies.
+  int position;   ///< It is negated for the first of a pair, so that `out = own * cos + partner * sin` holds for both.
 
   FRESCO_HOST_DEVICE PatchTurn(const PatchGrid& grid, int patch, int channel)
       : partner(channel / kPairs % 2 == 0 ? channel + kPairs : channel - kPairs),
         frequency(channel % kPairs),
-        position((channel < 2 * kPairs ? patch % grid.columns : patch / grid.columns) * (partner > channel ? -1 : 1)) {}
+        position(channel < 2 * kPairs ? patch % grid.columns : patch / grid.columns) {
+    position *= partner > channel ? -1 : 1;
+  }
 };
 
 /// Cuts 8-bit RGB into patches with values from -1 to 1, and looks up each one's position embedding.
@@ -51,12 +57,13 @@ struct CutPatches {
   int rows;
   const PatchGrid* grid;
   const std::uint8_t* pixels;
-  WeightView position_table;  ///< Those for columns, then as many for rows.
+  WeightView position_table;  ///< The embeddings of columns, then as many of rows.
   Bf16* patches;              ///< [rows][kPatchValues]
   float* positions;           ///< [rows][hidden]
 };
 
-/// Norms each head, rotates queries and keys, and lets every patch attend to all. Scores are not scaled.
+/// Applies RMSNorm to each head and RoPE to queries and keys, and lets every patch attend to all patches. Scores are
+/// not divided by the square root of the head size.
 struct PatchAttention {
   int rows;
   const PatchGrid* grid;
@@ -69,9 +76,9 @@ struct PatchAttention {
   Bf16* out;  ///< [rows][heads][kPatchHeadSize]
 };
 
-/// `(scale * the mean of side * side patches - bias) * gain`.
+/// Pools each square of `side * side` patches into one row: `(scale * mean - bias) * norm_weight`.
 struct PoolPatches {
-  int tokens;  ///< With padding.
+  int tokens;  ///< This includes padding.
   const PatchGrid* grid;
   int side;
   int width;
