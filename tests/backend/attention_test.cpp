@@ -10,11 +10,11 @@ struct Layer {
   int heads;
   int kv_heads;
   int head_size;
-  int window;  // 0: global, with no values of its own
+  int window;  // 0 for a global layer, which has no v_proj
 };
 
 /// The mask, written from the model's description and not from `visible_keys`.
-bool sees(const Segment& segment, int position, int key, int window) {
+bool attends_to(const Segment& segment, int position, int key, int window) {
   if (segment.kind == SegmentKind::image && key >= segment.position) return true;
   if (segment.kind != SegmentKind::canvas) return key <= position && (window == 0 || position - key < window);
   return window == 0 || key >= segment.position - (window - 1);
@@ -112,8 +112,8 @@ class AttentionTest : public OnEachBackend {
     std::vector<double> sums(op.head_size);
     double mass = 0;
     for (int key = 0; key < segment.position + segment.length; ++key) {
-      if (!sees(segment, position, key, op.window)) continue;
-      const double weight = std::exp(double{product(cached(keys_, op, segment, key, kv_head), query).front()});
+      if (!attends_to(segment, position, key, op.window)) continue;
+      const double weight = std::exp(double{gemv(cached(keys_, op, segment, key, kv_head), query).front()});
       const std::span<const float> value = cached(values_, op, segment, key, kv_head);
       for (int i = 0; i < op.head_size; ++i) sums[i] += weight * value[i];
       mass += weight;

@@ -14,15 +14,15 @@ namespace {
 
 constexpr std::array kEncodings{kBf16, kFp8, kNvfp4, affine(3), affine(4), affine(4, 32), affine(8), affine(8, 16)};
 
-/// An MLP's middle and an expert's result may each be rounded to bf16.
+/// An MLP's intermediate values and an expert's result may each be rounded to bf16.
 constexpr double kMlpTolerance = 2 * kBf16Tolerance;
 
 /// A weight in the backend, and the values that it stands for.
 struct Placed {
   WeightView view;
   Floats values;
-  int exact_rows = kFewRows;  ///< Up to this many are not rounded to e4m3, if it is tiled.
-  bool takes_bytes = false;
+  int exact_rows = kFewRows;  ///< If it is tiled, inputs of up to this many rows are not quantised to e4m3.
+  bool has_int8_gemm = false;
 };
 
 struct PlacedMlp {
@@ -41,10 +41,10 @@ class FeedForward : public OnEachBackend {
       values[i] *= 0.5F + 0.25F * static_cast<float>(scramble(i / 16) % 3 + i / columns % 3);
     const Matrix matrix = matrix_of(values, columns).recoded(encoding);
     values = values_of(matrix);
-    if (device() == "cpu" && role.experts > 1 && cpu::takes_bytes(encoding, columns))
-      return {.view = put_weight(matrix, role), .values = values, .takes_bytes = true};
+    if (device() == "cpu" && role.experts > 1 && cpu::has_int8_gemm(encoding, columns))
+      return {.view = put_weight(matrix, role), .values = values, .has_int8_gemm = true};
     // Tensor cores and some processors take bf16, in which only affine values are not exact.
-    if ((device() == "cuda" || cpu::rounds_factors()) && encoding.kind == Encoding::Kind::affine)
+    if ((device() == "cuda" || cpu::has_bf16_gemm()) && encoding.kind == Encoding::Kind::affine)
       values = values_of(matrix_of(values, columns));
     return {put_weight(matrix, role), values};
   }
@@ -70,12 +70,12 @@ class FeedForward : public OnEachBackend {
       const float scale = peak_of(in) * (1 / kLargestE4m3);
       for (float& value : in) value = from_e4m3(to_e4m3(value * (1 / scale))) * scale;
     }
-    for (std::size_t first = 0; weight.takes_bytes && first < in.size(); first += weight.view.encoding.group) {
+    for (std::size_t first = 0; weight.has_int8_gemm && first < in.size(); first += weight.view.encoding.group) {
       const std::span group = std::span(in).subspan(first, weight.view.encoding.group);
       const float scale = peak_of(group) * (1.0F / 127);
       for (float& value : group) value = std::nearbyint(value * (1 / scale)) * scale;
     }
-    return product(row_of(weight.values, part, static_cast<int>(weight.values.size()) / parts), in);
+    return gemv(row_of(weight.values, part, static_cast<int>(weight.values.size()) / parts), in);
   }
 
   [[nodiscard]] testing::AssertionResult is_mlp(std::span<const float> actual, const PlacedMlp& mlp,
@@ -87,7 +87,7 @@ class FeedForward : public OnEachBackend {
       const double gelu = x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
       middle[i] = static_cast<float>(gelu * both[middle.size() + i]);
     }
-    // A middle that differs in its last bits may round to the next e4m3, an eighth away.
+    // An intermediate value that differs in its last bits may round to the next e4m3, an eighth away.
     return is_close(actual, times(mlp.down, middle, expert, experts), rounds_inputs(mlp.down) ? 0.08 : kMlpTolerance);
   }
 
@@ -146,8 +146,8 @@ TEST_P(FeedForward, ProjectsByEachEncoding) {
   }
 }
 
-// Few bands of this depth are shared out unevenly among warps. Hopper's FP8 tensor cores drop a sum's last bits at each
-// step, so their error grows with the depth, here three times the residual stream's width.
+// With few outputs and so many inputs, the work is divided unevenly among warps. Hopper's FP8 tensor cores drop a sum's
+// last bits at each step, so their error grows with the depth, here three times the residual stream's width.
 TEST_P(FeedForward, ProjectsLongRows) {
   for (const Encoding encoding : kEncodings) check_projection(70, 128, 131 * 64, encoding, 3 * kBf16Tolerance);
 }
@@ -156,22 +156,22 @@ TEST_P(FeedForward, LeavesFp8ScalesToTheNextNorm) {
   constexpr int kRows = 64;
   constexpr int kWidth = 256;
   const Placed weight = place(kWidth, kWidth, kFp8);
-  if (weight.view.fp8_scales == nullptr) GTEST_SKIP() << "this backend's products scale their own results";
+  if (weight.view.fp8_scales == nullptr) GTEST_SKIP() << "this backend's GEMMs scale their own results";
   const Fp8Rows in = room_for_fp8(kRows, kWidth);
   run(&Backend::add_rms_norm, {.rows = kRows,
-                           .width = kWidth,
-                           .residual = put(random(area(kRows, kWidth))),
-                           .outputs = {{{put(random(kWidth)), room_for<Bf16>(area(kRows, kWidth))}}},
-                           .fp8_out = in});
+                               .width = kWidth,
+                               .residual = put(random(area(kRows, kWidth))),
+                               .outputs = {{{put(random(kWidth)), room_for<Bf16>(area(kRows, kWidth))}}},
+                               .fp8_out = in});
   auto* scaled = room_for<float>(area(kRows, kWidth));
   auto* unscaled = room_for<float>(area(kRows, kWidth));
   auto* sum = room_for<float>(area(kRows, kWidth));
   run(&Backend::linear, {"test", kRows, nullptr, weight.view, scaled, in});
   run(&Backend::linear, {"test", kRows, nullptr, weight.view, unscaled, in, true});
   run(&Backend::add_rms_norm, {.rows = kRows,
-                           .width = kWidth,
-                           .residual = sum,
-                           .branch = {unscaled, nullptr, in.scales, weight.view.fp8_scales}});
+                               .width = kWidth,
+                               .residual = sum,
+                               .branch = {unscaled, nullptr, in.scales, weight.view.fp8_scales}});
   EXPECT_TRUE(is_close(get(sum, area(kRows, kWidth)), get(scaled, area(kRows, kWidth)), 1e-4));
 }
 
@@ -197,7 +197,7 @@ TEST_P(FeedForward, RoutesToTheTopExperts) {
     run(&Backend::route, {kRows, put_bf16(in), put_weight(router, hidden), 0.1F, put(scales), top_k, out});
 
     for (int row = 0; row < kRows; ++row) {
-      const Floats scores = product(router, row_of(in, row, hidden));
+      const Floats scores = gemv(router, row_of(in, row, hidden));
       std::vector<int> order(experts);
       std::iota(order.begin(), order.end(), 0);
       std::ranges::stable_sort(order, std::greater{}, [&](int expert) { return scores[expert]; });
@@ -283,10 +283,10 @@ TEST_P(FeedForward, RunsExpertsForAFewTokens) {
   check_experts({384, 704, {kFp8, kBf16}, true, 2, tokens(kFewRows)});
 }
 
-TEST(ByteProductTest, IsExactForWholeInputsAndKeepsZerosAndNan) {
+TEST(Int8GemmTest, IsExactForWholeInputsAndKeepsZerosAndNan) {
   constexpr int kOutputs = 12 + 8 + 3;
   constexpr int kInputs = 128;
-  if (!cpu::takes_bytes(affine(4), kInputs)) GTEST_SKIP() << "this processor has no int8 dot products";
+  if (!cpu::has_int8_gemm(affine(4), kInputs)) GTEST_SKIP() << "this processor has no int8 dot products";
   Floats weights(area(kOutputs, kInputs));
   for (std::size_t i = 0; i < weights.size(); ++i) weights[i] = static_cast<float>(scramble(i) % 100) - 40;
   Floats row(kInputs);
@@ -302,10 +302,10 @@ TEST(ByteProductTest, IsExactForWholeInputsAndKeepsZerosAndNan) {
     std::fill_n(in.data, in.stride, 0);
     for (int i = 0; i < kInputs; ++i) in.at(0, i) = in.at(2, i) = row[i];
     in.at(2, 70) = NAN;
-    cpu::multiply({weight.view.data, kOutputs, kInputs, kInputs, encoding}, round_to_bytes(in, kInputs, encoding), out);
+    cpu::gemm({weight.view.data, kOutputs, kInputs, kInputs, encoding}, quantise_to_int8(in, kInputs, encoding), out);
     Floats actual(kOutputs);
     unpack_row(out, 0, kOutputs, actual.data());
-    EXPECT_TRUE(is_close(actual, product(values_of(matrix), row), 1e-5));
+    EXPECT_TRUE(is_close(actual, gemv(values_of(matrix), row), 1e-5));
     for (int i = 0; i < kOutputs; ++i) EXPECT_TRUE(out.at(1, i) == 0 && std::isnan(out.at(2, i)));
   }
 }

@@ -12,7 +12,7 @@ constexpr float kSoftcap = 30;
 constexpr float kSoftScale = 11;
 
 Floats logits_of(const Floats& table, std::span<const float> in) {
-  Floats logits = product(table, in);
+  Floats logits = gemv(table, in);
   for (float& logit : logits) logit = kSoftcap * std::tanh(logit / kSoftcap);
   return logits;
 }

@@ -24,7 +24,7 @@ TEST_P(Rowwise, EmbedsTokensAndRecallsTheLastStep) {
   constexpr int kHidden = 384;
   const Floats table = random(area(64, kHidden));
   const Floats state = random(area(2 * 4, kHidden));
-  const Floats seen = random(area(3, kHidden));
+  const Floats soft_tokens = random(area(3, kHidden));
   const CanvasSlots slots = put_slots(2, 4);
   const std::vector<CanvasRow> left{{.next = 40}, {.next = 41}};
   backend_->write(slots.rows(1), std::as_bytes(std::span(left)));
@@ -37,13 +37,13 @@ TEST_P(Rowwise, EmbedsTokensAndRecallsTheLastStep) {
   });
   auto* out = room_for<float>(area(128, kHidden));
   auto* soft = put(random(area(64, kHidden)));
-  run(&Backend::embed, {scene.device, slots, put_weight(table, kHidden), 3, put(state), put(seen), out, soft});
+  run(&Backend::embed, {scene.device, slots, put_weight(table, kHidden), 3, put(state), put(soft_tokens), out, soft});
 
   const Floats embedded = get(out, area(128, kHidden));
   for (const auto& [row, token] : {std::pair{0, 7}, {1, 40}, {2, 41}, {64, 63}, {65, 0}}) {
     EXPECT_TRUE(is_close(row_of(embedded, row, kHidden), scaled(row_of(table, token, kHidden), 3), 0)) << row;
   }
-  EXPECT_TRUE(is_close(std::span(embedded).subspan(area(66, kHidden), seen.size()), seen, 0));
+  EXPECT_TRUE(is_close(std::span(embedded).subspan(area(66, kHidden), soft_tokens.size()), soft_tokens, 0));
   const Floats recalled = get(soft, area(3, kHidden));
   EXPECT_TRUE(is_close(row_of(recalled, 0, kHidden), Floats(kHidden), 0));
   EXPECT_TRUE(is_close(row_of(recalled, 1, kHidden), row_of(state, 4, kHidden), 0));
@@ -59,31 +59,31 @@ TEST_P(Rowwise, NormsBranchesAndScalesEachKindOfRow) {
     const Floats results = random(2 * size, 0.01F);
     std::vector<Choice> choices;
     for (const float weight : random(area(kRows, 2))) choices.push_back({0, weight});
-    std::array<Floats, 6> gains;
-    for (Floats& gain : gains) gain = random(width);
+    std::array<Floats, 6> norm_weights;
+    for (Floats& norm_weight : norm_weights) norm_weight = random(width);
     AddRmsNorm op{.rows = kRows,
                   .width = width,
                   .epsilon = kEpsilon,
                   .residual = put(residual),
-                  .branch = {put(branch), put(gains[3])},
-                  .mixture = {put_bf16(results), put(choices), 2, put(gains[4])},
-                  .update_norm = put(gains[5]),
+                  .branch = {put(branch), put(norm_weights[3])},
+                  .mixture = {put_bf16(results), put(choices), 2, put(norm_weights[4])},
+                  .update_norm = put(norm_weights[5]),
                   .canvas_rows = 2,
                   .canvas_scale = 0.5F,
                   .prompt_scale = 0.75F};
-    for (int i = 0; i < 3; ++i) op.outputs[i] = {put(gains[i]), room_for<Bf16>(size)};
+    for (int i = 0; i < 3; ++i) op.outputs[i] = {put(norm_weights[i]), room_for<Bf16>(size)};
     run(&Backend::add_rms_norm, op);
 
     for (int row = 0; row < kRows; ++row) {
       const auto weighted = [&](int choice) { return scaled(row_of(results, choice, width), choices[choice].weight); };
-      const Floats update = sum(normed(row_of(branch, row, width), gains[3]),
-                                normed(sum(weighted(2 * row), weighted(2 * row + 1)), gains[4]));
+      const Floats update = sum(normed(row_of(branch, row, width), norm_weights[3]),
+                                normed(sum(weighted(2 * row), weighted(2 * row + 1)), norm_weights[4]));
       const Floats expected =
-          scaled(sum(row_of(residual, row, width), normed(update, gains[5])), row < 2 ? 0.5F : 0.75F);
+          scaled(sum(row_of(residual, row, width), normed(update, norm_weights[5])), row < 2 ? 0.5F : 0.75F);
       EXPECT_TRUE(is_close(get(op.residual + area(row, width), width), expected, 1e-5));
       for (int i = 0; i < 3; ++i) {
-        EXPECT_TRUE(
-            is_close(get(op.outputs[i].values + area(row, width), width), normed(expected, gains[i]), kBf16Tolerance));
+        EXPECT_TRUE(is_close(get(op.outputs[i].values + area(row, width), width), normed(expected, norm_weights[i]),
+                             kBf16Tolerance));
       }
     }
     if (!backend_->traits().has_fp8) continue;

@@ -41,7 +41,7 @@ TEST_P(Vision, CutsPatchesRowByRow) {
   }
 }
 
-Floats turned(const Floats& head, const Floats& frequencies, int column, int row) {
+Floats with_rope(const Floats& head, const Floats& frequencies, int column, int row) {
   Floats out = rotated(std::span(head).first(kPatchHeadSize / 2), frequencies, column);
   std::ranges::copy(rotated(std::span(head).last(kPatchHeadSize / 2), frequencies, row), std::back_inserter(out));
   for (float& value : out) value = to_float(to_bf16(value));
@@ -71,15 +71,16 @@ TEST_P(Vision, EveryPatchAttendsToAll) {
 
     const Floats out = get(op.out, area(rows * kHeads, kPatchHeadSize));
     const auto input = [&](int patch, int head) { return row_of(qkv, patch * 3 * kHeads + head, kPatchHeadSize); };
-    const auto prepared = [&](int patch, int head, const Floats& gain) {
-      return turned(normed(input(patch, head), gain), frequencies, patch % grid.columns, patch / grid.columns);
+    const auto prepared = [&](int patch, int head, const Floats& norm_weight) {
+      return with_rope(normed(input(patch, head), norm_weight), frequencies, patch % grid.columns,
+                       patch / grid.columns);
     };
     for (int head = 0; head < kHeads; ++head) {
       Floats keys;
       for (int patch = 0; patch < grid.patches(); ++patch)
         std::ranges::copy(prepared(patch, kHeads + head, key_norm), std::back_inserter(keys));
       for (int patch = 0; patch < grid.patches(); ++patch) {
-        const Floats scores = product(keys, prepared(patch, head, query_norm));
+        const Floats scores = gemv(keys, prepared(patch, head, query_norm));
         const float top = std::ranges::max(scores);
         float mass = 0;
         for (const float score : scores) mass += std::exp(score - top);
@@ -100,9 +101,16 @@ TEST_P(Vision, PoolsSquaresOfPatches) {
   constexpr PatchGrid kGrid{.columns = 9, .rows = 6};
   const Floats in = random(area(kGrid.patches(), kWidth));
   const Floats bias = random(kWidth);
-  const Floats gain = random(kWidth);
-  const PoolPatches op{7,         put(std::vector{kGrid}),         3, kWidth, put(in), 12, put(bias),
-                       put(gain), room_for<float>(area(7, kWidth))};
+  const Floats norm_weight = random(kWidth);
+  const PoolPatches op{7,
+                       put(std::vector{kGrid}),
+                       3,
+                       kWidth,
+                       put(in),
+                       12,
+                       put(bias),
+                       put(norm_weight),
+                       room_for<float>(area(7, kWidth))};
   run(&Backend::pool_patches, op);
 
   Floats expected(area(6, kWidth));
@@ -110,7 +118,7 @@ TEST_P(Vision, PoolsSquaresOfPatches) {
     for (int x = 0; x < kGrid.columns; ++x) {
       for (int i = 0; i < kWidth; ++i) {
         expected[area(y / 3 * 3 + x / 3, kWidth) + i] +=
-            (12 * row_of(in, y * kGrid.columns + x, kWidth)[i] - bias[i]) * gain[i] / 9;
+            (12 * row_of(in, y * kGrid.columns + x, kWidth)[i] - bias[i]) * norm_weight[i] / 9;
       }
     }
   }

@@ -142,13 +142,13 @@ std::span<const float> row_of(const Floats& matrix, int row, int width) {
   return std::span(matrix).subspan(area(row, width), width);
 }
 
-Floats normed(std::span<const float> values, std::span<const float> gain) {
+Floats normed(std::span<const float> values, std::span<const float> norm_weight) {
   double squares = 0;
   for (const double value : values) squares += value * value;
   const double factor = 1 / std::sqrt(squares / static_cast<double>(values.size()) + kEpsilon);
   Floats out(values.size());
   for (std::size_t i = 0; i < out.size(); ++i) {
-    out[i] = static_cast<float>(values[i] * factor * (gain.empty() ? 1 : gain[i]));
+    out[i] = static_cast<float>(values[i] * factor * (norm_weight.empty() ? 1 : norm_weight[i]));
   }
   return out;
 }
@@ -164,7 +164,7 @@ Floats rotated(std::span<const float> head, const Floats& frequencies, int posit
   return out;
 }
 
-Floats product(std::span<const float> weight, std::span<const float> in) {
+Floats gemv(std::span<const float> weight, std::span<const float> in) {
   Floats out(weight.size() / in.size());
   for (std::size_t row = 0; row < out.size(); ++row) {
     double sum = 0;

@@ -14,10 +14,10 @@ namespace fresco::test {
 
 using Floats = std::vector<float>;
 
-/// Rounded to bf16.
+/// The values are rounded to bf16.
 Matrix matrix_of(const Floats& values, int columns);
 
-/// All that a matrix decodes to.
+/// The decoded values of a whole matrix.
 Floats values_of(const Matrix& matrix);
 
 struct SegmentSpec {
@@ -29,7 +29,7 @@ struct SegmentSpec {
   Tokens tokens;  ///< Zeros if left empty.
 };
 
-/// A batch on both sides of the seam, padded to 64 rows, with its pages in no order.
+/// A batch on both sides of the seam, padded to 64 rows, with its pages shuffled.
 struct Scene {
   Batch::Packed packed;
   BatchView device;
@@ -41,8 +41,8 @@ struct Scene {
   }
 };
 
-/// Runs a test on the CPU's best instruction set, on its baseline, and with each generation of CUDA kernels, which is
-/// skipped without a card that runs it.
+/// Runs a test on the CPU's best instruction set, on its baseline, and with each architecture's CUDA kernels. Those are
+/// skipped without a card that runs them.
 class OnEachBackend : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override;
@@ -50,13 +50,13 @@ class OnEachBackend : public testing::TestWithParam<std::string> {
 
   [[nodiscard]] static std::string device() { return GetParam().starts_with("cuda") ? "cuda" : "cpu"; }
 
-  /// The same options on this test's device and kernels. Ranks share one card.
+  /// Returns the options with this test's device and kernels filled in. Ranks share one card.
   [[nodiscard]] static EngineOptions here(EngineOptions options = {});
 
   /// Normally distributed, and exact in bf16.
   Floats random(std::size_t count, float deviation = 1);
 
-  /// Memory that lasts as long as the test.
+  /// Copies the values to device memory that lasts as long as the test.
   template <class T>
   T* put(const std::vector<T>& values) {
     const Buffer<T> buffer = backend_->copy_in(values);
@@ -109,11 +109,12 @@ std::span<const float> row_of(const Floats& matrix, int row, int width);
 
 // Plain loops in double precision, which the kernels are checked against.
 
-Floats normed(std::span<const float> values, std::span<const float> gain = {});
-/// Channel `i` turns with `i + size / 2`.
+/// RMSNorm.
+Floats normed(std::span<const float> values, std::span<const float> norm_weight = {});
+/// RoPE, which pairs channel `i` with `i + size / 2`.
 Floats rotated(std::span<const float> head, const Floats& frequencies, int position);
-/// One output for each row of `weight`.
-Floats product(std::span<const float> weight, std::span<const float> in);
+/// A matrix times a vector, with one output for each row of `weight`.
+Floats gemv(std::span<const float> weight, std::span<const float> in);
 
 inline constexpr float kEpsilon = 1e-6F;
 

@@ -1,5 +1,6 @@
-// Attention over the paged cache. A task takes up to 64 queries of one KV head, with that head's query heads packed
-// together, and walks the cache a page at a time.
+// Flash attention over the paged KV cache, in two phases. The first applies RMSNorm and RoPE to each row, and writes
+// its keys and values to the cache. In the second, a task takes a tile of up to 64 queries that share a KV head, and
+// walks the cache in tiles of one page, which is 64 keys. It is bound by the two GEMMs of `FlashTile`.
 #include <algorithm>
 #include <cmath>
 #include <vector>
@@ -13,7 +14,7 @@ namespace {
 constexpr int kTaskQueries = FlashTile::kMaxQueries;
 static_assert(kPageTokens <= FlashTile::kMaxKeys);
 
-/// Normed and rotated: the queries go to the output, and the keys and values to the cache.
+/// Applies RMSNorm and RoPE to one row. Its queries go to the output buffer, and its keys and values to the cache.
 void prepare_row(const Attention& op, int row) {
   const Segment& segment = op.batch.segments[op.batch.rows[row].segment];
   const int position = segment.position + row - segment.first_row;
@@ -27,28 +28,30 @@ void prepare_row(const Attention& op, int row) {
     sines[i] = std::sin(angle);
   }
   const auto head_at = [&](int head) { return op.qkv + area(row, op.qkv_width()) + area(head, size); };
-  const auto rotate = [&](const float* in, const float* gain, Bf16* out) {
-    const float factor = norm_factor(in, size, op.epsilon);
+  const auto norm_and_rope = [&](const float* in, const float* norm_weight, Bf16* out) {
+    const float factor = inverse_rms(in, size, op.epsilon);
     for (int i = 0; i < half; ++i) {
-      const float x = in[i] * factor * gain[i];
-      const float y = in[i + half] * factor * gain[i + half];
+      const float x = in[i] * factor * norm_weight[i];
+      const float y = in[i + half] * factor * norm_weight[i + half];
       out[i] = to_bf16(x * cosines[i] - y * sines[i]);
       out[i + half] = to_bf16(y * cosines[i] + x * sines[i]);
     }
   };
   for (int head = 0; head < op.heads; ++head) {
-    rotate(head_at(head), op.query_norm, op.out + area(row * op.heads + head, size));
+    norm_and_rope(head_at(head), op.query_norm, op.out + area(row * op.heads + head, size));
   }
+  const int first_value_head = op.has_values ? op.heads + op.kv_heads : op.heads;
   for (int head = 0; head < op.kv_heads; ++head) {
     const std::size_t entry = op.cache_offset(segment, position, head);
-    rotate(head_at(op.heads + head), op.key_norm, op.keys + entry);
-    const float* value = head_at(op.heads + (op.has_values ? op.kv_heads : 0) + head);
-    const float factor = norm_factor(value, size, op.epsilon);
+    norm_and_rope(head_at(op.heads + head), op.key_norm, op.keys + entry);
+    const float* value = head_at(first_value_head + head);
+    const float factor = inverse_rms(value, size, op.epsilon);
     for (int i = 0; i < size; ++i) op.values[entry + i] = to_bf16(value[i] * factor);
   }
 }
 
-/// Query `q` of a segment and KV head is row `q / group`, and head `q % group` of that group.
+/// The query heads that share a KV head are interleaved: query `q` is head `q % group` of the segment's row `q /
+/// group`.
 struct Task {
   const Segment* segment;
   int kv_head;
@@ -82,9 +85,9 @@ void attend(const Attention& op, const Task& task) {
 
 }  // namespace
 
-void attention(Workshop& shop, const Attention& op) {
-  // The queries wait in the output: each task reads its own before it writes them.
-  shop.pool.for_each(op.batch.shape.rows, [&](int row) {
+void attention(Workspace& workspace, const Attention& op) {
+  // The output buffer first holds the queries. Each task reads its own queries before it overwrites them.
+  workspace.pool.for_each(op.batch.shape.rows, [&](int row) {
     if (op.batch.rows[row].segment != kPadding) prepare_row(op, row);
   });
   std::vector<Task> tasks;
@@ -96,7 +99,7 @@ void attention(Workshop& shop, const Attention& op) {
       }
     }
   }
-  shop.pool.for_each(static_cast<int>(tasks.size()), [&](int task) { attend(op, tasks[task]); });
+  workspace.pool.for_each(static_cast<int>(tasks.size()), [&](int task) { attend(op, tasks[task]); });
 }
 
 }  // namespace fresco::cpu

@@ -8,17 +8,20 @@
 
 namespace fresco {
 
-/// Runs each operation at once, on a pool of threads. Weights that a file holds as bf16 are used in place.
+/// Runs each operation as soon as it is called, on a pool of threads. Weights that a file holds as bf16 are used in
+/// place.
 class CpuBackend : public Backend {
  public:
   explicit CpuBackend(std::optional<int> threads = {}, std::shared_ptr<RankGroup> group = {}, int rank = 0)
-      : shop_(threads), group_(std::move(group)), rank_(rank) {}
+      : workspace_(threads), group_(std::move(group)), rank_(rank) {}
 
   [[nodiscard]] DeviceTraits traits() const override;
   [[nodiscard]] MemoryUse memory() const override;
+  [[nodiscard]] MemoryCosts memory_costs() const override;
   [[nodiscard]] bool lost() const override { return group_ && group_->abandoned(); }
 
   Buffer<void> allocate_bytes(std::size_t bytes) override;
+  Buffer<void> allocate_host_bytes(std::size_t bytes) override { return allocate_bytes(bytes); }
   Weight upload(const Matrix& matrix, const WeightRole& role) override;
   void write(void* to, std::span<const std::byte> from) override;
   void copy(void* to, const void* from, std::size_t bytes) override;
@@ -45,10 +48,10 @@ class CpuBackend : public Backend {
 
  private:
   template <class Operation>
-  void timed(const char* name, void (*kernel)(cpu::Workshop&, const Operation&), const Operation& op);
+  void timed(const char* name, void (*kernel)(cpu::Workspace&, const Operation&), const Operation& op);
 
-  cpu::Workshop shop_;
-  std::shared_ptr<RankGroup> group_;  // null for the only rank
+  cpu::Workspace workspace_;
+  std::shared_ptr<RankGroup> group_;  // null without tensor parallelism
   int rank_;
   std::vector<KernelTime> times_;  // of the latest run
 };

@@ -9,10 +9,12 @@ namespace fresco::cpu {
 
 FlashTile::FlashTile(int queries, int head_size, std::function<Bf16*(int)> row_at)
     : count_(queries), head_size_(head_size), row_at_(std::move(row_at)) {
-  thread_local std::array<Scratch, 3> scratch;
-  queries_ = scratch[0].panels(queries, head_size);
-  scores_ = scratch[1].panels(queries, kMaxKeys);
-  sums_ = scratch[2].panels(queries, head_size);
+  thread_local Scratch query_scratch;
+  thread_local Scratch score_scratch;
+  thread_local Scratch sum_scratch;
+  queries_ = query_scratch.panels(queries, head_size);
+  scores_ = score_scratch.panels(queries, kMaxKeys);
+  sums_ = sum_scratch.panels(queries, head_size);
   for (int panel = 0; panel < queries_.count; ++panel) {
     pack_panel(queries_, panel, queries, head_size, row_at_);
     std::fill_n(sums_.panel(panel), sums_.stride, 0);
@@ -21,7 +23,7 @@ FlashTile::FlashTile(int queries, int head_size, std::function<Bf16*(int)> row_a
 }
 
 void FlashTile::add(const Bf16* keys, const Bf16* values, int count, const std::function<KeyRange(int)>& visible) {
-  multiply({.data = keys, .outputs = count, .inputs = head_size_, .columns = head_size_}, queries_, scores_);
+  gemm({.data = keys, .outputs = count, .inputs = head_size_, .columns = head_size_}, queries_, scores_);
   for (int query = 0; query < count_; ++query) {
     const auto [begin, end] = visible(query);
     if (begin <= 0 && count <= end) continue;
@@ -32,13 +34,13 @@ void FlashTile::add(const Bf16* keys, const Bf16* values, int count, const std::
   for (int panel = 0; panel < queries_.count; ++panel) {
     continue_softmax(softmax_[panel], scores_.panel(panel), count, sums_.panel(panel), head_size_);
   }
-  multiply({.data = values,
-            .outputs = head_size_,
-            .inputs = count,
-            .columns = head_size_,
-            .transposed = true,
-            .accumulate = true},
-           scores_, sums_);
+  gemm({.data = values,
+        .outputs = head_size_,
+        .inputs = count,
+        .columns = head_size_,
+        .transposed = true,
+        .accumulate = true},
+       scores_, sums_);
 }
 
 void FlashTile::finish() {

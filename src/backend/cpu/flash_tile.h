@@ -7,17 +7,18 @@
 
 namespace fresco::cpu {
 
-/// Attention for a few queries, over keys that come a run at a time: scores, a running softmax, then values. So its
-/// memory does not grow with their number. It lives in its thread's scratch: one at a time.
+/// Flash attention for one tile of up to 64 queries. Keys and values arrive in tiles of up to 64, and each takes three
+/// steps: the GEMM `scores = Q Kᵀ`, an online softmax, and the GEMM `sums += P V`. Memory thus does not grow with the
+/// number of keys. The object uses its thread's scratch, so a thread may have only one at a time.
 class FlashTile {
  public:
   static constexpr int kMaxQueries = 64;
   static constexpr int kMaxKeys = 64;
 
-  /// `row_at` gives each query, which `finish` replaces by its result.
+  /// `row_at` gives the address of each query. `finish` overwrites each query with its result.
   FlashTile(int queries, int head_size, std::function<Bf16*(int query)> row_at);
 
-  /// Takes `count` dense rows of keys and values. `visible` gives the part of them that a query sees.
+  /// Takes `count` dense rows of keys and values. `visible` gives the range of them that a query attends to.
   void add(const Bf16* keys, const Bf16* values, int count, const std::function<KeyRange(int query)>& visible);
 
   void finish();
@@ -29,7 +30,7 @@ class FlashTile {
   Panels queries_{};
   Panels scores_{};
   Panels sums_{};
-  std::array<RunningSoftmax, kMaxQueries / kPanelRows> softmax_{};
+  std::array<OnlineSoftmax, kMaxQueries / kPanelRows> softmax_{};
 };
 
 }  // namespace fresco::cpu

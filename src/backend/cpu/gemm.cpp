@@ -1,7 +1,12 @@
-// The CPU backend's matrix product in floats. A tile of weights (96 x 256) is decoded to float32 once and stays in L2;
-// a panel's 256 channels stay in L1; the micro-kernel broadcasts weights over 12 accumulators, and so is bound by fused
-// multiply-adds. Where the processor is quicker at pairs of bf16, tile and panel hold those, and all else stays the
-// same.
+// The CPU's floating-point GEMM. Its tiles, from the outside in:
+//
+//   weight tile    96 outputs x 256 inputs    decoded to float32 once, and kept in L2 for all panels
+//   panel          16 rows    x 256 inputs    kept in L1
+//   micro-kernel   16 rows    x 12 outputs    12 accumulators in registers; fewer outputs with vectors under 16 floats
+//
+// The micro-kernel broadcasts one weight at a time over a panel's rows, and is bound by fused multiply-adds. On a
+// processor whose bf16 dot product is faster, tile and panel hold pairs of bf16 in place of floats, and the loops are
+// the same. The epilogue applies FP8's and NVFP4's row scales. int8_gemm_inl.h has the GEMM for int8 activations.
 #include "backend/cpu/gemm.h"
 
 #include <algorithm>
@@ -14,76 +19,81 @@
 #include <hwy/foreach_target.h>  // IWYU pragma: keep
 #include <hwy/highway.h>
 
-#include "backend/cpu/byte_gemm_inl.h"
 #include "backend/cpu/decode_inl.h"
+#include "backend/cpu/int8_gemm_inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace fresco::cpu::HWY_NAMESPACE {
 namespace {
 
+/// The SIMD vectors that hold one channel of a panel.
 constexpr int kVectors = kPanelRows / kLanes;
-constexpr int kMicroChannels = std::max(1, 12 / kVectors);
+/// Of AVX2's 16 registers, this leaves four for the operands.
+constexpr int kAccumulators = 12;
+constexpr int kMicroChannels = std::max(1, kAccumulators / kVectors);
 
-/// A tile keeps the orientation of its factor.
+/// The layout of a weight tile of floats. It is transposed if the weights are.
 template <bool Transposed>
-struct Tile {
+struct Float32Tile {
   static constexpr int kInputsPerWord = 1;
   static constexpr int kOutputStride = Transposed ? 1 : kTileInputs + kPanelRows;  // padded against cache aliasing
   static constexpr int kInputStride = Transposed ? kTileChannels : 1;
 
-  static HWY_INLINE void fill(const Factor& factor, int output, int outputs, int input, int inputs, float* tile) {
+  static HWY_INLINE void fill(const GemmWeights& weights, int output, int outputs, int input, int inputs, float* tile) {
     for (int line = 0; line < (Transposed ? inputs : outputs); ++line) {
       if constexpr (Transposed) {
-        decode(factor, input + line, output, outputs, tile + area(line, kInputStride));
+        decode(weights, input + line, output, outputs, tile + area(line, kInputStride));
       } else {
-        decode(factor, output + line, input, inputs, tile + area(line, kOutputStride));
+        decode(weights, output + line, input, inputs, tile + area(line, kOutputStride));
       }
     }
   }
 
-  static HWY_INLINE const float* words_of(const float* panel, int /*inputs*/, float* /*room*/) { return panel; }
+  /// The panel as the micro-kernel reads it.
+  static HWY_INLINE const float* words_of(const float* panel, int /*inputs*/, float* /*buffer*/) { return panel; }
 
-  static HWY_INLINE hn::Vec<Floats> add_product(hn::Vec<Floats> a, hn::Vec<Floats> b, hn::Vec<Floats> sum) {
+  static HWY_INLINE hn::Vec<Floats> multiply_add(hn::Vec<Floats> a, hn::Vec<Floats> b, hn::Vec<Floats> sum) {
     return hn::MulAdd(a, b, sum);
   }
 };
 
 #if HWY_TARGET == HWY_AVX3_ZEN4
+/// The layout of a weight tile in which each 32-bit word holds two neighbouring inputs as bf16.
 template <bool Transposed>
-struct PairedTile {
+struct Bf16Tile {
   static constexpr int kInputsPerWord = 2;
   static constexpr int kOutputStride = Transposed ? 1 : kTileInputs / 2 + kPanelRows;
-  static constexpr int kInputStride = Tile<Transposed>::kInputStride;
+  static constexpr int kInputStride = Float32Tile<Transposed>::kInputStride;
 
-  static HWY_INLINE void fill(const Factor& factor, int output, int outputs, int input, int inputs, float* tile) {
+  static HWY_INLINE void fill(const GemmWeights& weights, int output, int outputs, int input, int inputs, float* tile) {
     for (int line = 0; line < (Transposed ? inputs / 2 : outputs); ++line) {
       if constexpr (Transposed) {
-        pair_rows(factor, input + 2 * line, output, outputs, tile + area(line, kInputStride));
+        pair_rows(weights, input + 2 * line, output, outputs, tile + area(line, kInputStride));
       } else {
-        decode_pairs(factor, output + line, input, inputs, tile + area(line, kOutputStride));
+        decode_pairs(weights, output + line, input, inputs, tile + area(line, kOutputStride));
       }
     }
   }
 
-  static HWY_INLINE const float* words_of(const float* panel, int inputs, float* room) {
+  static HWY_INLINE const float* words_of(const float* panel, int inputs, float* buffer) {
     for (int word = 0; word < inputs / 2; ++word, panel += area(2, kPanelRows)) {
       store_pairs(rounded(hn::Load(Floats(), panel)), rounded(hn::Load(Floats(), panel + kPanelRows)),
-                  room + area(word, kPanelRows));
+                  buffer + area(word, kPanelRows));
     }
-    return room;
+    return buffer;
   }
 
-  static HWY_INLINE hn::Vec<Floats> add_product(hn::Vec<Floats> a, hn::Vec<Floats> b, hn::Vec<Floats> sum) {
+  static HWY_INLINE hn::Vec<Floats> multiply_add(hn::Vec<Floats> a, hn::Vec<Floats> b, hn::Vec<Floats> sum) {
     auto unused = hn::Zero(Floats());
     return hn::ReorderWidenMulAccumulate(Floats(), hn::BitCast(Halves(), a), hn::BitCast(Halves(), b), sum, unused);
   }
 };
-static_assert(HWY_NATIVE_DOT_BF16, "without the instruction, half of each product would go to `unused`");
+static_assert(HWY_NATIVE_DOT_BF16, "without the instruction, half of each dot product would go to `unused`");
 #endif
 
 template <class Layout, int Channels>
-HWY_INLINE void multiply_micro(const float* HWY_RESTRICT weights, const float* HWY_RESTRICT in, int inputs,
-                               bool accumulate, float* HWY_RESTRICT out) {
+HWY_INLINE void micro_kernel(const float* HWY_RESTRICT weights, const float* HWY_RESTRICT in, int inputs,
+                             bool accumulate, float* HWY_RESTRICT out) {
   const Floats floats;
   hn::Vec<Floats> sums[Channels * kVectors];  // NOLINT(*-avoid-c-arrays): std::array drops vector attributes
   HWY_UNROLL(16)
@@ -98,7 +108,7 @@ HWY_INLINE void multiply_micro(const float* HWY_RESTRICT weights, const float* H
       HWY_UNROLL(16)
       for (int v = 0; v < kVectors; ++v) {
         auto& sum = sums[channel * kVectors + v];
-        sum = Layout::add_product(weight, hn::Load(floats, in + area(v, kLanes)), sum);
+        sum = Layout::multiply_add(weight, hn::Load(floats, in + area(v, kLanes)), sum);
       }
     }
   }
@@ -106,55 +116,58 @@ HWY_INLINE void multiply_micro(const float* HWY_RESTRICT weights, const float* H
   for (int s = 0; s < Channels * kVectors; ++s) hn::Store(sums[s], floats, out + area(s, kLanes));
 }
 
-/// Takes groups of `Channels` outputs while they last, and leaves the rest to narrower kernels.
+/// Multiplies one panel by a weight tile, `Channels` outputs at a time. Narrower micro-kernels take the remainder.
 template <class Layout, int Channels>
-HWY_NOINLINE void multiply_panel(const float* weights, int outputs, const float* in, int inputs, bool accumulate,
-                                 float* out) {
+HWY_NOINLINE void gemm_panel(const float* weights, int outputs, const float* in, int inputs, bool accumulate,
+                             float* out) {
   for (; outputs >= Channels; outputs -= Channels) {
-    multiply_micro<Layout, Channels>(weights, in, inputs, accumulate, out);
+    micro_kernel<Layout, Channels>(weights, in, inputs, accumulate, out);
     weights += area(Channels, Layout::kOutputStride);
     out += area(Channels, kPanelRows);
   }
   if constexpr (Channels > 1) {
-    multiply_panel<Layout, (Channels > 4 ? 4 : Channels / 2)>(weights, outputs, in, inputs, accumulate, out);
+    gemm_panel<Layout, (Channels > 4 ? 4 : Channels / 2)>(weights, outputs, in, inputs, accumulate, out);
   }
 }
 
-/// A tile reads a little of many rows, which the hardware does not foresee. Tiles are mostly taken in order, so this
-/// asks for a share of the one that follows in memory.
-HWY_INLINE void prefetch_next(const Factor& factor, int share, int shares) {
-  constexpr std::size_t kLineBytes = 64;
-  const std::size_t lines = area(factor.outputs, factor.encoding.row_bytes(factor.columns)) / kLineBytes;
-  const auto next = reinterpret_cast<std::uintptr_t>(stored_row(factor, factor.outputs));
+/// A tile reads a short piece of many rows, which defeats the hardware prefetcher. A thread's next call usually has the
+/// rows that follow `weights` in memory, so this prefetches part `share` of `shares` of those rows.
+HWY_INLINE void prefetch_next(const GemmWeights& weights, int share, int shares) {
+  constexpr int kForReading = 0;
+  constexpr int kIntoL2 = 2;
+  const std::size_t lines = area(weights.outputs, weights.encoding.row_bytes(weights.columns)) / kCacheLineBytes;
+  const auto next = reinterpret_cast<std::uintptr_t>(stored_row(weights, weights.outputs));
   for (std::size_t line = lines * share / shares; line < lines * (share + 1) / shares; ++line) {
     // NOLINTNEXTLINE(*-int-to-ptr): may be past the end
-    __builtin_prefetch(reinterpret_cast<const void*>(next + line * kLineBytes), 0, 2);
+    __builtin_prefetch(reinterpret_cast<const void*>(next + line * kCacheLineBytes), kForReading, kIntoL2);
   }
 }
 
 template <class Layout>
-void multiply_tiles(const Factor& factor, const Panels& in, const Panels& out) {
-  alignas(64) std::array<float, area(kTileChannels, kTileInputs + kPanelRows)> tile;
-  alignas(64) std::array<float, area(kTileInputs / 2, kPanelRows)> room;
-  for (int input = 0; input < factor.inputs; input += kTileInputs) {
-    const int inputs = std::min(kTileInputs, factor.inputs - input);
-    for (int output = 0; output < factor.outputs; output += kTileChannels) {
-      const int outputs = std::min(kTileChannels, factor.outputs - output);
-      Layout::fill(factor, output, outputs, input, inputs, tile.data());
+void tiled_gemm(const GemmWeights& weights, const Panels& in, const Panels& out) {
+  alignas(kCacheLineBytes) std::array<float, area(kTileChannels, kTileInputs + kPanelRows)> tile;
+  alignas(kCacheLineBytes) std::array<float, area(kTileInputs / 2, kPanelRows)> buffer;  // for a panel as bf16
+  const int prefetch_shares = ceil_div(weights.inputs, kTileInputs) * in.count;
+  for (int input = 0; input < weights.inputs; input += kTileInputs) {
+    const int inputs = std::min(kTileInputs, weights.inputs - input);
+    for (int output = 0; output < weights.outputs; output += kTileChannels) {
+      const int outputs = std::min(kTileChannels, weights.outputs - output);
+      Layout::fill(weights, output, outputs, input, inputs, tile.data());
       for (int panel = 0; panel < in.count; ++panel) {
-        if (factor.may_round && !factor.transposed)
-          prefetch_next(factor, input / kTileInputs * in.count + panel,
-                        ceil_div(factor.inputs, kTileInputs) * in.count);
-        const float* words = Layout::words_of(in.from_channel(input).panel(panel), inputs, room.data());
-        multiply_panel<Layout, kMicroChannels>(tile.data(), outputs, words, inputs / Layout::kInputsPerWord,
-                                               factor.accumulate || input > 0, out.from_channel(output).panel(panel));
+        // Attention's keys and values do not allow bf16, and are not followed in memory by the next ones.
+        if (weights.allows_bf16 && !weights.transposed) {
+          prefetch_next(weights, input / kTileInputs * in.count + panel, prefetch_shares);
+        }
+        const float* words = Layout::words_of(in.from_channel(input).panel(panel), inputs, buffer.data());
+        gemm_panel<Layout, kMicroChannels>(tile.data(), outputs, words, inputs / Layout::kInputsPerWord,
+                                           weights.accumulate || input > 0, out.from_channel(output).panel(panel));
       }
     }
   }
 }
 
-// Intel's cores have the instruction too, but by their published throughput it is no quicker than two in float32.
-bool prefers_pairs_here() {
+// Intel's cores have the bf16 dot product too, but by their published throughput it is no faster than two float32 FMAs.
+bool prefers_bf16_simd() {
 #if HWY_TARGET == HWY_AVX3_ZEN4
   return __builtin_cpu_is("amd");
 #else
@@ -162,39 +175,51 @@ bool prefers_pairs_here() {
 #endif
 }
 
-bool has_byte_products_here() { return HWY_TARGET <= HWY_AVX3_DL; }
+bool has_int8_dot_products_simd() { return HWY_TARGET <= HWY_AVX3_DL; }
 
-void round_here([[maybe_unused]] float* panel, [[maybe_unused]] int channels, [[maybe_unused]] int group) {
+void quantise_panel_simd([[maybe_unused]] float* panel, [[maybe_unused]] int channels, [[maybe_unused]] int group) {
 #if HWY_TARGET <= HWY_AVX3_DL
-  round_panel(panel, channels, group);
+  quantise_panel(panel, channels, group);
 #endif
 }
 
-auto kernel_for(const Factor& factor) {
+auto kernel_for(const GemmWeights& weights) {
 #if HWY_TARGET == HWY_AVX3_ZEN4
-  if (factor.may_round && factor.inputs % 2 == 0 && prefers_pairs_here()) {
-    return factor.transposed ? multiply_tiles<PairedTile<true>> : multiply_tiles<PairedTile<false>>;
+  if (weights.allows_bf16 && weights.inputs % 2 == 0 && prefers_bf16_simd()) {
+    return weights.transposed ? tiled_gemm<Bf16Tile<true>> : tiled_gemm<Bf16Tile<false>>;
   }
 #endif
-  return factor.transposed ? multiply_tiles<Tile<true>> : multiply_tiles<Tile<false>>;
+  return weights.transposed ? tiled_gemm<Float32Tile<true>> : tiled_gemm<Float32Tile<false>>;
 }
 
-// Without their row's scale, FP8 and NVFP4 values are exact in bf16.
-void multiply_here(const Factor& factor, const Panels& in, const Panels& out) {
-#if HWY_TARGET <= HWY_AVX3_DL
-  if (in.in_bytes) {
-    const int group = factor.encoding.group;
-    (group == 16 ? multiply_bytes<16> : group == 32 ? multiply_bytes<32> : multiply_bytes<64>)(factor, in, out, 0);
-    return;
-  }
-#endif
-  kernel_for(factor)(factor, in, out);
-  for (int output = 0; output < factor.outputs && factor.encoding.has_row_scale(); ++output) {
-    const float scale = row_scale(factor, output);
+// The row scales wait for the epilogue, because without them FP8 and NVFP4 values are exact in bf16.
+void apply_row_scales(const GemmWeights& weights, const Panels& out) {
+  for (int output = 0; output < weights.outputs; ++output) {
+    const float scale = row_scale(weights, output);
     for (int panel = 0; panel < out.count; ++panel) {
       for (float& sum : std::span(out.from_channel(output).panel(panel), kPanelRows)) sum *= scale;
     }
   }
+}
+
+void gemm_simd(const GemmWeights& weights, const Panels& in, const Panels& out) {
+#if HWY_TARGET <= HWY_AVX3_DL
+  if (in.is_int8) {
+    const int group = weights.encoding.group;
+    if (group == 16) {
+      int8_gemm<16>(weights, in, out, 0);
+    } else if (group == 32) {
+      int8_gemm<32>(weights, in, out, 0);
+    } else {
+      HWY_ASSERT(group == 64);
+      int8_gemm<64>(weights, in, out, 0);
+    }
+    return;
+  }
+#endif
+  const auto kernel = kernel_for(weights);
+  kernel(weights, in, out);
+  if (weights.encoding.has_row_scale()) apply_row_scales(weights, out);
 }
 
 }  // namespace
@@ -204,27 +229,27 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace fresco::cpu {
 
-HWY_EXPORT(multiply_here);
-HWY_EXPORT(prefers_pairs_here);
-HWY_EXPORT(has_byte_products_here);
-HWY_EXPORT(round_here);
+HWY_EXPORT(gemm_simd);
+HWY_EXPORT(prefers_bf16_simd);
+HWY_EXPORT(has_int8_dot_products_simd);
+HWY_EXPORT(quantise_panel_simd);
 
-bool rounds_factors() { return HWY_DYNAMIC_DISPATCH(prefers_pairs_here)(); }
+bool has_bf16_gemm() { return HWY_DYNAMIC_DISPATCH(prefers_bf16_simd)(); }
 
-bool takes_bytes(Encoding encoding, int inputs) {
-  return encoding.kind == Encoding::Kind::affine && encoding.bits <= 4 && inputs % kByteInputs == 0 &&
-         HWY_DYNAMIC_DISPATCH(has_byte_products_here)();
+bool has_int8_gemm(Encoding encoding, int inputs) {
+  return encoding.kind == Encoding::Kind::affine && encoding.bits <= 4 && inputs % kInt8TileInputs == 0 &&
+         HWY_DYNAMIC_DISPATCH(has_int8_dot_products_simd)();
 }
 
-Panels round_to_bytes(const Panels& in, int inputs, Encoding encoding) {
-  if (!takes_bytes(encoding, inputs)) return in;
+Panels quantise_to_int8(const Panels& in, int inputs, Encoding encoding) {
+  if (!has_int8_gemm(encoding, inputs)) return in;
   for (int panel = 0; panel < in.count; ++panel)
-    HWY_DYNAMIC_DISPATCH(round_here)(in.panel(panel), inputs, encoding.group);
-  return {in.data, in.count, in.stride, true};
+    HWY_DYNAMIC_DISPATCH(quantise_panel_simd)(in.panel(panel), inputs, encoding.group);
+  return {.data = in.data, .count = in.count, .stride = in.stride, .is_int8 = true};
 }
 
-void multiply(const Factor& factor, const Panels& in, const Panels& out) {
-  HWY_DYNAMIC_DISPATCH(multiply_here)(factor, in, out);
+void gemm(const GemmWeights& weights, const Panels& in, const Panels& out) {
+  HWY_DYNAMIC_DISPATCH(gemm_simd)(weights, in, out);
 }
 
 }  // namespace fresco::cpu

@@ -5,35 +5,37 @@
 
 namespace fresco::cpu {
 
-/// Output channels that share one decoded tile. Tasks should be cut at multiples of it.
+/// The output channels of one weight tile. A GEMM should be divided among threads at multiples of this.
 inline constexpr int kTileChannels = 96;
 
-/// The inputs of a product with int8 come in multiples of it.
-inline constexpr int kByteInputs = 64;
+/// The input channels of one tile of the int8 GEMM.
+inline constexpr int kInt8TileInputs = 64;
 
-/// The operand of a product that is not in panels. A stored row is its codes, its groups, and its scale.
-struct Factor {
+/// The operand of a GEMM that is not in panels: a weight matrix, or in attention the keys or values. Each stored row
+/// holds its codes, then its groups' scales and offsets, then its own scale.
+struct GemmWeights {
   const void* data;
   int outputs;
   int inputs;
-  int columns;  ///< Of a stored row.
+  int columns;  ///< The length of a stored row.
   Encoding encoding;
-  bool transposed = false;  ///< Stored as [input][output], not [output][input]. Only for bf16.
-  bool accumulate = false;  ///< Add to the output instead of replacing it. Only for bf16.
-  bool may_round = false;   ///< Whether both operands may be rounded to bf16, and inputs summed in pairs.
+  bool transposed = false;   ///< It is stored as [input][output], not as [output][input]. Only for bf16.
+  bool accumulate = false;   ///< The GEMM adds to its output instead of replacing it. Only for bf16.
+  bool allows_bf16 = false;  ///< The GEMM may round both operands to bf16, and use bf16 dot products.
 };
 
-/// Whether this processor takes up `may_round`.
-bool rounds_factors();
+/// Whether this processor uses bf16 dot products for a GEMM that `allows_bf16`.
+bool has_bf16_gemm();
 
-/// Whether this processor can multiply such weights by int8 inputs. Only with codes of at most 4 bits, whose own
-/// rounding is many times that of the inputs.
-bool takes_bytes(Encoding encoding, int inputs);
+/// Whether this processor multiplies such weights by int8 activations. It does so only for codes of at most 4 bits,
+/// whose own rounding error is many times that of int8.
+bool has_int8_gemm(Encoding encoding, int inputs);
 
-/// If it can, overwrites `in` with int8, scaled to the peak of each of the encoding's groups.
-[[nodiscard]] Panels round_to_bytes(const Panels& in, int inputs, Encoding encoding);
+/// If `has_int8_gemm`, quantises `in` to int8 in place, with a scale for each of the encoding's groups. Otherwise it
+/// returns `in` unchanged.
+[[nodiscard]] Panels quantise_to_int8(const Panels& in, int inputs, Encoding encoding);
 
-/// `out[row][o] = sum over i of factor[o][i] * in[row][i]`, on the calling thread.
-void multiply(const Factor& factor, const Panels& in, const Panels& out);
+/// Computes `out[row][o] = sum over i of weights[o][i] * in[row][i]` on the calling thread.
+void gemm(const GemmWeights& weights, const Panels& in, const Panels& out);
 
 }  // namespace fresco::cpu

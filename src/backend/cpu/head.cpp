@@ -1,5 +1,10 @@
-// The head and acceptance. Logits are kept as panels, turned into probabilities in place, and multiplied by the
-// embedding once more for the next step's self-conditioning. The two products are nearly all of the time.
+// The LM head with sampling, and acceptance. The head has three phases, and its two GEMMs take nearly all of the time:
+//
+// 1. The logits GEMM. A task computes a tile of 96 tokens for all rows, and applies the softcap as its epilogue.
+// 2. The softmax. A task takes one panel of 16 rows, samples their tokens, and turns their logits into unnormalised
+//    probabilities in place.
+// 3. The self-conditioning GEMM, of the probabilities and the embedding table. A task takes one of up to 32 slices of
+//    the vocabulary, and the slices' partial sums are then added.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -13,31 +18,33 @@
 namespace fresco::cpu {
 namespace {
 
-/// Sums are taken chunk by chunk, which keeps them precise and lets a draw find its token in two short scans.
+/// The softmax sums chunk by chunk. That keeps its sums precise, and lets sampling find a token in two short scans.
 constexpr int kChunkTokens = 512;
-/// The product over the vocabulary is cut into this many partial sums.
-constexpr int kSlices = 32;
+constexpr int kMaxSlices = 32;
 
+int slice_tokens(int vocabulary) { return std::max(kChunkTokens, ceil_div(vocabulary, kMaxSlices)); }
+
+/// The canvas that a row belongs to, or null for a padding row.
 const Segment* canvas_of(const Head& op, int row) {
   const bool real = row < op.batch.shape.canvas_rows && op.batch.rows[row].segment != kPadding;
   return real ? &op.batch.segments[op.batch.rows[row].segment] : nullptr;
 }
 
-void compute_logits(Workshop& shop, const Head& op, const Panels& logits) {
+void compute_logits(Workspace& workspace, const Head& op, const Panels& logits) {
   const int hidden = op.table.columns;
-  const Panels in = shop.pack(op.in, op.batch.shape.canvas_rows, hidden);
-  shop.pool.for_each(ceil_div(op.table.rows, kTileChannels), [&](int tile) {
+  const Panels in = workspace.pack(op.in, op.batch.shape.canvas_rows, hidden);
+  workspace.pool.for_each(ceil_div(op.table.rows, kTileChannels), [&](int tile) {
     const int first = tile * kTileChannels;
     const int tokens = std::min(kTileChannels, op.table.rows - first);
     const Panels out = logits.from_channel(first);
-    multiply({.data = op.table.row(first), .outputs = tokens, .inputs = hidden, .columns = hidden, .may_round = true},
-             in, out);
+    gemm({.data = op.table.row(first), .outputs = tokens, .inputs = hidden, .columns = hidden, .allows_bf16 = true}, in,
+         out);
     for (int panel = 0; panel < out.count; ++panel)
       apply_softcap(out.panel(panel), out.panel(panel), tokens, op.softcap);
   });
 }
 
-/// Insertion into a short sorted list, which few logits get as far as.
+/// Lists the most likely tokens by insertion sort, which is fast because few logits beat the last of the list.
 void rank_tokens(const Panels& logits, int row, int vocabulary, std::span<RankedToken> best) {
   if (best.empty()) return;
   std::ranges::fill(best, RankedToken{0, -std::numeric_limits<float>::infinity()});
@@ -50,7 +57,8 @@ void rank_tokens(const Panels& logits, int row, int vocabulary, std::span<Ranked
   }
 }
 
-/// Records the statistics and draws of one panel's rows, and leaves its unnormalised probabilities.
+/// Records the statistics and the sampled token of each row of a panel. Then it turns the panel's logits into
+/// unnormalised probabilities.
 void summarise_panel(const Head& op, const Panels& logits, int panel) {
   const int vocabulary = op.table.rows;
   const Peaks peaks = find_peaks(logits.panel(panel), vocabulary);
@@ -77,47 +85,50 @@ void summarise_panel(const Head& op, const Panels& logits, int panel) {
     CanvasRow& state = op.slots.rows(segment->slot)[index];
     record_softmax(state, total);
     state.top_logit = peaks.value[lane];
-    state.sample = state.argmax = static_cast<Token>(peaks.channel[lane]);
-    rank_tokens(logits, row, vocabulary,
-                {op.ranked + area(segment->slot * op.slots.length + index, kMaxAlternatives),
-                 static_cast<std::size_t>(segment->denoising.ranked_tokens)});
+    state.argmax = static_cast<Token>(peaks.channel[lane]);
+    state.sample = state.argmax;
+    RankedToken* ranked = op.ranked + area(segment->slot * op.slots.length + index, kMaxAlternatives);
+    rank_tokens(logits, row, vocabulary, std::span(ranked, segment->denoising.ranked_tokens));
     if (!draws(segment->denoising)) continue;
+
+    // Sampling picks a chunk, and then a token in it.
     float target = draw_point(segment->denoising, index) * total.draw_mass;
-    const int first =
-        kChunkTokens * pick(static_cast<int>(chunks.size()), target, [&](int i) { return chunks[i][lane].draw_mass; });
-    state.sample = first + pick(tokens_from(first), target, [&](int i) {
-                     return std::exp((logits.at(row, first + i) - state.top_logit) * exponents.draw_sharpness[lane]);
-                   });
+    const auto chunk_weight = [&](int i) { return chunks[i][lane].draw_mass; };
+    const int first = kChunkTokens * pick(static_cast<int>(chunks.size()), target, chunk_weight);
+    const auto token_weight = [&](int i) {
+      return std::exp((logits.at(row, first + i) - state.top_logit) * exponents.draw_sharpness[lane]);
+    };
+    state.sample = first + pick(tokens_from(first), target, token_weight);
   }
   exponentiate(logits.panel(panel), vocabulary, exponents);
 }
 
-void expect_embeddings(Workshop& shop, const Head& op, const Panels& probabilities) {
+void dense_self_conditioning(Workspace& workspace, const Head& op, const Panels& probabilities) {
   const int hidden = op.table.columns;
-  const int slice_tokens = std::max(kChunkTokens, ceil_div(op.table.rows, kSlices));
-  const int slices = ceil_div(op.table.rows, slice_tokens);
-  const Panels partials = shop.output.panels(op.batch.shape.canvas_rows, slices * hidden);
-  shop.pool.for_each(slices, [&](int slice) {
-    const int first = slice * slice_tokens;
-    multiply({.data = op.table.row(first),
-              .outputs = hidden,
-              .inputs = std::min(slice_tokens, op.table.rows - first),
-              .columns = hidden,
-              .transposed = true,
-              .may_round = true},
-             probabilities.from_channel(first), partials.from_channel(slice * hidden));
+  const int tokens = slice_tokens(op.table.rows);
+  const int slices = vocabulary_slices(op.table.rows);
+  const Panels partials = workspace.output.panels(op.batch.shape.canvas_rows, slices * hidden);
+  workspace.pool.for_each(slices, [&](int slice) {
+    const int first = slice * tokens;
+    gemm({.data = op.table.row(first),
+          .outputs = hidden,
+          .inputs = std::min(tokens, op.table.rows - first),
+          .columns = hidden,
+          .transposed = true,
+          .allows_bf16 = true},
+         probabilities.from_channel(first), partials.from_channel(slice * hidden));
   });
-  shop.pool.for_each(partials.count, [&](int panel) {
+  workspace.pool.for_each(partials.count, [&](int panel) {
     float* total = partials.panel(panel);
     for (int slice = 1; slice < slices; ++slice) {
-      std::transform(total, total + area(hidden, kPanelRows), partials.from_channel(slice * hidden).panel(panel), total,
-                     std::plus{});
+      const float* partial = partials.from_channel(slice * hidden).panel(panel);
+      std::transform(total, total + area(hidden, kPanelRows), partial, total, std::plus{});
     }
     for (int row = panel * kPanelRows; row < (panel + 1) * kPanelRows; ++row) {
       const Segment* segment = canvas_of(op, row);
       if (segment == nullptr) continue;
       const int index = row - segment->first_row;
-      // The top token's weight is 1, so the confidence is what normalises the weights.
+      // The top token's unnormalised probability is 1, so multiplying by the confidence normalises them all.
       const float scale = op.soft_scale * op.slots.rows(segment->slot)[index].confidence;
       float* soft = op.soft_state + area(segment->slot * op.slots.length + index, hidden);
       for (int i = 0; i < hidden; ++i) soft[i] = partials.at(row, i) * scale;
@@ -125,7 +136,7 @@ void expect_embeddings(Workshop& shop, const Head& op, const Panels& probabiliti
   });
 }
 
-void gather_embeddings(const Head& op, const Panels& probabilities, int row) {
+void sparse_self_conditioning(const Head& op, const Panels& probabilities, int row) {
   const Segment* segment = canvas_of(op, row);
   if (segment == nullptr) return;
   const int hidden = op.table.columns;
@@ -142,19 +153,21 @@ void gather_embeddings(const Head& op, const Panels& probabilities, int row) {
 
 }  // namespace
 
-void head(Workshop& shop, const Head& op) {
-  const Panels logits = shop.middle.panels(op.batch.shape.canvas_rows, op.table.rows);
-  compute_logits(shop, op, logits);
-  shop.pool.for_each(logits.count, [&](int panel) { summarise_panel(op, logits, panel); });
+int vocabulary_slices(int vocabulary) { return ceil_div(vocabulary, slice_tokens(vocabulary)); }
+
+void head(Workspace& workspace, const Head& op) {
+  const Panels logits = workspace.middle.panels(op.batch.shape.canvas_rows, op.table.rows);
+  compute_logits(workspace, op, logits);
+  workspace.pool.for_each(logits.count, [&](int panel) { summarise_panel(op, logits, panel); });
   if (op.sparse) {
-    shop.pool.for_each(op.batch.shape.canvas_rows, [&](int row) { gather_embeddings(op, logits, row); });
+    workspace.pool.for_each(op.batch.shape.canvas_rows, [&](int row) { sparse_self_conditioning(op, logits, row); });
   } else {
-    expect_embeddings(shop, op, logits);
+    dense_self_conditioning(workspace, op, logits);
   }
 }
 
-void accept(Workshop& shop, const Accept& op) {
-  shop.pool.for_each(op.batch.shape.segments, [&](int index) {
+void accept(Workspace& workspace, const Accept& op) {
+  workspace.pool.for_each(op.batch.shape.segments, [&](int index) {
     const Segment& segment = op.batch.segments[index];
     if (segment.kind != SegmentKind::canvas) return;
     const Denoising& rule = segment.denoising;

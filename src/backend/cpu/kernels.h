@@ -1,4 +1,5 @@
-// The CPU's operations. Work is cut by the problem's size alone, so results do not depend on the thread count.
+// The CPU's operations. They divide their work into tasks by the problem's size alone, so results do not depend on the
+// number of threads.
 #pragma once
 
 #include <optional>
@@ -10,11 +11,12 @@
 
 namespace fresco::cpu {
 
-/// What operations share. Nothing in it lasts from one to the next.
-struct Workshop {
-  explicit Workshop(std::optional<int> threads) : pool(threads) {}
+/// The threads and the scratch that all operations share. No contents last from one operation to the next. An operation
+/// that starts to use more scratch must be added to memory_costs.cpp.
+struct Workspace {
+  explicit Workspace(std::optional<int> threads) : pool(threads) {}
 
-  /// Dense bf16 rows as panels, in `input`.
+  /// Converts row-major bf16 to panels in `input`.
   Panels pack(const Bf16* in, int rows, int channels);
 
   ThreadPool pool;
@@ -23,21 +25,27 @@ struct Workshop {
   Scratch output;
 };
 
-void embed(Workshop& shop, const Embed& op);
-void linear(Workshop& shop, const Linear& op);
-void add_rms_norm(Workshop& shop, const AddRmsNorm& op);
-void attention(Workshop& shop, const Attention& op);
-void gated_mlp(Workshop& shop, const GatedMlp& op);
-void route(Workshop& shop, const Route& op);
-void experts(Workshop& shop, const Experts& op);
-void all_reduce(Workshop& shop, const AllReduce& op, RankGroup& group, int rank);
-void head(Workshop& shop, const Head& op);
-void accept(Workshop& shop, const Accept& op);
-void cut_patches(Workshop& shop, const CutPatches& op);
-void patch_attention(Workshop& shop, const PatchAttention& op);
-void pool_patches(Workshop& shop, const PoolPatches& op);
+/// The most rows in one task of the MoE. A busy expert gets several tasks, so that it keeps no thread waiting.
+inline constexpr int kExpertTaskRows = 96;
 
-/// The factor that `norm` multiplies these values by.
-float norm_factor(const float* values, int count, float epsilon);
+/// Into how many slices of the vocabulary the self-conditioning GEMM is split. Each gives a partial sum.
+int vocabulary_slices(int vocabulary);
+
+void embed(Workspace& workspace, const Embed& op);
+void linear(Workspace& workspace, const Linear& op);
+void add_rms_norm(Workspace& workspace, const AddRmsNorm& op);
+void attention(Workspace& workspace, const Attention& op);
+void gated_mlp(Workspace& workspace, const GatedMlp& op);
+void route(Workspace& workspace, const Route& op);
+void experts(Workspace& workspace, const Experts& op);
+void all_reduce(Workspace& workspace, const AllReduce& op, RankGroup& group, int rank);
+void head(Workspace& workspace, const Head& op);
+void accept(Workspace& workspace, const Accept& op);
+void cut_patches(Workspace& workspace, const CutPatches& op);
+void patch_attention(Workspace& workspace, const PatchAttention& op);
+void pool_patches(Workspace& workspace, const PoolPatches& op);
+
+/// `1 / sqrt(mean(values²) + epsilon)`, which RMSNorm multiplies the values by.
+float inverse_rms(const float* values, int count, float epsilon);
 
 }  // namespace fresco::cpu

@@ -1,4 +1,5 @@
-// A row is folded into a panel, so that the head's SIMD routines serve: token `t` is lane `t % 16` of channel `t / 16`.
+// A row of logits is treated as one panel, so that the head's SIMD routines work on it: token `t` is lane `t % 16` of
+// channel `t / 16`.
 #include "backend/cpu/logit_row.h"
 
 #include <algorithm>
@@ -12,9 +13,9 @@ namespace {
 
 int channels_of(std::span<const float> values) { return static_cast<int>(values.size()) / kPanelRows; }
 
-/// The lower id first, on a tie.
+/// On a tie, the lower token counts as likelier.
 bool is_likelier(const RankedToken& a, const RankedToken& b) {
-  return std::pair(a.logit, b.token) > std::pair(b.logit, a.token);
+  return a.logit != b.logit ? a.logit > b.logit : a.token < b.token;
 }
 
 RankedToken peak_in(std::span<const float> values) {
@@ -29,11 +30,14 @@ RankedToken peak_in(std::span<const float> values) {
 std::vector<RankedToken> largest(std::span<const float> values, std::size_t count, float floor) {
   std::vector<RankedToken> kept;
   for (Token token = 0; token < std::ssize(values) && count > 0; ++token) {
-    if (token % kPanelRows == 0)
+    if (token % kPanelRows == 0) {
+      // Skips whole channels that have no value above the floor.
       token += kPanelRows * find_channel_above(&values[token], channels_of(values.subspan(token)), floor);
+    }
     if (token == std::ssize(values) || values[token] <= floor) continue;
     kept.push_back({token, values[token]});
     if (kept.size() < 2 * count) continue;
+    // With twice as many as are wanted, the better half is kept and its last value becomes the floor.
     std::ranges::nth_element(kept, kept.begin() + static_cast<std::ptrdiff_t>(count) - 1, is_likelier);
     kept.resize(count);
     floor = kept.back().logit;
@@ -43,7 +47,7 @@ std::vector<RankedToken> largest(std::span<const float> values, std::size_t coun
   return kept;
 }
 
-/// Scores as weights, of which the best is 1.
+/// Turns scores into unnormalised probabilities, of which the top score's is 1.
 struct Weights {
   float top;
   float sharpness;
@@ -74,7 +78,9 @@ Token draw_from_all(std::span<const float> scores, const Weights& weights, doubl
 }  // namespace
 
 bool LogitRow::load(std::span<const float> logits, float softcap) {
-  scores_ = logits_ = {memory_.floats(2 * logits.size()), logits.size()};
+  // The second half of the memory is for the copy that `scores` makes.
+  logits_ = {memory_.floats(2 * logits.size()), logits.size()};
+  scores_ = logits_;
   summary_.reset();
   return apply_softcap(logits.data(), logits_.data(), channels_of(logits), softcap);
 }
@@ -113,17 +119,28 @@ Token LogitRow::draw(const DrawRule& rule, double point) const {
   const bool has_top_k = rule.top_k > 0 && rule.top_k < vocabulary;
   if (!has_top_k && rule.top_p >= 1 && rule.min_p <= 0) return draw_from_all(scores_, weights, point);
 
-  // All tokens below this weight together weigh less than what top_p leaves out.
-  const float least = has_top_k ? 0 : std::max(rule.min_p, (1 - rule.top_p) / static_cast<float>(vocabulary)) / 2;
-  const float floor = std::nextafter(best.logit + rule.temperature * std::log(least), -INFINITY);
+  // Only tokens above a floor are sorted. A token that weighs less than `min_p` is dropped anyway. So is one that
+  // weighs less than `(1 - top_p) / vocabulary`, since all such tokens together fit into the tail that `top_p` cuts
+  // off. Halving the bound leaves a margin for rounding.
+  const float tail_weight = (1 - rule.top_p) / static_cast<float>(vocabulary);
+  const float least_weight = has_top_k ? 0 : std::max(rule.min_p, tail_weight) / 2;
+  const float floor = std::nextafter(best.logit + rule.temperature * std::log(least_weight), -INFINITY);
   const std::vector<RankedToken> tokens = largest(scores_, has_top_k ? rule.top_k : vocabulary, floor);
   const auto weight = [&](int i) { return weights.of(tokens[i].logit); };
-  double mass = has_top_k ? 0 : weights.sum(scores_);
-  for (int i = 0; has_top_k && i < std::ssize(tokens); ++i) mass += weight(i);
+
+  // `top_p` is a share of what `top_k` left.
+  double mass = 0;
+  if (has_top_k) {
+    for (int i = 0; i < std::ssize(tokens); ++i) mass += weight(i);
+  } else {
+    mass = weights.sum(scores_);
+  }
   int count = 1;
   double kept = weight(0);
-  for (; count < std::ssize(tokens) && kept < rule.top_p * mass && weight(count) >= rule.min_p; ++count)
+  while (count < std::ssize(tokens) && kept < rule.top_p * mass && weight(count) >= rule.min_p) {
     kept += weight(count);
+    count += 1;
+  }
   double target = point * kept;
   return tokens[pick(count, target, weight)].token;
 }

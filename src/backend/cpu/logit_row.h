@@ -9,7 +9,7 @@
 
 namespace fresco::cpu {
 
-/// Which tokens a draw may give, and how. The filters apply in this order, after the temperature.
+/// The settings for sampling one token. The filters apply in this order, after the temperature.
 struct DrawRule {
   float temperature = 1;
   int top_k = 0;  ///< 0 keeps all.
@@ -17,23 +17,23 @@ struct DrawRule {
   float min_p = 0;
 };
 
-/// One row of next-token logits on the host. Their count is a multiple of 16. A pass over a large vocabulary is a
-/// noticeable part of a step, so each is made only when it is asked for.
+/// One row of next-token logits on the host. Their count must be a multiple of 16. A scan of a large vocabulary
+/// is a noticeable part of a step, so each result is computed only when it is asked for.
 class LogitRow {
  public:
-  /// Applies the softcap. Returns whether all logits are finite; if not, the row is of no use.
+  /// Applies the softcap. Returns whether all logits are finite. If they are not, the row must not be used.
   bool load(std::span<const float> logits, float softcap);
 
-  // What the model believes, whatever has been done to the `scores`.
+  // These three describe the model's own distribution, and ignore changes to `scores`.
   [[nodiscard]] const CanvasRow& summary() const;
   [[nodiscard]] float logprob(Token token) const;
   [[nodiscard]] std::vector<RankedToken> most_likely(int count) const;
 
-  /// What is drawn from: a copy of the logits, to be penalised or ruled out.
+  /// A copy of the logits, which `draw` samples from. The caller may penalise tokens in it, or rule them out.
   [[nodiscard]] std::span<float> scores();
   static constexpr float kRuledOut = -1e30F;
 
-  /// `point` is uniform in [0, 1).
+  /// Samples a token. `point` is a uniform random number in [0, 1).
   [[nodiscard]] Token draw(const DrawRule& rule, double point) const;
 
  private:

@@ -1,4 +1,4 @@
-// Element-wise work and softmaxes on one panel, in SIMD. `channels` counts lines of 16 floats.
+// Element-wise work and softmaxes on one panel, in SIMD. Each of its `channels` is 16 floats.
 #pragma once
 
 #include "backend/cpu/panels.h"
@@ -12,14 +12,15 @@ void apply_gate(float* gate, const float* up, int channels);
 /// `capped = cap * tanh(logits / cap)`, or NaN where the logit is not finite. Returns whether all were.
 bool apply_softcap(const float* logits, float* capped, int channels, float cap);
 
+/// The maximum of each lane.
 struct Peaks {
   PerLane<float> value;
-  PerLane<float> channel;  ///< The first that holds it.
+  PerLane<float> channel;  ///< The first channel that has that value.
 };
 
 Peaks find_peaks(const float* values, int channels);
 
-/// What makes logits into exponents: `(logit - top) * sharpness`.
+/// The exponent of a logit is `(logit - top) * sharpness`. A sharpness is an inverse temperature.
 struct Exponents {
   PerLane<float> top;
   PerLane<float> sharpness;
@@ -37,17 +38,17 @@ float sum_weights(const float* logits, int channels, float top, float sharpness)
 /// The first channel with a value above `floor`, or else `channels`.
 int find_channel_above(const float* values, int channels, float floor);
 
-/// The state of a softmax whose scores come in pieces.
-struct RunningSoftmax {
+/// The running maximum and sum of a softmax whose scores arrive in tiles.
+struct OnlineSoftmax {
   PerLane<float> top;
   PerLane<float> mass;
 };
 
-/// Replaces the next scores, which are minus infinity where masked, by their weights, and rescales `state` and the
-/// weighted `sums` so far to match.
-void continue_softmax(RunningSoftmax& state, float* scores, int keys, float* sums, int channels);
+/// Replaces the next tile of scores by their unnormalised probabilities. Masked scores must be minus infinity. If the
+/// maximum grows, `state` and the `sums` of values so far are rescaled to match.
+void continue_softmax(OnlineSoftmax& state, float* scores, int keys, float* sums, int channels);
 
-/// Reads all of `count` floats, a multiple of 64, as fast as a core can.
+/// Reads `count` floats as fast as a core can, to measure bandwidth. `count` must be a multiple of 64.
 float sum_floats(const float* values, std::size_t count);
 
 }  // namespace fresco::cpu

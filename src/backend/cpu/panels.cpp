@@ -6,7 +6,10 @@ namespace fresco::cpu {
 
 float* Scratch::floats(std::size_t count) {
   const auto lines = ceil_div<std::size_t>(count, kPanelRows);
-  if (lines > lines_.size()) lines_ = std::vector<Line>(lines);
+  if (lines > lines_.size()) {
+    lines_ = std::vector<Line>();  // frees the old memory first, so that the two are never held together
+    lines_ = std::vector<Line>(lines);
+  }
   return reinterpret_cast<float*>(lines_.data());
 }
 

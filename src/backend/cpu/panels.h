@@ -1,5 +1,10 @@
-// The CPU's layout for activations. A panel holds 16 rows side by side, as [channel][row] floats, so each SIMD lane is
-// one row: a product's output is the next product's input, and a softmax needs no sum across lanes.
+// The CPU's layout for activations. A panel holds 16 rows as [channel][row] floats, so each SIMD lane is one row:
+//
+//                lane 0   lane 1        lane 15
+//   channel 0  | row 0  | row 1  | .. | row 15 |    one cache line
+//   channel 1  | row 0  | row 1  | .. | row 15 |
+//
+// A GEMM's output is thus already in the layout of the next GEMM's input, and a softmax needs no sum across lanes.
 #pragma once
 
 #include <array>
@@ -11,6 +16,7 @@
 namespace fresco::cpu {
 
 inline constexpr int kPanelRows = 16;
+inline constexpr std::size_t kCacheLineBytes = 64;
 
 template <class T>
 using PerLane = std::array<T, kPanelRows>;
@@ -19,8 +25,8 @@ using PerLane = std::array<T, kPanelRows>;
 struct Panels {
   float* data;
   int count;
-  std::size_t stride;
-  bool in_bytes = false;  ///< Whether `round_to_bytes` has rewritten them, so that only a product can read them.
+  std::size_t stride;    ///< The floats from one panel to the next.
+  bool is_int8 = false;  ///< `quantise_to_int8` has rewritten them, and only `gemm` can read them.
 
   [[nodiscard]] float* panel(int index) const { return data + index * stride; }
   [[nodiscard]] float& at(int row, int channel) const {
@@ -36,13 +42,14 @@ class Scratch {
   Panels panels(int rows, int channels);
 
  private:
-  struct alignas(64) Line {
+  struct alignas(kCacheLineBytes) Line {
     PerLane<float> values;
   };
   std::vector<Line> lines_;
 };
 
-/// Fills panel `index` from the rows that `row_at` gives; lanes from `rows` on become zeros.
+/// Fills panel `index` from the rows that `row_at` gives. There are `rows` in all panels together, and lanes past them
+/// become zeros.
 void pack_panel(const Panels& panels, int index, int rows, int channels,
                 const std::function<const Bf16*(int row)>& row_at);
 

@@ -1,4 +1,5 @@
-// The operations that treat each row alone. They are a sliver of a step, so they are plain loops.
+// The operations that treat each row alone: embedding, RMSNorm and the all-reduce. A task is one row. They take little
+// of a step, so they are plain loops.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -10,7 +11,7 @@
 namespace fresco::cpu {
 namespace {
 
-/// Of the experts from `first` to before `end`.
+/// The weighted sum of a row's expert results. Only experts from `first` up to `end` count.
 std::vector<float> mix(const AddRmsNorm::Mixture& mixture, int row, int width, int first = 0, int end = kMaxExperts) {
   std::vector<float> sum(width);
   for (int choice = row * mixture.top_k; choice < (row + 1) * mixture.top_k; ++choice) {
@@ -24,14 +25,14 @@ std::vector<float> mix(const AddRmsNorm::Mixture& mixture, int row, int width, i
 
 void add_branches(const AddRmsNorm& op, int row, float* residual) {
   std::vector<float> update(op.width);
-  const auto add = [&](const float* branch, const float* gain) {
-    const float factor = gain != nullptr ? norm_factor(branch, op.width, op.epsilon) : 1;
-    for (int i = 0; i < op.width; ++i) update[i] += branch[i] * (gain != nullptr ? factor * gain[i] : 1);
+  const auto add = [&](const float* branch, const float* norm_weight) {
+    const float factor = norm_weight != nullptr ? inverse_rms(branch, op.width, op.epsilon) : 1;
+    for (int i = 0; i < op.width; ++i) update[i] += branch[i] * (norm_weight != nullptr ? factor * norm_weight[i] : 1);
   };
   if (op.branch.values != nullptr) add(op.branch.values + area(row, op.width), op.branch.norm_weight);
   if (op.mixture.results != nullptr) add(mix(op.mixture, row, op.width).data(), op.mixture.norm_weight);
   if (op.update_norm != nullptr) {
-    const float factor = norm_factor(update.data(), op.width, op.epsilon);
+    const float factor = inverse_rms(update.data(), op.width, op.epsilon);
     for (int i = 0; i < op.width; ++i) update[i] *= factor * op.update_norm[i];
   }
   const float scale = row < op.canvas_rows ? op.canvas_scale : op.prompt_scale;
@@ -40,14 +41,14 @@ void add_branches(const AddRmsNorm& op, int row, float* residual) {
 
 }  // namespace
 
-float norm_factor(const float* values, int count, float epsilon) {
+float inverse_rms(const float* values, int count, float epsilon) {
   const float squares = std::transform_reduce(values, values + count, values, 0.0F);
   return 1 / std::sqrt(squares / static_cast<float>(count) + epsilon);
 }
 
-void embed(Workshop& shop, const Embed& op) {
+void embed(Workspace& workspace, const Embed& op) {
   const int hidden = op.table.columns;
-  shop.pool.for_each(op.batch.shape.rows, [&](int row) {
+  workspace.pool.for_each(op.batch.shape.rows, [&](int row) {
     if (op.batch.rows[row].segment == kPadding) return;
     const Segment& segment = op.batch.segments[op.batch.rows[row].segment];
     const int index = row - segment.first_row;
@@ -68,16 +69,16 @@ void embed(Workshop& shop, const Embed& op) {
   });
 }
 
-// The second meeting keeps a rank from reusing its share while another still reads it.
-void all_reduce(Workshop& shop, const AllReduce& op, RankGroup& group, int rank) {
+// Each rank sums all shares in rank order, and so gets the same bits. A share is the rank's values, then its mixture.
+void all_reduce(Workspace& workspace, const AllReduce& op, RankGroup& group, int rank) {
   const std::size_t count = area(op.rows, op.width);
-  float* share = shop.output.floats(2 * count);
+  float* share = workspace.output.floats(2 * count);
   std::copy_n(op.values, count, share);
   if (const Experts* own = op.experts) {
-    shop.pool.for_each(op.rows, [&](int row) {
-      std::ranges::copy(
-          mix({own->out, own->choices, own->top_k}, row, op.width, own->first_expert, own->first_expert + own->experts),
-          share + count + area(row, op.width));
+    workspace.pool.for_each(op.rows, [&](int row) {
+      const AddRmsNorm::Mixture mixture{own->out, own->choices, own->top_k};
+      const std::vector<float> mixed = mix(mixture, row, op.width, own->first_expert, own->first_expert + own->experts);
+      std::ranges::copy(mixed, share + count + area(row, op.width));
     });
   }
   const std::vector<const void*> shares = group.meet(rank, share);
@@ -85,28 +86,28 @@ void all_reduce(Workshop& shop, const AllReduce& op, RankGroup& group, int rank)
     return std::accumulate(shares.begin(), shares.end(), 0.0F,
                            [&](float sum, const void* each) { return sum + static_cast<const float*>(each)[index]; });
   };
-  shop.pool.for_each(op.rows, [&](int row) {
+  workspace.pool.for_each(op.rows, [&](int row) {
     for (std::size_t i = area(row, op.width); i < area(row + 1, op.width); ++i) {
       op.values[i] = sum_at(i);
       if (op.experts != nullptr) op.mixture[i] = to_bf16(sum_at(count + i));
     }
   });
-  group.meet(rank, share);
+  group.meet(rank, share);  // no rank may reuse its scratch while another still reads it
 }
 
-void add_rms_norm(Workshop& shop, const AddRmsNorm& op) {
-  shop.pool.for_each(op.rows, [&](int row) {
+void add_rms_norm(Workspace& workspace, const AddRmsNorm& op) {
+  workspace.pool.for_each(op.rows, [&](int row) {
     float* residual = op.residual + area(row, op.width);
     add_branches(op, row, residual);
     if (op.renormalise) {
-      const float factor = norm_factor(residual, op.width, op.epsilon);
+      const float factor = inverse_rms(residual, op.width, op.epsilon);
       for (int i = 0; i < op.width; ++i) residual[i] *= factor;
     }
-    const float factor = norm_factor(residual, op.width, op.epsilon);
-    for (const auto& [gain, values] : op.outputs) {
+    const float factor = inverse_rms(residual, op.width, op.epsilon);
+    for (const auto& [norm_weight, values] : op.outputs) {
       if (values == nullptr) continue;
       Bf16* out = values + area(row, op.width);
-      for (int i = 0; i < op.width; ++i) out[i] = to_bf16(residual[i] * factor * gain[i]);
+      for (int i = 0; i < op.width; ++i) out[i] = to_bf16(residual[i] * factor * norm_weight[i]);
     }
   });
 }

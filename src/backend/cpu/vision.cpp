@@ -1,4 +1,5 @@
-// The vision tower's own operations.
+// The vision tower's own operations. Its attention works like the text model's: a task takes a tile of 64 queries of
+// one head, and walks all patches in tiles of 64 keys.
 #include <algorithm>
 #include <cmath>
 
@@ -17,7 +18,7 @@ struct PatchCache {
   [[nodiscard]] std::size_t offset(int head, int patch) const { return area(head * patches + patch, kPatchHeadSize); }
 };
 
-/// The queries wait in the output.
+/// Applies RMSNorm and RoPE to one patch. Its queries go to the output buffer, and its keys and values to `cache`.
 void prepare_patch(const PatchAttention& op, int patch, const PatchCache& cache) {
   std::array<float, kPatchHeadSize> cosines{};
   std::array<float, kPatchHeadSize> sines{};
@@ -30,30 +31,32 @@ void prepare_patch(const PatchAttention& op, int patch, const PatchCache& cache)
     partners[i] = turn.partner;
   }
   const auto head_at = [&](int head) { return op.qkv + area(patch * 3 * op.heads + head, kPatchHeadSize); };
-  const auto rotate = [&](const float* in, const float* gain, Bf16* out) {
-    const float factor = norm_factor(in, kPatchHeadSize, op.epsilon);
+  const auto norm_and_rope = [&](const float* in, const float* norm_weight, Bf16* out) {
+    const float factor = inverse_rms(in, kPatchHeadSize, op.epsilon);
     for (int i = 0; i < kPatchHeadSize; ++i) {
-      out[i] = to_bf16(factor * (in[i] * gain[i] * cosines[i] + in[partners[i]] * gain[partners[i]] * sines[i]));
+      const float own = in[i] * norm_weight[i];
+      const float partner = in[partners[i]] * norm_weight[partners[i]];
+      out[i] = to_bf16(factor * (own * cosines[i] + partner * sines[i]));
     }
   };
   for (int head = 0; head < op.heads; ++head) {
-    rotate(head_at(head), op.query_norm, op.out + area(patch * op.heads + head, kPatchHeadSize));
-    rotate(head_at(op.heads + head), op.key_norm, cache.keys + cache.offset(head, patch));
+    norm_and_rope(head_at(head), op.query_norm, op.out + area(patch * op.heads + head, kPatchHeadSize));
+    norm_and_rope(head_at(op.heads + head), op.key_norm, cache.keys + cache.offset(head, patch));
     const float* value = head_at(2 * op.heads + head);
-    const float factor = norm_factor(value, kPatchHeadSize, op.epsilon);
+    const float factor = inverse_rms(value, kPatchHeadSize, op.epsilon);
     for (int i = 0; i < kPatchHeadSize; ++i) cache.values[cache.offset(head, patch) + i] = to_bf16(value[i] * factor);
   }
 }
 
 }  // namespace
 
-void cut_patches(Workshop& shop, const CutPatches& op) {
+void cut_patches(Workspace& workspace, const CutPatches& op) {
   const PatchGrid& grid = *op.grid;
   const int hidden = op.position_table.columns;
-  shop.pool.for_each(grid.patches(), [&](int patch) {
+  workspace.pool.for_each(grid.patches(), [&](int patch) {
     for (int i = 0; i < kPatchValues; ++i) {
-      op.patches[area(patch, kPatchValues) + i] =
-          to_bf16(static_cast<float>(op.pixels[grid.pixel_offset(patch, i)]) * (2.0F / 255) - 1);
+      const auto value = static_cast<float>(op.pixels[grid.pixel_offset(patch, i)]);
+      op.patches[area(patch, kPatchValues) + i] = to_bf16(value * (2.0F / 255) - 1);
     }
     const Bf16* by_column = op.position_table.row(patch % grid.columns);
     const Bf16* by_row = op.position_table.row(op.position_table.rows / 2 + patch / grid.columns);
@@ -62,15 +65,15 @@ void cut_patches(Workshop& shop, const CutPatches& op) {
   });
 }
 
-void patch_attention(Workshop& shop, const PatchAttention& op) {
+void patch_attention(Workspace& workspace, const PatchAttention& op) {
   const int patches = op.grid->patches();
   const std::size_t elements = area(patches * op.heads, kPatchHeadSize);
-  auto* memory = reinterpret_cast<Bf16*>(shop.middle.floats(elements));
+  auto* memory = reinterpret_cast<Bf16*>(workspace.middle.floats(elements));  // a float holds two bf16
   const PatchCache cache{memory, memory + elements, patches};
-  shop.pool.for_each(patches, [&](int patch) { prepare_patch(op, patch, cache); });
+  workspace.pool.for_each(patches, [&](int patch) { prepare_patch(op, patch, cache); });
 
   const int tiles = ceil_div(patches, FlashTile::kMaxQueries);
-  shop.pool.for_each(op.heads * tiles, [&](int task) {
+  workspace.pool.for_each(op.heads * tiles, [&](int task) {
     const int head = task / tiles;
     const int first = task % tiles * FlashTile::kMaxQueries;
     FlashTile tile(std::min(FlashTile::kMaxQueries, patches - first), kPatchHeadSize,
@@ -84,14 +87,14 @@ void patch_attention(Workshop& shop, const PatchAttention& op) {
   });
 }
 
-void pool_patches(Workshop& shop, const PoolPatches& op) {
+void pool_patches(Workspace& workspace, const PoolPatches& op) {
   const int pooled = op.side * op.side;
-  shop.pool.for_each(op.grid->patches() / pooled, [&](int token) {
+  workspace.pool.for_each(op.grid->patches() / pooled, [&](int token) {
     float* out = op.out + area(token, op.width);
     std::fill_n(out, op.width, 0);
     for (int index = 0; index < pooled; ++index) {
-      std::transform(out, out + op.width, op.in + area(op.grid->pooled_patch(token, index, op.side), op.width), out,
-                     std::plus{});
+      const float* patch = op.in + area(op.grid->pooled_patch(token, index, op.side), op.width);
+      std::transform(out, out + op.width, patch, out, std::plus{});
     }
     for (int i = 0; i < op.width; ++i)
       out[i] = (out[i] * op.scale / static_cast<float>(pooled) - op.bias[i]) * op.norm_weight[i];
