@@ -1,3 +1,5 @@
+// The seam between the model and a device. Code above it holds device addresses and adds offsets to them, but never
+// dereferences one: data crosses the seam only through `upload`, `write` and `read`.
 #pragma once
 
 #include <functional>
@@ -7,13 +9,14 @@
 #include <variant>
 #include <vector>
 
+#include "backend/memory_costs.h"
 #include "backend/operations.h"
 #include "backend/vision_operations.h"
 #include "quant/matrix.h"
 
 namespace fresco {
 
-/// Memory of a backend. It must not outlive it.
+/// Memory that a backend allocated. It must not outlive the backend.
 template <class T>
 using Buffer = std::shared_ptr<T>;
 
@@ -24,24 +27,24 @@ struct Weight {
 
 /// What a matrix is for, which may decide its layout.
 struct WeightRole {
-  bool gated = false;      ///< An MLP's `gate_up`.
-  int experts = 0;         ///< How many it holds, if `Experts` reads it: 1 for the shared one.
-  bool offloaded = false;  ///< It stays in the host's RAM, from where the device reads what a pass touches.
+  bool gated = false;      ///< It is an MLP's `gate_up`.
+  int experts = 0;         ///< How many experts it holds, if `Experts` reads it. The shared expert counts as 1.
+  bool offloaded = false;  ///< It stays in host RAM, and the device reads from there the experts that a pass uses.
 };
 
 struct DeviceTraits {
   std::string name;
-  int row_granule;       ///< What a batch's row counts should be padded to.
-  int prompt_chunk;      ///< How many prompt rows one pass should take.
-  bool is_card = false;  ///< It has memory of its own, and can offload.
-  bool has_fp8 = false;
-  /// If it is one of a group, and so wants `all_reduce` called: how many of the ranks share this device. Else 0.
+  int row_granule;       ///< A batch's row counts are padded to a multiple of this.
+  int prompt_chunk;      ///< How many rows one prefill pass should take.
+  bool is_card = false;  ///< It has memory apart from the host's, and can offload experts.
+  bool has_fp8 = false;  ///< It has FP8 tensor cores.
+  /// How many tensor-parallel ranks share this device. It is 0 for a backend that needs no `all_reduce`.
   int ranks_here = 0;
 };
 
 struct MemoryUse {
   std::size_t free_bytes;
-  std::size_t peak_bytes;  ///< With all that the driver and libraries hold.
+  std::size_t peak_bytes;  ///< This includes what the driver and libraries hold.
 };
 
 struct KernelTime {
@@ -50,49 +53,52 @@ struct KernelTime {
 };
 
 struct PictureShape {
-  int rows;
+  int rows;  ///< Patches, with padding.
 
   auto operator<=>(const PictureShape&) const = default;
 };
 
-/// Which pass, and all the sizes that its launches depend on.
+/// Says whether a pass runs the text model or the vision tower, and has all the sizes that its launches depend on.
 using PassShape = std::variant<BatchShape, PictureShape>;
 
 /// A device that can run the model. One thread uses it at a time.
 class Backend {
  public:
-  /// Calls operations, and nothing else of the backend. It may be called any number of times, or not at all.
+  /// A function that calls operations and nothing else of the backend. A backend may call it any number of times, or
+  /// not at all.
   using Wiring = std::function<void()>;
 
   virtual ~Backend() = default;
 
   [[nodiscard]] virtual DeviceTraits traits() const = 0;
   [[nodiscard]] virtual MemoryUse memory() const = 0;
-  /// Whether an error has left it unusable until the process ends.
+  [[nodiscard]] virtual MemoryCosts memory_costs() const = 0;
+  /// Whether an error has left the device unusable until the process ends.
   [[nodiscard]] virtual bool lost() const { return false; }
 
-  /// Zeroed.
+  /// Device memory, filled with zeros.
   virtual Buffer<void> allocate_bytes(std::size_t bytes) = 0;
-  /// Memory of the host that `read` fills quickly.
-  virtual Buffer<void> allocate_host_bytes(std::size_t bytes) { return allocate_bytes(bytes); }
-  /// A hint that matrices of this size in all are about to be uploaded.
+  /// Host memory that `read` fills quickly. Unlike device memory, the caller may dereference it.
+  virtual Buffer<void> allocate_host_bytes(std::size_t bytes) = 0;
+  /// A hint that matrices of this total size are about to be uploaded.
   virtual void reserve(std::size_t /*bytes*/) {}
-  /// The encoding must be `runnable`. A quantised matrix or an expert has rows in 128s and columns in 64s.
+  /// The encoding must be `runnable`. A quantised matrix or an expert must have a multiple of 128 rows and a multiple
+  /// of 64 columns.
   virtual Weight upload(const Matrix& matrix, const WeightRole& role) = 0;
-  /// Takes effect after the work that was given before; `from` may be reused at once.
+  /// The copy takes effect after all earlier work. The caller may reuse `from` at once.
   virtual void write(void* to, std::span<const std::byte> from) = 0;
   virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
-  /// Waits for the work that was given before.
+  /// Waits for all earlier work, and then copies to the host.
   virtual void read(const void* from, std::span<std::byte> to) = 0;
 
   /// Starts the operations of `wiring`. They may be recorded once and replayed, so all wirings given with one `shape`
-  /// must make the same calls with the same arguments: whatever else varies lives in buffers.
+  /// must make the same calls with the same arguments. Anything else that varies between passes must be in a buffer.
   virtual void run(const PassShape& shape, const Wiring& wiring) = 0;
-  /// Runs them, waits, and gives the time of each kernel in order.
+  /// Runs the operations, waits for them, and returns the time of each kernel in launch order.
   virtual std::vector<KernelTime> profile(const Wiring& wiring) = 0;
-  /// In bytes per second.
+  /// How fast the device reads its own memory, in bytes per second.
   virtual double measure_read_bandwidth() = 0;
-  /// From the host's RAM to a card, in bytes per second.
+  /// How fast host RAM is copied to a card, in bytes per second.
   virtual double measure_link_bandwidth() { return 0; }
 
   virtual void embed(const Embed& op) = 0;
@@ -102,9 +108,9 @@ class Backend {
   virtual void gated_mlp(const GatedMlp& op) = 0;
   virtual void route(const Route& op) = 0;
   virtual void experts(const Experts& op) = 0;
-  /// These two do nothing on a backend that is the only rank. A rank that fails calls the second, after which the
-  /// others throw where they would wait for it, and all are lost.
+  /// Called only if `DeviceTraits::ranks_here` is above 0.
   virtual void all_reduce(const AllReduce& /*op*/) {}
+  /// A rank that has failed calls this. The other ranks then throw instead of waiting for it, and all are `lost`.
   virtual void abandon_ranks() {}
   virtual void head(const Head& op) = 0;
   virtual void accept(const Accept& op) = 0;
@@ -145,7 +151,7 @@ class Backend {
   }
 };
 
-/// One for each rank.
+/// One backend for each tensor-parallel rank.
 using Backends = std::vector<std::unique_ptr<Backend>>;
 
 }  // namespace fresco

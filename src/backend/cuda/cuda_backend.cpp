@@ -102,6 +102,8 @@ class CudaBackend final : public Backend {
     return {.free_bytes = free, .peak_bytes = total - free};
   }
 
+  [[nodiscard]] MemoryCosts memory_costs() const override { return cuda::memory_costs(ranks_here_); }
+
   Buffer<void> allocate_bytes(std::size_t bytes) override {
     make_current();
     Buffer<void> buffer = cuda::allocate_device(bytes);

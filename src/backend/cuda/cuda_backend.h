@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "backend/backend.h"
+#include "backend/cuda/memory_costs.h"
 
 namespace fresco {
 

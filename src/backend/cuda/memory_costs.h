@@ -1,0 +1,11 @@
+// This file needs no CUDA, so that plans for a card can be tested without one.
+#pragma once
+
+#include "backend/memory_costs.h"
+
+namespace fresco::cuda {
+
+/// For any card and any encoding. `ranks_here` is that of `DeviceTraits`.
+MemoryCosts memory_costs(int ranks_here);
+
+}  // namespace fresco::cuda
