@@ -46,11 +46,11 @@ fresco_library(fresco_backend backend SOURCES batch.cpp rank_group.cpp PUBLIC fr
 
 fresco_library(fresco_cpu backend/cpu
   SOURCES attention.cpp cpu_backend.cpp feed_forward.cpp flash_tile.cpp gemm.cpp head.cpp logit_row.cpp
-          panel_math.cpp panels.cpp rowwise.cpp vision.cpp
+          memory_costs.cpp panel_math.cpp panels.cpp rowwise.cpp vision.cpp
   PUBLIC fresco_backend
   PRIVATE hwy::hwy)
 
-fresco_library(fresco_driver backend/cuda SOURCES driver.cpp PUBLIC fresco_base PRIVATE ${CMAKE_DL_LIBS})
+fresco_library(fresco_driver backend/cuda SOURCES driver.cpp memory_costs.cpp PUBLIC fresco_base PRIVATE ${CMAKE_DL_LIBS})
 
 if(FRESCO_CUDA)
   fresco_library(fresco_cuda_launch backend/cuda/launch
@@ -75,7 +75,7 @@ if(FRESCO_CUDA)
 endif()
 
 fresco_library(fresco_model model
-  SOURCES model.cpp shard.cpp vision_tower.cpp weights.cpp
+  SOURCES buffers.cpp kv_cache.cpp model.cpp shard.cpp vision_tower.cpp weights.cpp
   PUBLIC fresco_backend fresco_checkpoint fresco_image)
 
 fresco_library(fresco_schedule schedule SOURCES page_table.cpp pages.cpp sequence.cpp PUBLIC fresco_backend)

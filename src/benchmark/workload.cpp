@@ -5,32 +5,49 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "model/model.h"
+#include "model/kv_cache.h"
 
 namespace fresco {
 namespace {
 
-/// Zipf's law, shifted: at the real model's sizes the busiest expert gets about five times the mean.
-double popularity(int rank) { return 1.0 / (rank + 5); }
+/// Zipf's law for the expert in this place of the order of popularity. The shift is chosen so that, at the real model's
+/// sizes, the busiest expert gets about five times the mean load.
+double popularity(int place) {
+  constexpr int kShift = 5;
+  return 1.0 / (place + kShift);
+}
 
 int most_touched(const Config& config, int rows) { return std::min(config.experts, rows * config.top_k); }
 
-/// Deals `rows * top_k` choices to the first `touched` of `experts`, and appends them row by row.
-void deal(std::vector<Choice>& choices, std::span<const int> experts, int rows, int top_k, int touched) {
+/// Divides `rows * top_k` choices among `touched` experts in proportion to their popularity, by the Sainte-Laguë
+/// method. Each expert gets at least one choice and at most `rows`.
+std::vector<int> uneven_loads(int rows, int top_k, int touched) {
   std::vector<int> loads(touched, 1);
-  for (int dealt = touched; dealt < rows * top_k; ++dealt) {
-    const auto claim = [&](int rank) { return loads[rank] < rows ? popularity(rank) / (loads[rank] + 0.5) : 0; };
+  const auto claim = [&](int place) { return loads[place] < rows ? popularity(place) / (loads[place] + 0.5) : 0; };
+  for (int given = touched; given < rows * top_k; ++given) {
     int neediest = 0;
-    for (int rank = 1; rank < touched; ++rank) neediest = claim(rank) > claim(neediest) ? rank : neediest;
+    for (int place = 1; place < touched; ++place) {
+      if (claim(place) > claim(neediest)) neediest = place;
+    }
     loads[neediest] += 1;
   }
-  // Going round the rows, an expert with at most `rows` choices never meets a row twice.
+  return loads;
+}
+
+/// Appends the choices of `rows` rows, which touch the first `touched` of `experts`.
+void append_rows(std::vector<Choice>& choices, std::span<const int> experts, int rows, int top_k, int touched) {
+  const std::vector<int> loads = uneven_loads(rows, top_k, touched);
   const std::size_t first = choices.size();
   choices.resize(first + area(rows, top_k));
-  int next = 0;
-  for (int rank = 0; rank < touched; ++rank) {
-    for (int i = 0; i < loads[rank]; ++i, ++next) {
-      choices[first + area(next % rows, top_k) + next / rows] = {experts[rank], 1 / static_cast<float>(top_k)};
+  // The choices are dealt out to the rows in turn, like cards. No expert has more than `rows`, so no row gets one
+  // twice.
+  int dealt = 0;
+  for (int place = 0; place < touched; ++place) {
+    for (int i = 0; i < loads[place]; ++i) {
+      const int row = dealt % rows;
+      const int round = dealt / rows;
+      choices[first + area(row, top_k) + round] = {experts[place], 1 / static_cast<float>(top_k)};
+      dealt += 1;
     }
   }
 }
@@ -45,20 +62,20 @@ void check_experts_touched(const Config& config, int canvas_rows, int touched) {
 }
 
 std::vector<Choice> uneven_routing(const Config& config, int rows, int canvas_rows, int touched) {
-  // Busy experts lie anywhere in memory, and are not the first to be run.
+  // The order is shuffled, so that the busy experts are neither together in memory nor the first to run.
   std::vector<int> experts(config.experts);
   std::iota(experts.begin(), experts.end(), 0);
   std::ranges::sort(experts, {}, [](int expert) { return scramble(expert); });
 
   std::vector<Choice> choices;
-  deal(choices, experts, canvas_rows, config.top_k, touched);
+  append_rows(choices, experts, canvas_rows, config.top_k, touched);
   if (const int block = std::min(canvas_rows, rows - canvas_rows); block > 0) {
     std::vector<int> others = experts;
     std::ranges::sort(others, {}, [&](int expert) { return scramble(config.experts + expert); });
-    deal(choices, others, block, config.top_k, std::min(touched, most_touched(config, block)));
+    append_rows(choices, others, block, config.top_k, std::min(touched, most_touched(config, block)));
   }
   if (const int rest = rows - 2 * canvas_rows; rest > 0)
-    deal(choices, experts, rest, config.top_k, most_touched(config, rest));
+    append_rows(choices, experts, rest, config.top_k, most_touched(config, rest));
   return choices;
 }
 
@@ -71,10 +88,9 @@ std::size_t step_bytes(const Config& config, const Footprint& weights, double to
   const std::size_t idle_bytes =
       share_of(weights.last_experts(config.layers()), config.experts - touched_experts, config);
   const std::size_t embedding_bytes = area(config.vocabulary, config.hidden) * sizeof(Bf16);
-  const std::size_t cache_bytes =
-      (Model::page_bytes(config, kSlidingPool) * std::min(prompt_tokens, config.window - 1) +
-       Model::page_bytes(config, kGlobalPool) * prompt_tokens) /
-      kPageTokens;
+  // A whole page for each visible token is `kPageTokens` times too much.
+  const PerPool<int> visible_tokens{std::min(prompt_tokens, config.window - 1), prompt_tokens};
+  const std::size_t cache_bytes = kv_cache_bytes(config, visible_tokens) / kPageTokens;
   return weights.bytes - weights.vision_bytes - idle_bytes + embedding_bytes + requests * cache_bytes;
 }
 

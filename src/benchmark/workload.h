@@ -13,16 +13,19 @@ namespace fresco {
 /// Throws an `Error` if no routing of this many rows touches this many experts.
 void check_experts_touched(const Config& config, int canvas_rows, int touched);
 
-/// Routing for `Model::pin_routing`. The first `canvas_rows` touch exactly `touched` experts, unevenly: the busiest has
-/// at least four times the mean load, where the sizes allow it. As many again, a block that is being committed, touch
-/// as many experts, picked anew. Later rows, which only a prompt has, use all.
+/// Routing for `Model::pin_routing`, in three parts:
+///
+/// - The first `canvas_rows` rows touch exactly `touched` experts. Where the sizes allow it, the busiest expert has at
+///   least four times the mean load.
+/// - The next `canvas_rows` rows are those of a block that is being committed. They touch as many experts, chosen anew.
+/// - Any further rows occur only in prefill, and touch all experts.
 std::vector<Choice> uneven_routing(const Config& config, int rows, int canvas_rows, int touched);
 
-/// What `experts` in each layer take of all experts' bytes.
+/// The part of `expert_bytes` that belongs to this many experts in each layer.
 std::size_t share_of(std::size_t expert_bytes, double experts, const Config& config);
 
-/// The bytes of a step that reads each weight it uses and each visible cache entry once, but the embedding twice: for
-/// the head, and then for self-conditioning, which needs the head's result.
+/// The least that a step must read: each weight that it uses, and each KV entry that it attends to. The embedding table
+/// counts twice, because self-conditioning reads it again after the head has finished.
 std::size_t step_bytes(const Config& config, const Footprint& weights, double touched_experts, int prompt_tokens,
                        int requests);
 

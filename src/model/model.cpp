@@ -1,23 +1,15 @@
+// In the formulas here, `norm(x)` is RMSNorm without a weight, and a named norm also multiplies by its weight.
+// `mlp(x)` is `down(gelu_tanh(gate x) * up x)`, and `E` is the embedding table.
 #include "model/model.h"
 
-#include <algorithm>
 #include <cmath>
 #include <stdexcept>
-
-#include "model/rope.h"
 
 namespace fresco {
 namespace {
 
-Pool pool_of(const Config& config, int layer) { return config.layer_is_global[layer] ? kGlobalPool : kSlidingPool; }
-
-std::size_t page_elements(const AttentionConfig& attention, const Shard& shard) {
-  return area(shard.kv_heads(attention).count * kPageTokens, attention.head_size);
-}
-
-std::vector<float> frequencies_of(const AttentionConfig& attention) {
-  return rope_frequencies(attention.rope_theta, attention.head_size / 2, attention.rotated_pairs);
-}
+/// False for a pure prefill.
+bool has_logits(const BatchShape& shape) { return shape.canvas_rows + shape.token_rows > 0; }
 
 }  // namespace
 
@@ -28,261 +20,126 @@ Model::Model(Backend& backend, Config config, Weights weights, const Capacity& c
       sparse_conditioning_(sparse_conditioning),
       sharded_(backend.traits().ranks_here > 0),
       row_granule_(backend.traits().row_granule),
-      max_rows_(round_up(capacity.prompt_rows + capacity.slots, row_granule_) +
-                round_up(capacity.slots * config_.canvas_length, row_granule_)),
-      frequencies_{backend.copy_in(frequencies_of(config_.sliding)), backend.copy_in(frequencies_of(config_.global))},
-      max_batch_bytes_(Batch::packed_bytes({.rows = max_rows_, .segments = max_rows_},
-                                           2 * (capacity.pages[kSlidingPool] + capacity.pages[kGlobalPool]))) {
-  int qkv_width = 0;
-  int attended_width = 0;
-  for (int layer = 0; layer < config_.layers(); ++layer) {
-    const std::size_t elements =
-        capacity.pages[pool_of(config_, layer)] * page_elements(config_.attention(layer), weights_.shard);
-    caches_.push_back({backend.allocate<Bf16>(elements), backend.allocate<Bf16>(elements)});
-    qkv_width = std::max(qkv_width, weights_.layers[layer].qkv.view.rows);
-    attended_width = std::max(attended_width, weights_.layers[layer].out.view.columns);
-  }
-  first_rows_.resize(capacity.slots);
-  canvases_ = backend.allocate<std::byte>(capacity.slots * slots().slot_bytes());
-  host_canvases_ = backend.allocate_on_host<std::byte>(capacity.slots * slots().slot_bytes());
-  soft_state_ = backend.allocate<float>(area(capacity.slots * config_.canvas_length, config_.hidden));
-
-  const std::size_t stream = area(max_rows_, config_.hidden);
-  batch_ = backend.allocate<std::byte>(max_batch_bytes_);
-  residual_ = backend.allocate<float>(stream);
-  normed_ = backend.allocate<Bf16>(stream);
-  router_in_ = backend.allocate<Bf16>(stream);
-  experts_in_ = backend.allocate<Bf16>(stream);
-  qkv_ = backend.allocate<float>(area(max_rows_, qkv_width));
-  attended_ = backend.allocate<Bf16>(area(max_rows_, attended_width));
-  fp8_codes_ = backend.allocate<std::uint8_t>(area(max_rows_, std::max(attended_width, config_.hidden)));
-  fp8_scales_ = backend.allocate<float>(max_rows_);
-  dense_ = backend.allocate<float>(stream);
-  soft_ = backend.allocate<float>(area(round_up(capacity.slots * config_.canvas_length, row_granule_), config_.hidden));
-  expert_results_ = backend.allocate<Bf16>(stream * config_.top_k);
-  choices_ = backend.allocate<Choice>(area(max_rows_, config_.top_k));
-  loads_ = backend.allocate<int>(area(config_.layers(), config_.experts));
-  ranked_ = backend.allocate<RankedToken>(area(capacity.slots * config_.canvas_length, kMaxAlternatives));
-  next_logits_ = backend.allocate<float>(area(capacity.slots, config_.vocabulary));
-  host_next_logits_ = backend.allocate_on_host<float>(area(capacity.slots, config_.vocabulary));
-  if (sharded_) {
-    mixture_ = backend.allocate<Bf16>(stream);
-    whole_choices_ = backend.copy_in(std::vector(max_rows_, Choice{0, 1}));
-  }
+      first_rows_(capacity.slots) {
+  const BufferSpec spec{config_, capacity, weights_.shard, backend.traits()};
+  max_rows_ = spec.sizes().rows;
+  max_batch_bytes_ = spec.batch_bytes();
+  BufferAllocator allocator(&backend);
+  caches_ = kv_cache(config_, capacity.pages, weights_.shard, allocator);
+  buffers_ = text_buffers(spec, allocator);
   if (config_.vision) {
-    tower_.emplace(backend, *config_.vision, std::move(weights_.vision));
-    soft_tokens_ = backend.allocate<float>(area(capacity.prompt_rows, config_.hidden));
+    tower_.emplace(backend, *config_.vision, std::move(weights_.vision), vision_buffers(spec, allocator));
   }
 }
 
-std::size_t Model::page_bytes(const Config& config, Pool pool, const Shard& shard) {
-  std::size_t bytes = 0;
-  for (int layer = 0; layer < config.layers(); ++layer) {
-    if (pool_of(config, layer) == pool) bytes += 2 * page_elements(config.attention(layer), shard) * sizeof(Bf16);
-  }
-  return bytes;
-}
+// The wiring. Each norm is fused into the residual add before it, so each part ends by computing the next part's first
+// norm, and leaves the result in `normed`.
 
-std::size_t Model::activation_bytes(const Config& config, const Capacity& capacity) {
-  const int head_size = std::max(config.sliding.head_size, config.global.head_size);
-  const int kv_width = std::max(2 * config.sliding.kv_heads * config.sliding.head_size,
-                                config.global.kv_heads * config.global.head_size);
-  const int row_bytes = (18 + 2 * config.top_k) * config.hidden + 7 * config.heads * head_size + 4 * kv_width;
-  const int canvas_rows = capacity.slots * config.canvas_length;
-  return area(capacity.prompt_rows + canvas_rows, row_bytes) +
-         (area(canvas_rows, 2 * config.hidden) + area(capacity.slots, config.vocabulary)) * sizeof(float) +
-         (config.vision ? VisionTower::activation_bytes(*config.vision) : 0);
-}
-
-void Model::forward(const Batch& batch, std::vector<KernelTime>* times) {
-  const Batch::Packed packed = batch.pack(row_granule_);
-  if (packed.shape.rows > max_rows_ || packed.bytes.size() > max_batch_bytes_) {
-    throw std::logic_error("the batch exceeds the model's capacity");
-  }
-  backend_.write(batch_.get(), packed.bytes);
-  auto picture = batch.pictures().begin();
-  for (const Segment& segment : std::span(packed.view(packed.bytes.data()).segments, packed.shape.segments)) {
-    if (segment.kind == SegmentKind::canvas) first_rows_[segment.slot] = segment.first_row;
-    if (segment.kind == SegmentKind::image) start_seeing(**picture++, segment.first_soft_token, nullptr);
-  }
-  backend_.run_or_profile(packed.shape, [&] { wire(packed.view(batch_.get())); }, times);
-  if (const std::span logits(host_next_logits_.get(), area(packed.shape.token_rows, config_.vocabulary));
-      !logits.empty())
-    backend_.read(next_logits_.get(), std::as_writable_bytes(logits));
-  if (packed.shape.token_rows == 0 || packed.shape.canvas_rows > 0)
-    backend_.read(canvases_.get(), {host_canvases_.get(), first_rows_.size() * slots().slot_bytes()});
-}
-
-std::span<const float> Model::next_logits(int index) const {
-  return {host_next_logits_.get() + area(index, config_.vocabulary), static_cast<std::size_t>(config_.vocabulary)};
-}
-
-void Model::encode_image(const Picture& picture, std::vector<KernelTime>* times) {
-  start_seeing(picture, 0, times);
-  backend_.copy_out(soft_tokens_.get(), 1);
-}
-
-void Model::start_seeing(const Picture& picture, int first_soft_token, std::vector<KernelTime>* times) {
-  if (!tower_) throw std::logic_error("the model has no vision tower");
-  tower_->encode(picture, soft_tokens_.get() + area(first_soft_token, config_.hidden), times);
-}
-
-CanvasResult Model::result(const Segment& canvas) {
-  const CanvasSlots copy{host_canvases_.get(), config_.canvas_length};
-  return {copy.status(canvas.slot), {copy.rows(canvas.slot), static_cast<std::size_t>(canvas.length)}};
-}
-
-std::vector<RankedToken> Model::ranked_tokens(const Segment& canvas) {
-  return backend_.copy_out(ranked_.get() + area(canvas.slot * config_.canvas_length, kMaxAlternatives),
-                           area(canvas.length, kMaxAlternatives));
-}
-
-std::vector<float> Model::logits_at(const Segment& canvas, int row, std::span<const Token> tokens) {
-  const int hidden = config_.hidden;
-  const std::vector<Bf16> state =
-      backend_.copy_out(normed_.get() + area(first_rows_[canvas.slot] + row, hidden), hidden);
-  std::vector<float> logits;
-  for (const Token token : tokens) {
-    const std::vector<Bf16> embedding = backend_.copy_out(weights_.embedding.view.row(token), hidden);
-    float sum = 0;
-    for (int i = 0; i < hidden; ++i) sum += to_float(state[i]) * to_float(embedding[i]);
-    logits.push_back(config_.softcap * std::tanh(sum / config_.softcap));
-  }
-  return logits;
-}
-
-void Model::pin_routing(const std::vector<Choice>& choices) { pinned_choices_ = backend_.copy_in(choices); }
-
-std::vector<int> Model::expert_loads() {
-  return backend_.copy_out(loads_.get(), area(config_.layers(), config_.experts));
-}
-
-// Each part ends by leaving the next one's input in `normed_`.
 void Model::wire(const BatchView& batch) {
-  wire_input(batch);
-  for (int layer = 0; layer < config_.layers(); ++layer) {
-    wire_attention(batch, layer);
-    // Of a prompt's last layer, only the keys and values are ever read.
-    if (layer + 1 < config_.layers() || batch.shape.canvas_rows + batch.shape.token_rows > 0)
-      wire_feed_forward(batch, layer);
-  }
-  if (batch.shape.canvas_rows > 0) wire_output(batch);
-  if (batch.shape.token_rows > 0) {
-    backend_.linear({"head.next", batch.shape.token_rows, normed_.get() + area(batch.shape.canvas_rows, config_.hidden),
-                     weights_.embedding.view, next_logits_.get()});
-  }
+  wire_embedding(batch);
+  for (int layer = 0; layer < config_.layers(); ++layer) wire_layer(batch, layer);
+  wire_head(batch);
 }
 
-void Model::wire_input(const BatchView& batch) {
-  float* soft = soft_.get();
+// x = E[token] * sqrt(hidden), or an image's soft token
+// x = norm(x + self_conditioning.mlp(self_conditioning.pre_norm(s)))      on canvas rows only
+//
+// `s` is what the head left at the canvas's last step, and zero at its first.
+void Model::wire_embedding(const BatchView& batch) {
+  float* x = buffers_.residual.get();
+  float* s = buffers_.conditioning.get();
   backend_.embed({.batch = batch,
                   .slots = slots(),
-                  .table = weights_.embedding.view,
-                  .scale = embedding_scale(),
-                  .soft_state = soft_state_.get(),
-                  .soft_tokens = soft_tokens_.get(),
-                  .out = residual_.get(),
-                  .soft_out = soft});
+                  .table = weights_.embed_tokens.view,
+                  .scale = sqrt_hidden(),
+                  .soft_state = buffers_.soft_state.get(),
+                  .soft_tokens = buffers_.soft_tokens.get(),
+                  .out = x,
+                  .soft_out = s});
   if (const int rows = batch.shape.canvas_rows; rows > 0) {
-    add_rms_norm(rows, {.residual = soft, .outputs = {{{weights_.conditioning_norm.get(), normed_.get()}}}});
-    backend_.gated_mlp({rows, normed_.get(), weights_.conditioning.view(), dense_.get()});
-    add_rms_norm(rows, {.residual = residual_.get(), .branch = {dense_.get()}, .renormalise = true});
+    const auto& [pre_norm, mlp] = weights_.self_conditioning;
+    add_rms_norm(rows, {.residual = s, .outputs = {{{pre_norm.get(), buffers_.normed.get()}}}});
+    backend_.gated_mlp({rows, buffers_.normed.get(), mlp.view(), buffers_.branch.get()});
+    add_rms_norm(rows, {.residual = x, .branch = {buffers_.branch.get()}, .renormalise = true});
   }
-  add_rms_norm(batch.shape.rows, {.residual = residual_.get(),
-                                  .outputs = {{{weights_.layers.front().input_norm.get(), normed_.get()}}},
-                                  .fp8_out = input_of(weights_.layers.front().qkv)});
+  add_rms_norm_into_layer(0, batch.shape.rows, {.residual = x});
 }
 
-void Model::wire_attention(const BatchView& batch, int layer) {
+// 1. h = input_layernorm(x)
+// 2. q = rope(q_norm(q_proj h));  k = rope(k_norm(k_proj h));  v = norm(v_proj h)      for each head
+// 3. x = x + post_attention_layernorm(o_proj(softmax(q·k) v))
+// 4. p = softmax(router.proj(norm(x) * router.scale / sqrt(hidden)))
+//    w = the top k of p, divided by their sum, times router.per_expert_scale
+// 5. dense  = post_feedforward_layernorm_1(mlp(pre_feedforward_layernorm(x)))
+//    sparse = post_feedforward_layernorm_2(sum of w[e] * mlp_e(pre_feedforward_layernorm_2(x)))
+// 6. x = (x + post_feedforward_layernorm(dense + sparse)) * layer_scalar
+void Model::wire_layer(const BatchView& batch, int layer) {
   const LayerWeights& weights = weights_.layers[layer];
-  const Pool pool = pool_of(config_, layer);
   const int rows = batch.shape.rows;
-  backend_.linear({"attention.qkv", rows, normed_.get(), weights.qkv.view, qkv_.get(), input_of(weights.qkv)});
-  backend_.attention({.batch = batch,
-                      .heads = weights_.shard.of(config_.heads).count,
-                      .kv_heads = weights_.shard.kv_heads(config_.attention(layer)).count,
-                      .head_size = config_.attention(layer).head_size,
-                      .has_values = pool == kSlidingPool,
-                      .qkv = qkv_.get(),
-                      .query_norm = weights.query_norm.get(),
-                      .key_norm = weights.key_norm.get(),
-                      .frequencies = frequencies_[pool].get(),
-                      .epsilon = config_.epsilon,
-                      .window = pool == kSlidingPool ? config_.window : 0,
-                      .keys = caches_[layer].keys.get(),
-                      .values = caches_[layer].values.get(),
-                      .out = attended_.get(),
-                      .fp8_out = input_of(weights.out)});
-  // Each rank's rows have scales of their own, so those cannot wait until after the sum.
-  backend_.linear(
-      {"attention.out", rows, attended_.get(), weights.out.view, dense_.get(), input_of(weights.out), !sharded_});
-  AddRmsNorm::Branch branch{dense_.get(), weights.attention_out_norm.get(), input_of(weights.out).scales,
-                            weights.out.view.fp8_scales};
-  if (sharded_) {
-    backend_.all_reduce({rows, config_.hidden, dense_.get()});
-    branch.row_scales = branch.channel_scales = nullptr;
-  }
-  add_rms_norm(rows, {.residual = residual_.get(),
-                      .branch = branch,
-                      .outputs = {{{weights.mlp_in_norm.get(), normed_.get()},
-                                   {weights.router_norm.get(), router_in_.get()},
-                                   {weights.experts_in_norm.get(), experts_in_.get()}}}});
-}
+  float* x = buffers_.residual.get();
 
-void Model::wire_feed_forward(const BatchView& batch, int layer) {
-  const LayerWeights& weights = weights_.layers[layer];
-  const int rows = batch.shape.rows;
-  const Choice* choices = (pinned_choices_ ? pinned_choices_ : choices_).get();
+  // Line 2, and the softmax of line 3. The part before has done line 1.
+  project_qkv(rows, weights.self_attn.qkv_proj);
+  attend(batch, layer, weights.self_attn.q_norm, weights.self_attn.k_norm);
+
+  // The rest of line 3, and the three norms of x in lines 4 and 5.
+  add_rms_norm(rows, {.residual = x,
+                      .branch = project_attended(rows, weights.self_attn.o_proj, weights.post_attention_layernorm),
+                      .outputs = {{{weights.pre_feedforward_layernorm.get(), buffers_.normed.get()},
+                                   {weights.router.scale.get(), buffers_.router_in.get()},
+                                   {weights.pre_feedforward_layernorm_2.get(), buffers_.experts_in.get()}}}});
+  // A pure prefill needs only the keys and values of the last layer.
+  if (layer + 1 == config_.layers() && !has_logits(batch.shape)) return;
+
+  // Line 4.
   backend_.route({.rows = rows,
-                  .in = router_in_.get(),
-                  .router = weights.router.view,
-                  .score_scale = 1 / embedding_scale(),
-                  .expert_scales = weights.expert_scales.get(),
+                  .in = buffers_.router_in.get(),
+                  .router = weights.router.proj.view,
+                  .score_scale = 1 / sqrt_hidden(),
+                  .expert_scales = weights.router.per_expert_scale.get(),
                   .top_k = config_.top_k,
-                  .choices = choices_.get()});
-  const Slice own = weights_.shard.of(config_.experts);
-  const Experts experts{.batch = batch,
-                        .in = experts_in_.get(),
-                        .choices = choices,
-                        .top_k = config_.top_k,
-                        .experts = own.count,
-                        .weights = weights.experts.view(),
-                        .out = expert_results_.get(),
-                        .loads = loads_.get() + area(layer, config_.experts) + own.first,
-                        .shared = {rows, normed_.get(), weights.mlp.view(), dense_.get()},
-                        .first_expert = own.first};
-  backend_.experts(experts);
-  AddRmsNorm::Mixture mixture{expert_results_.get(), choices, config_.top_k, weights.experts_out_norm.get()};
-  if (sharded_) {
-    backend_.all_reduce({rows, config_.hidden, dense_.get(), &experts, mixture_.get()});
-    mixture = {mixture_.get(), whole_choices_.get(), 1, mixture.norm_weight};
-  }
-  const bool last = layer + 1 == config_.layers();
-  const Gain& next_norm = last ? weights_.final_norm : weights_.layers[layer + 1].input_norm;
-  const Weight& next_weight = last ? Weight{} : weights_.layers[layer + 1].qkv;
-  add_rms_norm(rows, {.residual = residual_.get(),
-                      .branch = {dense_.get(), weights.mlp_out_norm.get()},
-                      .mixture = mixture,
-                      .update_norm = weights.feed_forward_norm.get(),
-                      .canvas_rows = batch.shape.canvas_rows,
-                      .canvas_scale = weights.canvas_scale,
-                      .prompt_scale = weights.prompt_scale,
-                      .outputs = {{{next_norm.get(), normed_.get()}}},
-                      .fp8_out = input_of(next_weight)});
+                  .choices = buffers_.choices.get()});
+
+  // Lines 5 and 6, and line 1 of the next layer.
+  auto [dense, sparse] = run_mlp_and_experts(batch, layer, weights.mlp, weights.experts);
+  dense.norm_weight = weights.post_feedforward_layernorm_1.get();
+  sparse.norm_weight = weights.post_feedforward_layernorm_2.get();
+  const AddRmsNorm sum{.residual = x,
+                       .branch = dense,
+                       .mixture = sparse,
+                       .update_norm = weights.post_feedforward_layernorm.get(),
+                       .canvas_rows = batch.shape.canvas_rows,
+                       .canvas_scale = weights.decoder_layer_scalar,
+                       .prompt_scale = weights.encoder_layer_scalar};
+  add_rms_norm_into_layer(layer + 1, rows, sum);
 }
 
-void Model::wire_output(const BatchView& batch) {
-  backend_.head({.batch = batch,
-                 .slots = slots(),
-                 .in = normed_.get(),
-                 .table = weights_.embedding.view,
-                 .softcap = config_.softcap,
-                 .soft_scale = embedding_scale(),
-                 .soft_state = soft_state_.get(),
-                 .ranked = ranked_.get(),
-                 .sparse = sparse_conditioning_});
-  backend_.accept({batch, slots(), config_.vocabulary});
+// logits = softcap * tanh(decoder.norm(x) Eᵀ / softcap)
+// s      = softmax(logits / temperature) E * sqrt(hidden)      the next step's self-conditioning
+//
+// Canvas rows are then sampled, and accepted or given new noise. Token rows stop before the softcap, since the host
+// samples them.
+void Model::wire_head(const BatchView& batch) {
+  const BatchShape& shape = batch.shape;
+  if (shape.canvas_rows > 0) {
+    backend_.head({.batch = batch,
+                   .slots = slots(),
+                   .in = buffers_.normed.get(),
+                   .table = weights_.embed_tokens.view,
+                   .softcap = config_.softcap,
+                   .soft_scale = sqrt_hidden(),
+                   .soft_state = buffers_.soft_state.get(),
+                   .ranked = buffers_.ranked.get(),
+                   .sparse = sparse_conditioning_});
+    backend_.accept({batch, slots(), config_.vocabulary});
+  }
+  if (shape.token_rows > 0) {
+    const Bf16* in = buffers_.normed.get() + area(shape.canvas_rows, config_.hidden);
+    backend_.linear({"head.next", shape.token_rows, in, weights_.embed_tokens.view, buffers_.next_logits.get()});
+  }
 }
+
+// The wiring's helpers.
 
 void Model::add_rms_norm(int rows, AddRmsNorm op) {
   op.rows = rows;
@@ -291,10 +148,172 @@ void Model::add_rms_norm(int rows, AddRmsNorm op) {
   backend_.add_rms_norm(op);
 }
 
-Fp8Rows Model::input_of(const Weight& weight) const {
-  return weight.view.fp8_scales != nullptr ? Fp8Rows{fp8_codes_.get(), fp8_scales_.get()} : Fp8Rows{};
+/// Runs `op` with the input of `layer` as its output. Past the last layer, that is the input of the head.
+void Model::add_rms_norm_into_layer(int layer, int rows, AddRmsNorm op) {
+  if (layer < config_.layers()) {
+    op.outputs[0] = {weights_.layers[layer].input_layernorm.get(), buffers_.normed.get()};
+    op.fp8_out = fp8_input_of(weights_.layers[layer].self_attn.qkv_proj);
+  } else {
+    op.outputs[0] = {weights_.norm.get(), buffers_.normed.get()};
+  }
+  add_rms_norm(rows, op);
 }
 
-float Model::embedding_scale() const { return std::sqrt(static_cast<float>(config_.hidden)); }
+void Model::project_qkv(int rows, const Weight& qkv_proj) {
+  backend_.linear({.name = "attention.qkv",
+                   .rows = rows,
+                   .in = buffers_.normed.get(),
+                   .weight = qkv_proj.view,
+                   .out = buffers_.qkv.get(),
+                   .fp8_in = fp8_input_of(qkv_proj)});
+}
+
+/// Attention for this rank's heads, from `qkv` to `attended`.
+void Model::attend(const BatchView& batch, int layer, const NormWeight& q_norm, const NormWeight& k_norm) {
+  const AttentionConfig& attention = config_.attention(layer);
+  const Pool pool = pool_of(config_, layer);
+  backend_.attention({.batch = batch,
+                      .heads = weights_.shard.of(config_.heads).count,
+                      .kv_heads = weights_.shard.kv_heads(attention).count,
+                      .head_size = attention.head_size,
+                      .has_values = pool == kSlidingPool,  // a global layer has no v_proj
+                      .qkv = buffers_.qkv.get(),
+                      .query_norm = q_norm.get(),
+                      .key_norm = k_norm.get(),
+                      .frequencies = buffers_.rope_frequencies[pool].get(),
+                      .epsilon = config_.epsilon,
+                      .window = pool == kSlidingPool ? config_.window : 0,
+                      .keys = caches_[layer].keys.get(),
+                      .values = caches_[layer].values.get(),
+                      .out = buffers_.attended.get(),
+                      .fp8_out = fp8_input_of(weights_.layers[layer].self_attn.o_proj)});
+}
+
+/// Computes `o_proj(attended)`, summed over the ranks. Returns it as a branch that will get `norm`.
+AddRmsNorm::Branch Model::project_attended(int rows, const Weight& o_proj, const NormWeight& norm) {
+  float* out = buffers_.branch.get();
+  const Fp8Rows fp8_in = fp8_input_of(o_proj);
+  // The next norm applies FP8 scales faster than the GEMM does. But each rank has scales of its own, and so must apply
+  // them before the sum.
+  backend_.linear({.name = "attention.out",
+                   .rows = rows,
+                   .in = buffers_.attended.get(),
+                   .weight = o_proj.view,
+                   .out = out,
+                   .fp8_in = fp8_in,
+                   .unscaled = !sharded_});
+  if (!sharded_) return {out, norm.get(), fp8_in.scales, o_proj.view.fp8_scales};
+  backend_.all_reduce({rows, config_.hidden, out});
+  return {out, norm.get()};
+}
+
+/// Runs the dense MLP on `normed` and the chosen experts on `experts_in`, and sums each over the ranks.
+Model::FeedForwardResults Model::run_mlp_and_experts(const BatchView& batch, int layer, const MlpWeights& mlp,
+                                                     const MlpWeights& experts) {
+  const int rows = batch.shape.rows;
+  const Slice own = weights_.shard.of(config_.experts);
+  float* dense = buffers_.branch.get();
+  const Experts op{.batch = batch,
+                   .in = buffers_.experts_in.get(),
+                   .choices = pinned_choices_ ? pinned_choices_.get() : buffers_.choices.get(),
+                   .top_k = config_.top_k,
+                   .experts = own.count,
+                   .weights = experts.view(),
+                   .out = buffers_.experts_out.get(),
+                   .loads = buffers_.expert_loads.get() + area(layer, config_.experts) + own.first,
+                   .shared = {rows, buffers_.normed.get(), mlp.view(), dense},
+                   .first_expert = own.first};
+  backend_.experts(op);
+  if (!sharded_) return {{dense}, {op.out, op.choices, op.top_k}};
+
+  // The all-reduce applies the routing weights. Each row is then left with one result, of weight 1.
+  backend_.all_reduce({rows, config_.hidden, dense, &op, buffers_.mixture.get()});
+  return {{dense}, {buffers_.mixture.get(), buffers_.unit_choices.get(), 1}};
+}
+
+/// Where the operation before a GEMM must leave its input, if that GEMM takes FP8. Otherwise it is null.
+Fp8Rows Model::fp8_input_of(const Weight& weight) const {
+  if (weight.view.fp8_scales == nullptr) return {};
+  return {buffers_.fp8_codes.get(), buffers_.fp8_scales.get()};
+}
+
+float Model::sqrt_hidden() const { return std::sqrt(static_cast<float>(config_.hidden)); }
+
+// Running a pass, and reading its results.
+
+void Model::forward(const Batch& batch, std::vector<KernelTime>* times) {
+  const Batch::Packed packed = batch.pack(row_granule_);
+  if (packed.shape.rows > max_rows_ || packed.bytes.size() > max_batch_bytes_) {
+    throw std::logic_error("the batch exceeds the model's capacity");
+  }
+  backend_.write(buffers_.batch.get(), packed.bytes);
+  const BatchView on_host = packed.view(packed.bytes.data());
+  auto picture = batch.pictures().begin();
+  for (const Segment& segment : std::span(on_host.segments, packed.shape.segments)) {
+    if (segment.kind == SegmentKind::canvas) first_rows_[segment.slot] = segment.first_row;
+    if (segment.kind != SegmentKind::image) continue;
+    start_encoding(**picture, segment.first_soft_token, nullptr);
+    ++picture;
+  }
+  backend_.run_or_profile(packed.shape, [&] { wire(packed.view(buffers_.batch.get())); }, times);
+  read_results(packed.shape);
+}
+
+void Model::read_results(const BatchShape& shape) {
+  if (shape.token_rows > 0) {
+    const std::span logits(buffers_.host_next_logits.get(), area(shape.token_rows, config_.vocabulary));
+    backend_.read(buffers_.next_logits.get(), std::as_writable_bytes(logits));
+  }
+  // A pure prefill has no results. It reads the canvases all the same, since a read is what waits for the pass.
+  if (shape.canvas_rows > 0 || !has_logits(shape)) {
+    const std::span canvases(buffers_.host_canvases.get(), first_rows_.size() * slots().slot_bytes());
+    backend_.read(buffers_.canvases.get(), canvases);
+  }
+}
+
+void Model::encode_image(const Picture& picture, std::vector<KernelTime>* times) {
+  start_encoding(picture, 0, times);
+  backend_.copy_out(buffers_.soft_tokens.get(), 1);  // waits
+}
+
+void Model::start_encoding(const Picture& picture, int first_soft_token, std::vector<KernelTime>* times) {
+  if (!tower_) throw std::logic_error("the model has no vision tower");
+  tower_->encode(picture, buffers_.soft_tokens.get() + area(first_soft_token, config_.hidden), times);
+}
+
+CanvasResult Model::result(const Segment& canvas) {
+  const CanvasSlots on_host{buffers_.host_canvases.get(), config_.canvas_length};
+  return {on_host.status(canvas.slot), {on_host.rows(canvas.slot), static_cast<std::size_t>(canvas.length)}};
+}
+
+std::span<const float> Model::next_logits(int index) const {
+  const float* row = buffers_.host_next_logits.get() + area(index, config_.vocabulary);
+  return {row, static_cast<std::size_t>(config_.vocabulary)};
+}
+
+std::vector<RankedToken> Model::ranked_tokens(const Segment& canvas) {
+  const RankedToken* first = buffers_.ranked.get() + area(canvas.slot * config_.canvas_length, kMaxAlternatives);
+  return backend_.copy_out(first, area(canvas.length, kMaxAlternatives));
+}
+
+std::vector<float> Model::logits_at(const Segment& canvas, int row, std::span<const Token> tokens) {
+  const int hidden = config_.hidden;
+  const int batch_row = first_rows_[canvas.slot] + row;
+  const std::vector<Bf16> state = backend_.copy_out(buffers_.normed.get() + area(batch_row, hidden), hidden);
+  std::vector<float> logits;
+  for (const Token token : tokens) {
+    const std::vector<Bf16> embedding = backend_.copy_out(weights_.embed_tokens.view.row(token), hidden);
+    float sum = 0;
+    for (int i = 0; i < hidden; ++i) sum += to_float(state[i]) * to_float(embedding[i]);
+    logits.push_back(config_.softcap * std::tanh(sum / config_.softcap));
+  }
+  return logits;
+}
+
+std::vector<int> Model::expert_loads() {
+  return backend_.copy_out(buffers_.expert_loads.get(), area(config_.layers(), config_.experts));
+}
+
+void Model::pin_routing(const std::vector<Choice>& choices) { pinned_choices_ = backend_.copy_in(choices); }
 
 }  // namespace fresco

@@ -5,7 +5,7 @@
 
 namespace fresco {
 
-/// One for each of a head's channel pairs. Those past `rotated_pairs` do not turn, and have the frequency 0.
+/// RoPE's frequency for each of a head's channel pairs. Pairs from `rotated_pairs` on get 0, and so are not rotated.
 inline std::vector<float> rope_frequencies(float theta, int pairs, int rotated_pairs) {
   std::vector<float> frequencies(pairs);
   for (int i = 0; i < rotated_pairs; ++i) {

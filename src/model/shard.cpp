@@ -11,10 +11,13 @@ namespace fresco {
 
 Slice Shard::mlp_channels(int width) const {
   const int groups = width / kLargestGroup;
+  // Each rank has `groups / ranks` groups, and the first `groups % ranks` ranks have one more.
   const auto start = [&](int of_rank) {
-    return kLargestGroup * (of_rank * (groups / ranks) + std::min(of_rank, groups % ranks));
+    const int groups_before = of_rank * (groups / ranks) + std::min(of_rank, groups % ranks);
+    return groups_before * kLargestGroup;
   };
-  return {start(rank), rank + 1 == ranks ? width - start(rank) : start(rank + 1) - start(rank)};
+  const int end = rank + 1 == ranks ? width : start(rank + 1);
+  return {start(rank), end - start(rank)};
 }
 
 void check_ranks(const Config& config, int ranks) {

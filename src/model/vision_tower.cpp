@@ -1,97 +1,102 @@
+// The formulas use the notation of model.cpp. As there, each part ends by computing the next part's first norm.
 #include "model/vision_tower.h"
 
-#include <algorithm>
 #include <cmath>
 
-#include "model/rope.h"
-
 namespace fresco {
-namespace {
 
-/// Pictures have many more rows than batches, so they are padded more coarsely, to share as few graphs.
-constexpr int kGranules = 4;
-
-}  // namespace
-
-VisionTower::VisionTower(Backend& backend, const VisionConfig& config, VisionWeights weights)
+VisionTower::VisionTower(Backend& backend, const VisionConfig& config, VisionWeights weights, VisionBuffers buffers)
     : backend_(backend),
       config_(config),
       weights_(std::move(weights)),
-      row_granule_(kGranules * backend.traits().row_granule),
-      frequencies_(backend.copy_in(rope_frequencies(config.rope_theta, PatchTurn::kPairs, PatchTurn::kPairs))),
-      ones_(backend.copy_in(std::vector<float>(config.hidden, 1))) {
-  const int rows = round_up(config.most_patches(), row_granule_);
-  const int heads_width = config.heads * kPatchHeadSize;
-  grid_ = backend.allocate<PatchGrid>(1);
-  pixels_ = backend.allocate<std::uint8_t>(area(rows, kPatchValues));
-  patches_ = backend.allocate<Bf16>(area(rows, kPatchValues));
-  residual_ = backend.allocate<float>(area(rows, config.hidden));
-  normed_ = backend.allocate<Bf16>(area(rows, config.hidden));
-  qkv_ = backend.allocate<float>(area(rows, 3 * heads_width));
-  attended_ = backend.allocate<Bf16>(area(rows, heads_width));
-  update_ = backend.allocate<float>(area(rows, config.hidden));
-  soft_tokens_ =
-      backend.allocate<float>(area(rows / (config.pool_side * config.pool_side), weights_.projection.view.rows));
-}
-
-std::size_t VisionTower::activation_bytes(const VisionConfig& config) {
-  return area(config.most_patches(), 3 * kPatchValues + 12 * config.hidden + 14 * config.heads * kPatchHeadSize);
-}
+      buffers_(std::move(buffers)),
+      patch_granule_(patch_granule(backend.traits())) {}
 
 void VisionTower::encode(const Picture& picture, float* out, std::vector<KernelTime>* times) {
   const PatchGrid grid{picture.size.width / kPatchPixels, picture.size.height / kPatchPixels};
-  const int rows = round_up(grid.patches(), row_granule_);
-  backend_.write(grid_.get(), std::as_bytes(std::span(&grid, 1)));
-  backend_.write(pixels_.get(), std::as_bytes(std::span(picture.pixels)));
+  const int rows = round_up(grid.patches(), patch_granule_);
+  backend_.write(buffers_.grid.get(), std::as_bytes(std::span(&grid, 1)));
+  backend_.write(buffers_.pixels.get(), std::as_bytes(std::span(picture.pixels)));
   backend_.run_or_profile(PictureShape{rows}, [&] { wire(rows); }, times);
-  backend_.copy(
-      out, soft_tokens_.get(),
-      area(config_.tokens_of(picture.size.width, picture.size.height), weights_.projection.view.rows) * sizeof(float));
+
+  // `out` differs from image to image, so the recorded wiring cannot write there itself.
+  const int tokens = config_.tokens_of(picture.size.width, picture.size.height);
+  const int text_hidden = weights_.embedding_projection.view.rows;
+  backend_.copy(out, buffers_.soft_tokens.get(), area(tokens, text_hidden) * sizeof(float));
 }
 
 void VisionTower::wire(int rows) {
-  backend_.cut_patches(
-      {rows, grid_.get(), pixels_.get(), weights_.position_table.view, patches_.get(), residual_.get()});
-  backend_.linear({"vision.embed", rows, patches_.get(), weights_.patch_projection.view, update_.get()});
-  add_rms_norm(rows, {.residual = residual_.get(),
-                      .branch = {update_.get()},
-                      .outputs = {{{weights_.layers.front().input_norm.get(), normed_.get()}}}});
+  wire_patch_embedding(rows);
   for (int layer = 0; layer < config_.layers; ++layer) wire_layer(rows, layer);
-
-  const int tokens = rows / (config_.pool_side * config_.pool_side);
-  backend_.pool_patches({.tokens = tokens,
-                         .grid = grid_.get(),
-                         .side = config_.pool_side,
-                         .width = config_.hidden,
-                         .in = residual_.get(),
-                         .scale = std::sqrt(static_cast<float>(config_.hidden)),
-                         .bias = weights_.pooled_bias.get(),
-                         .norm_weight = weights_.pooled_scale.get(),
-                         .out = update_.get()});
-  add_rms_norm(tokens, {.residual = update_.get(), .outputs = {{{ones_.get(), normed_.get()}}}});
-  backend_.linear({"vision.project", tokens, normed_.get(), weights_.projection.view, soft_tokens_.get()});
+  wire_projection(rows);
 }
 
+// x = input_proj(2 * (pixels / 255 - 0.5)) + position_embedding_table[0][column] + position_embedding_table[1][row]
+void VisionTower::wire_patch_embedding(int rows) {
+  float* x = buffers_.residual.get();
+  float* branch = buffers_.branch.get();
+  backend_.cut_patches({.rows = rows,
+                        .grid = buffers_.grid.get(),
+                        .pixels = buffers_.pixels.get(),
+                        .position_table = weights_.position_embedding_table.view,
+                        .patches = buffers_.patches.get(),
+                        .positions = x});
+  backend_.linear({"vision.embed", rows, buffers_.patches.get(), weights_.input_proj.view, branch});
+  add_rms_norm(rows, {.residual = x, .branch = {branch}, .outputs = {{input_of_layer(0)}}});
+}
+
+// 1. h = input_layernorm(x)
+// 2. q = rope(q_norm(q_proj h));  k = rope(k_norm(k_proj h));  v = norm(v_proj h)      for each head
+// 3. x = x + post_attention_layernorm(o_proj(softmax(q·k) v))
+// 4. x = x + post_feedforward_layernorm(mlp(pre_feedforward_layernorm(x)))
 void VisionTower::wire_layer(int rows, int layer) {
   const VisionLayerWeights& weights = weights_.layers[layer];
-  backend_.linear({"vision.qkv", rows, normed_.get(), weights.qkv.view, qkv_.get()});
+  float* x = buffers_.residual.get();
+  Bf16* normed = buffers_.normed.get();
+  float* branch = buffers_.branch.get();
+
+  // Line 2, and the softmax of line 3. The part before has done line 1.
+  backend_.linear({"vision.qkv", rows, normed, weights.self_attn.qkv_proj.view, buffers_.qkv.get()});
   backend_.patch_attention({.rows = rows,
-                            .grid = grid_.get(),
+                            .grid = buffers_.grid.get(),
                             .heads = config_.heads,
-                            .qkv = qkv_.get(),
-                            .query_norm = weights.query_norm.get(),
-                            .key_norm = weights.key_norm.get(),
-                            .frequencies = frequencies_.get(),
+                            .qkv = buffers_.qkv.get(),
+                            .query_norm = weights.self_attn.q_norm.get(),
+                            .key_norm = weights.self_attn.k_norm.get(),
+                            .frequencies = buffers_.rope_frequencies.get(),
                             .epsilon = config_.epsilon,
-                            .out = attended_.get()});
-  backend_.linear({"vision.out", rows, attended_.get(), weights.out.view, update_.get()});
-  add_rms_norm(rows, {.residual = residual_.get(),
-                      .branch = {update_.get(), weights.attention_out_norm.get()},
-                      .outputs = {{{weights.mlp_in_norm.get(), normed_.get()}}}});
-  backend_.gated_mlp({rows, normed_.get(), weights.mlp.view(), update_.get()});
-  AddRmsNorm last{.residual = residual_.get(), .branch = {update_.get(), weights.mlp_out_norm.get()}};
-  if (layer + 1 < config_.layers) last.outputs[0] = {weights_.layers[layer + 1].input_norm.get(), normed_.get()};
-  add_rms_norm(rows, last);
+                            .out = buffers_.attended.get()});
+
+  // The rest of line 3, and the first norm of line 4.
+  backend_.linear({"vision.out", rows, buffers_.attended.get(), weights.self_attn.o_proj.view, branch});
+  add_rms_norm(rows, {.residual = x,
+                      .branch = {branch, weights.post_attention_layernorm.get()},
+                      .outputs = {{{weights.pre_feedforward_layernorm.get(), normed}}}});
+
+  // The rest of line 4, and line 1 of the next layer.
+  backend_.gated_mlp({rows, normed, weights.mlp.view(), branch});
+  add_rms_norm(rows, {.residual = x,
+                      .branch = {branch, weights.post_feedforward_layernorm.get()},
+                      .outputs = {{input_of_layer(layer + 1)}}});
+}
+
+// h           = (the mean of each square of patches * sqrt(hidden) - std_bias) * std_scale
+// soft tokens = embedding_projection(norm(h))
+void VisionTower::wire_projection(int rows) {
+  const int tokens = rows / (config_.pool_side * config_.pool_side);
+  float* h = buffers_.branch.get();
+  Bf16* normed = buffers_.normed.get();
+  backend_.pool_patches({.tokens = tokens,
+                         .grid = buffers_.grid.get(),
+                         .side = config_.pool_side,
+                         .width = config_.hidden,
+                         .in = buffers_.residual.get(),
+                         .scale = std::sqrt(static_cast<float>(config_.hidden)),
+                         .bias = weights_.std_bias.get(),
+                         .norm_weight = weights_.std_scale.get(),
+                         .out = h});
+  add_rms_norm(tokens, {.residual = h, .outputs = {{{buffers_.ones.get(), normed}}}});
+  backend_.linear({"vision.project", tokens, normed, weights_.embedding_projection.view, buffers_.soft_tokens.get()});
 }
 
 void VisionTower::add_rms_norm(int rows, AddRmsNorm op) {
@@ -99,6 +104,12 @@ void VisionTower::add_rms_norm(int rows, AddRmsNorm op) {
   op.width = config_.hidden;
   op.epsilon = config_.epsilon;
   backend_.add_rms_norm(op);
+}
+
+/// Past the last layer there is no output, since pooling reads the residual stream itself.
+AddRmsNorm::Output VisionTower::input_of_layer(int layer) const {
+  if (layer == config_.layers) return {};
+  return {weights_.layers[layer].input_layernorm.get(), buffers_.normed.get()};
 }
 
 }  // namespace fresco

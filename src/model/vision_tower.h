@@ -3,6 +3,7 @@
 #include "backend/backend.h"
 #include "checkpoint/config.h"
 #include "image/picture.h"
+#include "model/buffers.h"
 #include "model/weights.h"
 
 namespace fresco {
@@ -10,36 +11,25 @@ namespace fresco {
 /// Gemma 4's vision tower and its projection into the text model: the one copy of their wiring.
 class VisionTower {
  public:
-  VisionTower(Backend& backend, const VisionConfig& config, VisionWeights weights);
+  VisionTower(Backend& backend, const VisionConfig& config, VisionWeights weights, VisionBuffers buffers);
 
-  /// Starts to turn a picture, whose sides are whole soft tokens, into those tokens at `out`. With `times`, it is
-  /// profiled.
+  /// Starts to encode an image into soft tokens at the device address `out`, and does not wait. The image must already
+  /// be resized to whole soft tokens. With `times`, it is profiled.
   void encode(const Picture& picture, float* out, std::vector<KernelTime>* times = nullptr);
-
-  /// An upper bound on its activations and the backend's scratch for them.
-  static std::size_t activation_bytes(const VisionConfig& config);
 
  private:
   void wire(int rows);
+  void wire_patch_embedding(int rows);
   void wire_layer(int rows, int layer);
+  void wire_projection(int rows);
   void add_rms_norm(int rows, AddRmsNorm op);
+  [[nodiscard]] AddRmsNorm::Output input_of_layer(int layer) const;
 
   Backend& backend_;
   VisionConfig config_;
   VisionWeights weights_;
-  int row_granule_;
-  Gain frequencies_;
-  Gain ones_;
-
-  Buffer<PatchGrid> grid_;
-  Buffer<std::uint8_t> pixels_;
-  Buffer<Bf16> patches_;
-  Buffer<float> residual_;
-  Buffer<Bf16> normed_;
-  Buffer<float> qkv_;
-  Buffer<Bf16> attended_;
-  Buffer<float> update_;
-  Buffer<float> soft_tokens_;
+  VisionBuffers buffers_;
+  int patch_granule_;
 };
 
 }  // namespace fresco

@@ -7,7 +7,11 @@
 namespace fresco {
 namespace {
 
-/// The table of tensor names and shapes. Without a backend it only counts.
+Matrix zeros(int rows, int columns) {
+  return {rows, columns, kBf16, [](int /*row*/, EncodedRow& out) { std::ranges::fill(out.codes, 0); }};
+}
+
+/// The table of tensor names and shapes. Without a backend it only checks the tensors and counts their bytes.
 class Loader {
  public:
   struct Target {
@@ -19,78 +23,111 @@ class Loader {
   Loader(const Config& config, const TensorSource& source, const Shard& shard, Target target)
       : config_(config), source_(source), shard_(shard), target_(std::move(target)) {}
 
-  /// Of what has been loaded.
+  /// It is complete after `load`.
   [[nodiscard]] const Footprint& footprint() const { return footprint_; }
 
   Weights load() {
     const std::string root = "model.decoder.";
     Weights weights{.shard = shard_,
-                    .embedding = place(projection(root + "embed_tokens", config_.vocabulary, config_.hidden)),
-                    .final_norm = norm(root + "norm")};
+                    .embed_tokens = upload(projection(root + "embed_tokens", config_.vocabulary, config_.hidden)),
+                    .norm = norm(root + "norm", config_.hidden)};
     if (!config_.is_gemma4) {
-      weights.conditioning_norm = norm(root + "self_conditioning.pre_norm");
-      weights.conditioning = mlp(root + "self_conditioning.", "", config_.hidden, config_.mlp_width);
+      weights.self_conditioning = {
+          .pre_norm = norm(root + "self_conditioning.pre_norm", config_.hidden),
+          .mlp = whole_mlp(root + "self_conditioning.", "", config_.hidden, config_.mlp_width)};
     }
     for (int index = 0; index < config_.layers(); ++index) weights.layers.push_back(layer(index));
     const std::size_t text_bytes = footprint_.bytes;
     if (config_.vision) weights.vision = vision(*config_.vision);
     footprint_.vision_bytes = footprint_.bytes - text_bytes;
-    footprint_.copied_bytes = footprint_.bytes - split_bytes_;
+    footprint_.copied_bytes = footprint_.bytes - unshared_bytes_;
     return weights;
   }
 
  private:
   LayerWeights layer(int index) {
     const std::string at = fmt::format("model.decoder.layers.{}.", index);
-    const std::string in_encoder = fmt::format("model.encoder.language_model.layers.{}.", index);
+    const std::string in_encoder =
+        config_.is_gemma4 ? at : fmt::format("model.encoder.language_model.layers.{}.", index);
     const int hidden = config_.hidden;
-    const int experts = config_.experts;
-
-    const int head_size = config_.attention(index).head_size;
-    const Slice heads = shard_.of(config_.heads);
-    const int all_kv_heads = config_.attention(index).kv_heads;
-    const Slice kv_heads = shard_.kv_heads(config_.attention(index));
-    const auto own_heads = [&](const char* name, int all, const Slice& own) {
-      const Matrix part =
-          projection(at + name, all * head_size, hidden).some_rows(own.first * head_size, own.count * head_size);
-      return all >= shard_.ranks ? split(part) : part;
-    };
-    std::vector qkv{own_heads("self_attn.q_proj", config_.heads, heads),
-                    own_heads("self_attn.k_proj", all_kv_heads, kv_heads)};
-    if (!config_.layer_is_global[index]) qkv.push_back(own_heads("self_attn.v_proj", all_kv_heads, kv_heads));
-    const Matrix out = projection(at + "self_attn.o_proj", hidden, config_.heads * head_size);
     return {
-        .input_norm = norm(at + "input_layernorm"),
-        .qkv = place(Matrix::stack(qkv)),
-        .query_norm = gain(at + "self_attn.q_norm.weight", head_size),
-        .key_norm = gain(at + "self_attn.k_norm.weight", head_size),
-        .out = place(split(out.some_columns(heads.first * head_size, heads.count * head_size))),
-        .attention_out_norm = norm(at + "post_attention_layernorm"),
-        .mlp_in_norm = norm(at + "pre_feedforward_layernorm"),
+        .input_layernorm = norm(at + "input_layernorm", hidden),
+        .self_attn = attention(at + "self_attn.", index),
+        .post_attention_layernorm = norm(at + "post_attention_layernorm", hidden),
+        .pre_feedforward_layernorm = norm(at + "pre_feedforward_layernorm", hidden),
         .mlp = dense_mlp(at + "mlp."),
-        .mlp_out_norm = norm(at + "post_feedforward_layernorm_1"),
-        .router_norm = gain(at + "router.scale", hidden),
-        .router = place(projection(at + "router.proj", experts, hidden)),
-        .expert_scales = gain(at + "router.per_expert_scale", experts),
-        .experts_in_norm = norm(at + "pre_feedforward_layernorm_2"),
-        .experts = routed_experts(at, index),
-        .experts_out_norm = norm(at + "post_feedforward_layernorm_2"),
-        .feed_forward_norm = norm(at + "post_feedforward_layernorm"),
-        .prompt_scale = source_.vector((config_.is_gemma4 ? at : in_encoder) + "layer_scalar", 1).front(),
-        .canvas_scale = source_.vector(at + "layer_scalar", 1).front(),
+        .post_feedforward_layernorm_1 = norm(at + "post_feedforward_layernorm_1", hidden),
+        .router = {.scale = vector(at + "router.scale", hidden),
+                   .proj = upload(projection(at + "router.proj", config_.experts, hidden)),
+                   .per_expert_scale = vector(at + "router.per_expert_scale", config_.experts)},
+        .pre_feedforward_layernorm_2 = norm(at + "pre_feedforward_layernorm_2", hidden),
+        .experts = routed_experts(at + "experts.", index),
+        .post_feedforward_layernorm_2 = norm(at + "post_feedforward_layernorm_2", hidden),
+        .post_feedforward_layernorm = norm(at + "post_feedforward_layernorm", hidden),
+        .encoder_layer_scalar = source_.vector(in_encoder + "layer_scalar", 1).front(),
+        .decoder_layer_scalar = source_.vector(at + "layer_scalar", 1).front(),
     };
+  }
+
+  AttentionWeights attention(const std::string& at, int layer) {
+    const AttentionConfig& sizes = config_.attention(layer);
+    const int head_size = sizes.head_size;
+    const Slice heads = shard_.of(config_.heads);
+    const Slice kv_heads = shard_.kv_heads(sizes);
+    const auto own_heads = [&](const char* name, int all_heads, const Slice& own) {
+      const Matrix whole = projection(at + name, all_heads * head_size, config_.hidden);
+      const Matrix part = whole.some_rows(own.first * head_size, own.count * head_size);
+      return all_heads >= shard_.ranks ? unshared(part) : part;
+    };
+    std::vector qkv{own_heads("q_proj", config_.heads, heads), own_heads("k_proj", sizes.kv_heads, kv_heads)};
+    if (!config_.layer_is_global[layer]) qkv.push_back(own_heads("v_proj", sizes.kv_heads, kv_heads));
+    const Matrix whole_o_proj = projection(at + "o_proj", config_.hidden, config_.heads * head_size);
+    const Matrix o_proj = unshared(whole_o_proj.some_columns(heads.first * head_size, heads.count * head_size));
+    return {.qkv_proj = upload(Matrix::stack(qkv)),
+            .q_norm = norm(at + "q_norm", head_size),
+            .k_norm = norm(at + "k_norm", head_size),
+            .o_proj = upload(o_proj)};
+  }
+
+  MlpWeights dense_mlp(const std::string& at) {
+    constexpr WeightRole kSharedExpert{.experts = 1};
+    const Slice own = shard_.mlp_channels(config_.mlp_width);
+    if (own.count == 0) {
+      // Kernels take no empty matrix, so a rank without channels gets a narrow MLP of zeros.
+      return upload_mlp(zeros(2 * kLargestGroup, config_.hidden), zeros(config_.hidden, kLargestGroup), kSharedExpert);
+    }
+    const auto own_rows = [&](const char* name) {
+      return projection(at + name, config_.mlp_width, config_.hidden).some_rows(own.first, own.count);
+    };
+    const Matrix gate_up = Matrix::stack({own_rows("gate_proj"), own_rows("up_proj")});
+    const Matrix whole_down = projection(at + "down_proj", config_.hidden, config_.mlp_width);
+    return upload_mlp(unshared(gate_up), unshared(whole_down.some_columns(own.first, own.count)), kSharedExpert);
+  }
+
+  MlpWeights routed_experts(const std::string& at, int layer) {
+    const Slice own = shard_.of(config_.experts);
+    const auto own_experts = [&](const char* name, int rows, int columns) {
+      const Matrix whole = matrix(at + name, {config_.experts, rows, columns});
+      return unshared(whole.some_rows(own.first * rows, own.count * rows));
+    };
+    const Matrix gate_up = own_experts("gate_up_proj", 2 * config_.expert_width, config_.hidden);
+    const Matrix down = own_experts("down_proj", config_.hidden, config_.expert_width);
+    footprint_.expert_bytes.push_back(gate_up.bytes() + down.bytes());
+    const bool offloaded = layer >= config_.layers() - target_.offloaded_layers;
+    return upload_mlp(gate_up, down, {.experts = own.count, .offloaded = offloaded});
   }
 
   VisionWeights vision(const VisionConfig& config) {
     const std::string root = "model.encoder.vision_tower.";
     const int hidden = config.hidden;
     VisionWeights weights{
-        .patch_projection = place(projection(root + "patch_embedder.input_proj", hidden, kPatchValues)),
-        .position_table =
-            place(matrix(root + "patch_embedder.position_embedding_table", {2, config.positions, hidden})),
-        .pooled_bias = gain(root + "std_bias", hidden),
-        .pooled_scale = gain(root + "std_scale", hidden),
-        .projection = place(projection("model.encoder.embed_vision.embedding_projection", config_.hidden, hidden)),
+        .input_proj = upload(projection(root + "patch_embedder.input_proj", hidden, kPatchValues)),
+        .position_embedding_table =
+            upload(matrix(root + "patch_embedder.position_embedding_table", {2, config.positions, hidden})),
+        .std_bias = vector(root + "std_bias", hidden),
+        .std_scale = vector(root + "std_scale", hidden),
+        .embedding_projection =
+            upload(projection("model.encoder.embed_vision.embedding_projection", config_.hidden, hidden)),
     };
     for (int index = 0; index < config.layers; ++index) {
       weights.layers.push_back(vision_layer(config, fmt::format("{}encoder.layers.{}.", root, index)));
@@ -105,57 +142,29 @@ class Loader {
       return projection(at + "self_attn." + name + ".linear", width, hidden);
     };
     return {
-        .input_norm = gain(at + "input_layernorm.weight", hidden),
-        .qkv = place(Matrix::stack({heads("q_proj"), heads("k_proj"), heads("v_proj")})),
-        .query_norm = gain(at + "self_attn.q_norm.weight", kPatchHeadSize),
-        .key_norm = gain(at + "self_attn.k_norm.weight", kPatchHeadSize),
-        .out = place(projection(at + "self_attn.o_proj.linear", hidden, width)),
-        .attention_out_norm = gain(at + "post_attention_layernorm.weight", hidden),
-        .mlp_in_norm = gain(at + "pre_feedforward_layernorm.weight", hidden),
-        .mlp = mlp(at + "mlp.", ".linear", hidden, config.mlp_width),
-        .mlp_out_norm = gain(at + "post_feedforward_layernorm.weight", hidden),
+        .input_layernorm = norm(at + "input_layernorm", hidden),
+        .self_attn = {.qkv_proj = upload(Matrix::stack({heads("q_proj"), heads("k_proj"), heads("v_proj")})),
+                      .q_norm = norm(at + "self_attn.q_norm", kPatchHeadSize),
+                      .k_norm = norm(at + "self_attn.k_norm", kPatchHeadSize),
+                      .o_proj = upload(projection(at + "self_attn.o_proj.linear", hidden, width))},
+        .post_attention_layernorm = norm(at + "post_attention_layernorm", hidden),
+        .pre_feedforward_layernorm = norm(at + "pre_feedforward_layernorm", hidden),
+        .mlp = whole_mlp(at + "mlp.", ".linear", hidden, config.mlp_width),
+        .post_feedforward_layernorm = norm(at + "post_feedforward_layernorm", hidden),
     };
   }
 
-  MlpWeights routed_experts(const std::string& at, int layer) {
-    const bool offloaded = layer >= config_.layers() - target_.offloaded_layers;
-    const Slice own = shard_.of(config_.experts);
-    const auto own_experts = [&](const char* name, int rows, int columns) {
-      return split(matrix(at + name, {config_.experts, rows, columns}).some_rows(own.first * rows, own.count * rows));
-    };
-    const Matrix gate_up = own_experts("experts.gate_up_proj", 2 * config_.expert_width, config_.hidden);
-    const Matrix down = own_experts("experts.down_proj", config_.hidden, config_.expert_width);
-    footprint_.expert_bytes.push_back(gate_up.bytes() + down.bytes());
-    return {place(gate_up, {true, own.count, offloaded}), place(down, {false, own.count, offloaded})};
+  /// An MLP that is not sharded.
+  MlpWeights whole_mlp(const std::string& at, const std::string& suffix, int hidden, int width) {
+    const Matrix gate = projection(at + "gate_proj" + suffix, width, hidden);
+    const Matrix up = projection(at + "up_proj" + suffix, width, hidden);
+    const Matrix down = projection(at + "down_proj" + suffix, hidden, width);
+    return upload_mlp(Matrix::stack({gate, up}), down, {});
   }
 
-  MlpWeights dense_mlp(const std::string& at) {
-    const auto [first, count] = shard_.mlp_channels(config_.mlp_width);
-    if (count == 0) {  // kernels take no empty matrix
-      const auto zeros = [](int rows, int columns) {
-        return Matrix(rows, columns, kBf16, [](int /*row*/, EncodedRow& out) { std::ranges::fill(out.codes, 0); });
-      };
-      return {place(zeros(2 * kLargestGroup, config_.hidden), {true, 1}),
-              place(zeros(config_.hidden, kLargestGroup), {false, 1})};
-    }
-    const auto own_rows = [&](const char* name) {
-      return projection(at + name, config_.mlp_width, config_.hidden).some_rows(first, count);
-    };
-    return {place(split(Matrix::stack({own_rows("gate_proj"), own_rows("up_proj")})), {true, 1}),
-            place(split(projection(at + "down_proj", config_.hidden, config_.mlp_width).some_columns(first, count)),
-                  {false, 1})};
-  }
-
-  MlpWeights mlp(const std::string& at, const std::string& suffix, int hidden, int width) {
-    return {place(Matrix::stack({projection(at + "gate_proj" + suffix, width, hidden),
-                                 projection(at + "up_proj" + suffix, width, hidden)}),
-                  {true}),
-            place(projection(at + "down_proj" + suffix, hidden, width))};
-  }
-
-  /// Notes that no other rank has this part.
-  Matrix split(Matrix part) {
-    split_bytes_ += part.bytes();
+  /// Counts `part` as one that no other rank holds.
+  Matrix unshared(Matrix part) {
+    unshared_bytes_ += part.bytes();
     return part;
   }
 
@@ -163,15 +172,22 @@ class Loader {
     return matrix(module + ".weight", {outputs, inputs});
   }
 
+  /// The matrix, in an encoding that kernels can run.
   [[nodiscard]] Matrix matrix(const std::string& name, const Shape& shape) const {
     const Matrix stored = source_.matrix(name, shape);
     return stored.recoded(stays_bf16(name) ? kBf16 : runnable(stored.encoding()));
   }
 
-  Weight place(const Matrix& matrix, const WeightRole& role = {}) {
+  Weight upload(const Matrix& matrix, const WeightRole& role = {}) {
     const Weight weight = target_.backend != nullptr ? target_.backend->upload(matrix, role) : Weight{};
     count(matrix.bytes());
     return weight;
+  }
+
+  MlpWeights upload_mlp(const Matrix& gate_up, const Matrix& down, const WeightRole& role) {
+    WeightRole gated_role = role;
+    gated_role.gated = true;
+    return {.gate_up = upload(gate_up, gated_role), .down = upload(down, role)};
   }
 
   void count(std::size_t bytes) {
@@ -179,9 +195,9 @@ class Loader {
     if (target_.on_progress) target_.on_progress(footprint_.bytes);
   }
 
-  Gain norm(const std::string& module) { return gain(module + ".weight", config_.hidden); }
+  NormWeight norm(const std::string& module, int size) { return vector(module + ".weight", size); }
 
-  Gain gain(const std::string& name, int size) {
+  Buffer<const float> vector(const std::string& name, int size) {
     const std::vector<float> values = source_.vector(name, size);
     count(values.size() * sizeof(float));
     return target_.backend != nullptr ? target_.backend->copy_in(values) : nullptr;
@@ -191,7 +207,7 @@ class Loader {
   const TensorSource& source_;
   Shard shard_;
   Target target_;
-  std::size_t split_bytes_ = 0;
+  std::size_t unshared_bytes_ = 0;
   Footprint footprint_;
 };
 
@@ -211,7 +227,8 @@ Weights load_weights(Backend& backend, const Config& config, const TensorSource&
   const auto report = [&](std::size_t loaded) {
     if (progress) progress(loaded, footprint.bytes);
   };
-  return Loader(config, source, shard, {&backend, offloaded_layers, report}).load();
+  Loader loader(config, source, shard, {&backend, offloaded_layers, report});
+  return loader.load();
 }
 
 }  // namespace fresco

@@ -1,3 +1,4 @@
+// The weights in a backend's memory. Members have the names of the checkpoint's modules.
 #pragma once
 
 #include <functional>
@@ -11,7 +12,7 @@
 
 namespace fresco {
 
-using Gain = Buffer<const float>;
+using NormWeight = Buffer<const float>;
 
 struct MlpWeights {
   Weight gate_up;
@@ -20,72 +21,80 @@ struct MlpWeights {
   [[nodiscard]] MlpView view() const { return {gate_up.view, down.view}; }
 };
 
+struct AttentionWeights {
+  Weight qkv_proj;  ///< The rows of `q_proj`, `k_proj` and, if the layer has one, `v_proj`.
+  NormWeight q_norm;
+  NormWeight k_norm;
+  Weight o_proj;
+};
+
+struct RouterWeights {
+  NormWeight scale;
+  Weight proj;
+  Buffer<const float> per_expert_scale;
+};
+
 struct LayerWeights {
-  Gain input_norm;
-  Weight qkv;
-  Gain query_norm;
-  Gain key_norm;
-  Weight out;
-  Gain attention_out_norm;
+  NormWeight input_layernorm;
+  AttentionWeights self_attn;
+  NormWeight post_attention_layernorm;
 
-  Gain mlp_in_norm;
+  NormWeight pre_feedforward_layernorm;
   MlpWeights mlp;
-  Gain mlp_out_norm;
+  NormWeight post_feedforward_layernorm_1;
 
-  Gain router_norm;
-  Weight router;
-  Gain expert_scales;
-  Gain experts_in_norm;
+  RouterWeights router;
+  NormWeight pre_feedforward_layernorm_2;
   MlpWeights experts;
-  Gain experts_out_norm;
+  NormWeight post_feedforward_layernorm_2;
 
-  Gain feed_forward_norm;
-  float prompt_scale;
-  float canvas_scale;
+  NormWeight post_feedforward_layernorm;
+  float encoder_layer_scalar;  ///< For every row that is not on a canvas.
+  float decoder_layer_scalar;  ///< For canvas rows.
 };
 
 struct VisionLayerWeights {
-  Gain input_norm;
-  Weight qkv;
-  Gain query_norm;
-  Gain key_norm;
-  Weight out;
-  Gain attention_out_norm;
-  Gain mlp_in_norm;
+  NormWeight input_layernorm;
+  AttentionWeights self_attn;
+  NormWeight post_attention_layernorm;
+  NormWeight pre_feedforward_layernorm;
   MlpWeights mlp;
-  Gain mlp_out_norm;
+  NormWeight post_feedforward_layernorm;
 };
 
 struct VisionWeights {
-  Weight patch_projection;
-  Weight position_table;
+  Weight input_proj;
+  Weight position_embedding_table;
   std::vector<VisionLayerWeights> layers;
-  Gain pooled_bias;
-  Gain pooled_scale;
-  Weight projection;
+  Buffer<const float> std_bias;
+  Buffer<const float> std_scale;
+  Weight embedding_projection;
 };
 
-/// The model in a backend's memory.
+struct SelfConditioningWeights {
+  NormWeight pre_norm;
+  MlpWeights mlp;
+};
+
 struct Weights {
   Shard shard;
-  Weight embedding;  ///< The head too.
-  Gain conditioning_norm;
-  MlpWeights conditioning;
+  Weight embed_tokens;                        ///< It is also the LM head.
+  SelfConditioningWeights self_conditioning;  ///< Empty for Gemma 4.
   std::vector<LayerWeights> layers;
-  Gain final_norm;
+  NormWeight norm;       ///< The final one, before the head.
   VisionWeights vision;  ///< Empty unless the config has a tower.
 };
 
 using LoadProgress = std::function<void(std::size_t loaded_bytes, std::size_t total_bytes)>;
 
-/// What the weights will take in a backend.
+/// The memory that one rank's weights will take.
 struct Footprint {
   std::size_t bytes = 0;
-  std::size_t vision_bytes = 0;
-  std::size_t copied_bytes = 0;           ///< Of those, what other ranks hold too.
+  std::size_t vision_bytes = 0;           ///< The part of `bytes` that is the vision tower.
+  std::size_t copied_bytes = 0;           ///< The part of `bytes` that other ranks hold too.
   std::vector<std::size_t> expert_bytes;  ///< [layer]
 
-  /// Of the last `layers` layers, which are the ones that are offloaded.
+  /// The bytes of the routed experts in the last `layers` layers. Offloading starts from the last layer.
   [[nodiscard]] std::size_t last_experts(int layers) const {
     return std::reduce(expert_bytes.end() - layers, expert_bytes.end());
   }

@@ -9,62 +9,63 @@
 namespace fresco {
 namespace {
 
-/// A default context is lowered by this much at a time, and not past it.
-constexpr int kLeastContext = 2048;
-/// Layers are offloaded for a default context of up to this.
+/// A default context is lowered in steps of this many tokens, and never below one step.
+constexpr int kContextStep = 2048;
+/// Layers are offloaded until a default context of this many tokens fits.
 constexpr int kFairContext = 8192;
-/// Shorter prompt chunks are not worth their memory.
-constexpr int kLeastChunk = 1024;
+/// A prefill chunk is lowered in steps of this many rows. Less than one step would save too little memory to pay.
+constexpr int kChunkStep = 1024;
 
-/// The prefix cache gets room for a quarter of the context, up to this, beyond what the slots need.
+/// Beyond what the slots need, the prefix cache gets room for a quarter of the context, but for no more than this.
 constexpr int kMostSpareTokens = 32768;
 
-/// A bound on what the driver holds for a process that has just started. A card's other use is someone else's.
-constexpr std::size_t kDriverBytes = 768U << 20U;
-/// For graphs, the code of kernels, and allocations that are rounded up.
-constexpr std::size_t kSlackBytes = 192U << 20U;
-
-/// A backend reuses its scratch, so the largest operation decides: the head, the experts or the tower's MLP.
-std::size_t scratch_bytes(const Config& config, const Capacity& capacity) {
-  const int canvas_rows = capacity.slots * config.canvas_length;
-  return std::max(
-      {area(canvas_rows, 6 * config.vocabulary),
-       area(capacity.prompt_rows + canvas_rows,
-            config.top_k * (2 * config.hidden + 4 * config.expert_width) + 2 * config.hidden + 12 * config.mlp_width),
-       config.vision ? area(config.vision->most_patches(), 10 * config.vision->mlp_width) : 0});
-}
-
+/// The numbers that the planner chooses.
 struct Setting {
-  int ranks;
   int slots;
   int context;
   int offloaded_layers;
-  int prompt_chunk;
+  int prefill_chunk;
   int spare_tokens = 0;  // for the prefix cache, which also has whatever running requests do not use
 };
 
-/// The last canvas may reach past the context's end; its extra rows are dropped. In a pass, each slot may hold its
-/// window and a canvas, and they share the prompt rows: those of committed blocks, or of a prompt, which has no canvas
-/// yet.
 Capacity capacity_for(const Config& config, const Setting& setting) {
-  const int rows = std::min(std::max(setting.prompt_chunk, config.vision ? kImageBudgets.back() : 0), setting.context);
-  const int whole = setting.slots * ceil_div(setting.context + config.canvas_length, kPageTokens);
   const int canvas = config.canvas_length;
-  const int more_rows = std::max(rows - canvas, std::min(rows, setting.slots * canvas));
-  const int in_windows =
-      setting.slots * (pages_spanning(config.window + canvas) + 1) - 1 + ceil_div(more_rows, kPageTokens);
-  const int spare = setting.spare_tokens / kPageTokens;
-  return {.prompt_rows = rows, .slots = setting.slots, .pages = {std::min(whole, in_windows) + spare, whole + spare}};
+  // An image is never split between passes, so a chunk must hold the largest one.
+  const int largest_image = config.vision ? kImageBudgets.back() : 0;
+  const int prefill_rows = std::min(std::max(setting.prefill_chunk, largest_image), setting.context);
+
+  // Global layers keep each slot's whole context. The last canvas may reach past its end, with rows that are dropped.
+  const int global_pages = setting.slots * ceil_div(setting.context + canvas, kPageTokens);
+
+  // In a pass, sliding layers keep each slot's window and canvas, and also the pass's prefill rows. Those are either
+  // blocks being committed, or a prompt's chunk, whose slot needs no canvas yet. Each slot's prefill rows may start in
+  // the middle of a page, which takes up to one more page for each slot but the first.
+  const int window_pages = setting.slots * pages_spanning(config.window + canvas);
+  const int committed_rows = std::min(prefill_rows, setting.slots * canvas);
+  const int prefill_pages = ceil_div(std::max(prefill_rows - canvas, committed_rows), kPageTokens) + setting.slots - 1;
+  const int sliding_pages = std::min(window_pages + prefill_pages, global_pages);
+
+  const int spare_pages = setting.spare_tokens / kPageTokens;
+  return {.prompt_rows = prefill_rows,
+          .slots = setting.slots,
+          .pages = {sliding_pages + spare_pages, global_pages + spare_pages}};
 }
 
-MemoryPlan plan_for(const Config& config, const Footprint& weights, const Setting& setting) {
-  MemoryPlan plan{setting.context, setting.offloaded_layers, capacity_for(config, setting), weights};
-  for (const Pool pool : {kSlidingPool, kGlobalPool}) {
-    plan.cache_bytes += plan.capacity.pages[pool] * Model::page_bytes(config, pool, {0, setting.ranks});
-  }
-  plan.device_bytes = weights.bytes - weights.last_experts(setting.offloaded_layers) + plan.cache_bytes +
-                      Model::activation_bytes(config, plan.capacity) + scratch_bytes(config, plan.capacity) +
-                      kSlackBytes;
+std::size_t weight_bytes_on_device(const MemoryPlan& plan) {
+  return plan.weights.bytes - plan.weights.last_experts(plan.offloaded_layers);
+}
+
+MemoryPlan plan_for(const Config& config, const Footprint& weights, const Machine& machine, const Setting& setting) {
+  const BufferSpec spec{config, capacity_for(config, setting), {0, machine.ranks}, machine.device};
+  MemoryPlan plan{.context_tokens = setting.context,
+                  .offloaded_layers = setting.offloaded_layers,
+                  .capacity = spec.capacity,
+                  .weights = weights,
+                  .cache_bytes = kv_cache_bytes(config, spec.capacity.pages, spec.shard),
+                  .buffer_bytes = buffer_bytes(spec),
+                  .scratch_bytes = machine.costs.scratch_bytes(spec.sizes())};
+  plan.device_bytes = weight_bytes_on_device(plan) + plan.cache_bytes + plan.buffer_bytes + plan.scratch_bytes +
+                      machine.costs.overhead_bytes;
   return plan;
 }
 
@@ -88,23 +89,28 @@ void check_options(const Config& config, const EngineOptions& options) {
   if (options.gpu_memory_bytes) remedies += ", raise `gpu_memory_bytes`";
   fail(ErrorKind::device,
        "the model needs {:.1f} GB ({:.1f} for weights, {:.1f} for a {}), and {:.1f} GB are free on the device ({}); "
-       "{}, or "
-       "choose another device",
-       gigabytes(plan.device_bytes), gigabytes(plan.weights.bytes - plan.weights.last_experts(plan.offloaded_layers)),
-       gigabytes(plan.cache_bytes), describe_plan(plan.context_tokens, plan.offloaded_layers),
-       gigabytes(machine.device_bytes), machine.device.name, remedies);
+       "{}, or choose another device",
+       gigabytes(plan.device_bytes), gigabytes(weight_bytes_on_device(plan)), gigabytes(plan.cache_bytes),
+       describe_plan(plan.context_tokens, plan.offloaded_layers), gigabytes(machine.device_bytes), machine.device.name,
+       remedies);
 }
 
 }  // namespace
 
 Machine Machine::of(const Backends& backends, const EngineOptions& options) {
-  Machine machine{backends.front()->traits(), SIZE_MAX, available_host_bytes() / backends.size(),
-                  options.tensor_parallel};
+  Machine machine{.device = backends.front()->traits(),
+                  .device_bytes = SIZE_MAX,
+                  .host_bytes = available_host_bytes() / backends.size(),
+                  .ranks = options.tensor_parallel,
+                  .costs = backends.front()->memory_costs()};
   for (const auto& backend : backends) {
     const MemoryUse memory = backend->memory();
     machine.device_bytes = std::min(machine.device_bytes, memory.free_bytes);
-    if (const auto cap = options.gpu_memory_bytes)
-      machine.device_bytes = std::min(machine.device_bytes, *cap - std::min({*cap, memory.peak_bytes, kDriverBytes}));
+    if (const auto cap = options.gpu_memory_bytes) {
+      // The cap includes what the driver holds for this process. Any use beyond that bound belongs to other processes.
+      const std::size_t already_held = std::min(memory.peak_bytes, machine.costs.driver_bytes);
+      machine.device_bytes = std::min(machine.device_bytes, *cap - std::min(*cap, already_held));
+    }
   }
   machine.device_bytes /= std::max(machine.device.ranks_here, 1);
   return machine;
@@ -113,27 +119,30 @@ Machine Machine::of(const Backends& backends, const EngineOptions& options) {
 MemoryPlan plan_memory(const Config& config, const Footprint& weights, const Machine& machine,
                        const EngineOptions& options) {
   check_options(config, options);
-  Setting setting{machine.ranks, options.parallel,
-                  options.context_tokens.value_or(std::min(config.context, kFairContext)),
-                  options.offload_layers.value_or(0), std::min(machine.device.prompt_chunk, kLeastChunk)};
-  const auto fits = [&] { return plan_for(config, weights, setting).device_bytes <= machine.device_bytes; };
-  // Gives one number the largest value that fits, from `most` down to `least`.
-  const auto settle = [&](int& number, int most, int least, int step) {
-    for (number = most; !fits() && number - step >= least;) number -= step;
+  Setting setting{.slots = options.parallel,
+                  .context = options.context_tokens.value_or(std::min(config.context, kFairContext)),
+                  .offloaded_layers = options.offload_layers.value_or(0),
+                  .prefill_chunk = std::min(machine.device.prompt_chunk, kChunkStep)};
+  const auto fits = [&] { return plan_for(config, weights, machine, setting).device_bytes <= machine.device_bytes; };
+  // Lowers one number of the setting from `most`, step by step, until the plan fits or the number would pass `least`.
+  const auto maximise = [&](int& number, int most, int least, int step) {
+    number = most;
+    while (!fits() && number - step >= least) number -= step;
   };
-  const auto settle_spare = [&](int most) {
-    if (options.prefix_cache)
-      settle(setting.spare_tokens, std::min(setting.context / 4, most) / kPageTokens * kPageTokens, 0, kPageTokens);
+  const auto maximise_spare_tokens = [&](int most) {
+    if (!options.prefix_cache) return;
+    const int most_pages = std::min(setting.context / 4, most) / kPageTokens;
+    maximise(setting.spare_tokens, most_pages * kPageTokens, 0, kPageTokens);
   };
 
   const int most_offloaded = options.offload_layers.value_or(machine.device.is_card ? config.layers() : 0);
   while (!fits() && setting.offloaded_layers < most_offloaded) setting.offloaded_layers += 1;
-  settle(setting.prompt_chunk, machine.device.prompt_chunk, kLeastChunk, kLeastChunk);
-  settle_spare(2 * config.window);
-  if (!options.context_tokens) settle(setting.context, config.context, kLeastContext, kLeastContext);
-  settle_spare(kMostSpareTokens);
+  maximise(setting.prefill_chunk, machine.device.prompt_chunk, kChunkStep, kChunkStep);
+  maximise_spare_tokens(2 * config.window);
+  if (!options.context_tokens) maximise(setting.context, config.context, kContextStep, kContextStep);
+  maximise_spare_tokens(kMostSpareTokens);
 
-  const MemoryPlan plan = plan_for(config, weights, setting);
+  const MemoryPlan plan = plan_for(config, weights, machine, setting);
   if (!fits()) refuse(plan, machine, options);
   if (const std::size_t pinned = weights.last_experts(plan.offloaded_layers); pinned > machine.host_bytes) {
     fail(ErrorKind::device,

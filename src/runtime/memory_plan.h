@@ -20,31 +20,39 @@ inline QuantisedTensors quantised(const TensorSource& tensors, const DeviceTrait
   return {tensors, Recipe::of(quantization, device.has_fp8)};
 }
 
-/// What there is to spend.
+/// The memory that a model may use, and what its backend will need of that.
 struct Machine {
   DeviceTraits device;
   std::size_t device_bytes = 0;  ///< For each rank.
-  std::size_t host_bytes = 0;
+  std::size_t host_bytes = 0;    ///< For each rank.
   int ranks = 1;
+  MemoryCosts costs;
 
-  /// As it is now, within `options.gpu_memory_bytes`.
+  /// Measures what is free now, and keeps within `options.gpu_memory_bytes`.
   static Machine of(const Backends& backends, const EngineOptions& options);
 };
 
-/// Of the first rank, which needs the most.
+/// The plan for the first rank, which needs the most memory.
 struct MemoryPlan {
   int context_tokens = 0;
   int offloaded_layers = 0;
   Capacity capacity;
   Footprint weights;
   std::size_t cache_bytes = 0;
-  std::size_t device_bytes = 0;  ///< All that it needs there.
+  std::size_t buffer_bytes = 0;   ///< The activations, and the state of canvases.
+  std::size_t scratch_bytes = 0;  ///< The backend's working memory.
+  std::size_t device_bytes = 0;   ///< The sum of these, the weights that are not offloaded, and the backend's overhead.
 };
 
-/// Fits the model into the machine, before anything is spent. What `options` leave open is settled in this order: as
-/// few offloaded layers as leave room for a fair context, then full prompt chunks, two spare windows for the prefix
-/// cache, as much context as fits, and more for the cache. Throws an `Error` with the bytes needed and free if nothing
-/// fits.
+/// Fits the model into the machine before anything is allocated. What `options` leave open is decided in this order:
+///
+/// 1. The fewest offloaded layers that leave room for a context of 8,192 tokens.
+/// 2. The largest prefill chunk, up to the one that the device prefers.
+/// 3. Room for two sliding windows in the prefix cache.
+/// 4. The longest context.
+/// 5. More room for the prefix cache.
+///
+/// If nothing fits, it throws an `Error` that gives the bytes needed and the bytes free.
 MemoryPlan plan_memory(const Config& config, const Footprint& weights, const Machine& machine,
                        const EngineOptions& options);
 

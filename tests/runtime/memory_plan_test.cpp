@@ -1,5 +1,6 @@
 #include "runtime/memory_plan.h"
 
+#include "backend/cuda/memory_costs.h"
 #include "checkpoint/synthetic.h"
 #include "support/files.h"
 
@@ -13,9 +14,10 @@ MemoryPlan plan(double free_gigabytes, const EngineOptions& options = {}, bool i
                 double host_gigabytes = 32) {
   Config config = synthetic_config(30);
   config.vision = synthetic_vision_config();
-  const Machine machine{{"card", 64, 2048, is_card, true},
-                        static_cast<std::size_t>(free_gigabytes * 1e9),
-                        static_cast<std::size_t>(host_gigabytes * 1e9)};
+  const Machine machine{.device = {"card", 64, 2048, is_card, true},
+                        .device_bytes = static_cast<std::size_t>(free_gigabytes * 1e9),
+                        .host_bytes = static_cast<std::size_t>(host_gigabytes * 1e9),
+                        .costs = cuda::memory_costs(0)};
   return plan_memory(config, measure_weights(config, quantised(SyntheticTensors(), machine.device, options.quantize)),
                      machine, options);
 }

@@ -3,6 +3,7 @@
 #include <list>
 #include <random>
 
+#include "backend/cpu/memory_costs.h"
 #include "backend/rules.h"
 #include "image/picture.h"
 #include "runtime/memory_plan.h"
@@ -139,9 +140,10 @@ TEST(ScheduleTest, UnderAnyLoadEachCanvasSeesItsOwnTextWithinThePlannedPages) {
   constexpr int kContext = 3000;
   Config config = config_in(kDemoModel);
   config.vision.reset();
-  const Capacity capacity = plan_memory(config, {}, {{"cpu", 1, 512}, 1ULL << 40U},
-                                        {.context_tokens = kContext, .parallel = kSlots, .prefix_cache = false})
-                                .capacity;
+  const Machine machine{.device = {"cpu", 1, 512}, .device_bytes = 1ULL << 40U, .costs = cpu::memory_costs(1, false)};
+  const Capacity capacity =
+      plan_memory(config, {}, machine, {.context_tokens = kContext, .parallel = kSlots, .prefix_cache = false})
+          .capacity;
   PerPool<PagePool> pools{PagePool(capacity.pages[kSlidingPool]), PagePool(capacity.pages[kGlobalPool])};
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   const auto below = [&](std::size_t limit) { return static_cast<int>(random() % limit); };
