@@ -18,24 +18,25 @@
 namespace fresco {
 namespace {
 
-/// How many experts a layer of the trained model touches with a full canvas, by its technical report.
+/// How many experts a layer of the trained model touches with a full canvas, according to its technical report.
 constexpr int kStandardExpertsTouched = 84;
-/// Prefill, commit and the profile are each measured this often, after a first time that records their graphs.
+/// Prefill, commit and the profile are each measured this often, after one untimed run that records their graphs.
 constexpr int kRounds = 3;
 
-/// What an agent's turn adds to its history, in the measure of the prefix cache.
+/// How many new tokens an agent's turn adds to its history, when the prefix cache is measured.
 constexpr int kTurnTokens = 200;
 
-double fill_cache(Runner& runner, std::span<Sequence* const> sequences) {
+/// Runs passes until all tokens of these sequences are in the KV cache, and returns the milliseconds.
+double prefill(Runner& runner, std::span<Sequence* const> sequences) {
   const Stopwatch watch;
   while (std::ranges::any_of(sequences, &Sequence::has_uncached_tokens)) runner.advance(sequences);
   return watch.milliseconds();
 }
 
-/// Runs once, profiled if it is given somewhere to put the times.
+/// Runs one pass. If it is given a vector, the pass is profiled into it.
 using Pass = std::function<void(std::vector<KernelTime>*)>;
 
-/// The milliseconds of each round, after one that records the graph.
+/// The milliseconds of each round. An untimed run records the graph first.
 std::vector<double> time_rounds(const Pass& pass, int rounds) {
   pass(nullptr);
   std::vector<double> times;
@@ -67,6 +68,9 @@ std::vector<KernelTotal> profile(const Pass& pass) {
   return kernels;
 }
 
+/// What `measure_steps` runs in all: one step that records the graph, the timed steps, and the profiled ones.
+int steps_taken(int timed_steps) { return 1 + timed_steps + kRounds; }
+
 void measure_steps(Runner& runner, const Pass& step, int steps, BenchReport& report) {
   const std::vector<double> times = time_rounds(step, steps);
   report.step_ms = median(times);
@@ -82,45 +86,47 @@ Tokens random_tokens(int count, int vocabulary, std::uint64_t seed = 0) {
   return tokens;
 }
 
-/// Starts a sequence in each slot, one after the other. Gives them, and the milliseconds that each prompt took.
-std::pair<std::vector<Sequence*>, std::vector<double>> read_prompts(Runner& runner, const Config& config,
-                                                                    const SequencePlan& plan, const BenchReport& report,
-                                                                    std::list<Sequence>& owned) {
+/// Starts a sequence in each slot, and prefills them one after the other. Returns the sequences, which `owned` keeps,
+/// and the milliseconds of each prefill.
+std::pair<std::vector<Sequence*>, std::vector<double>> prefill_prompts(Runner& runner, const Config& config,
+                                                                       const SequencePlan& plan,
+                                                                       const BenchReport& report,
+                                                                       std::list<Sequence>& owned) {
   std::vector<Sequence*> sequences;
   std::vector<double> times;
   for (int slot = 0; slot < report.parallel; ++slot) {
-    sequences.push_back(&owned.emplace_back(Prompt{random_tokens(report.prompt_tokens, config.vocabulary, slot)}, plan,
-                                            slot, runner.pools()));
-    times.push_back(fill_cache(runner, {&sequences.back(), 1}));
+    Prompt prompt{random_tokens(report.prompt_tokens, config.vocabulary, slot)};
+    sequences.push_back(&owned.emplace_back(std::move(prompt), plan, slot, runner.pools()));
+    times.push_back(prefill(runner, {&sequences.back(), 1}));
   }
   return {sequences, times};
 }
 
 /// Steps go on whether or not the canvas settles, so that every run does the same work.
-void measure(Runner& runner, const Config& config, int steps, BenchReport& report) {
-  const Sampling sampling{.seed = 0, .max_denoising_steps = 1 + steps + kRounds, .max_canvas_length = report.canvas};
+void measure_diffusion(Runner& runner, const Config& config, int steps, BenchReport& report) {
+  const Sampling sampling{.seed = 0, .max_denoising_steps = steps_taken(steps), .max_canvas_length = report.canvas};
   const SequencePlan plan = plan_sequence(sampling, config, 2 * report.canvas);
   std::vector<double> prefills;
   std::vector<double> commits;
   for (int round = 0; round <= kRounds; ++round) {
     std::list<Sequence> owned;
-    const auto [sequences, times] = read_prompts(runner, config, plan, report, owned);
+    const auto [sequences, times] = prefill_prompts(runner, config, plan, report, owned);
     if (round > 0) std::ranges::copy(times, std::back_inserter(prefills));
     const Pass step = [&](std::vector<KernelTime>* kernels) { runner.advance(sequences, kernels); };
     if (round == kRounds) measure_steps(runner, step, steps, report);
     for (Sequence& sequence : owned) sequence.commit(random_tokens(report.canvas, config.vocabulary));
-    const double milliseconds = fill_cache(runner, sequences);
+    const double milliseconds = prefill(runner, sequences);
     if (round > 0) commits.push_back(milliseconds);
   }
   report.prefill_ms = median(prefills);
   report.first_step_ms = median(commits);
 }
 
-/// A step includes the draw of its token, at the checkpoint's own settings.
-void measure_tokens(Runner& runner, const Config& config, int steps, BenchReport& report) {
+/// A step includes sampling its token on the host, with the checkpoint's own settings.
+void measure_autoregressive(Runner& runner, const Config& config, int steps, BenchReport& report) {
   std::list<Sequence> owned;
-  const SequencePlan plan = plan_sequence({.mode = Mode::autoregressive}, config, 1 + steps + kRounds);
-  const auto [sequences, prefills] = read_prompts(runner, config, plan, report, owned);
+  const SequencePlan plan = plan_sequence({.mode = Mode::autoregressive}, config, steps_taken(steps));
+  const auto [sequences, prefills] = prefill_prompts(runner, config, plan, report, owned);
   report.prefill_ms = median(prefills);
   const TokenRule rule = token_rule({}, config);
   cpu::LogitRow row;
@@ -129,42 +135,51 @@ void measure_tokens(Runner& runner, const Config& config, int steps, BenchReport
     for (const std::optional<Step>& outcome : runner.advance(sequences, kernels)) {
       if (!outcome) throw std::logic_error("a sequence took no step");
       row.load(outcome->logits, rule.softcap);
-      (*sequence++)->commit(std::array{row.draw(rule.draw, draw_point(outcome->rule(), 0))});
+      const Token token = row.draw(rule.draw, draw_point(outcome->rule(), 0));
+      (*sequence)->commit(std::array{token});
+      ++sequence;
     }
   };
   measure_steps(runner, step, steps, report);
 }
 
-/// From a prompt's ids to the start of its first step, when the one before had all but its last tokens.
+/// The time to prefill a prompt when all but its last `kTurnTokens` tokens are in the prefix cache.
 double measure_turn(Runner& runner, const Config& config, int prompt_tokens) {
   SequencePlan plan = plan_sequence({}, config, 1);
   plan.shares_prefix = true;
   Prompt prompt{random_tokens(prompt_tokens, config.vocabulary)};
   std::uint64_t turn = 0;
   const Pass take_turn = [&](std::vector<KernelTime>* /*kernels*/) {
-    std::ranges::copy(random_tokens(kTurnTokens, config.vocabulary, ++turn), prompt.tokens.end() - kTurnTokens);
+    turn += 1;
+    std::ranges::copy(random_tokens(kTurnTokens, config.vocabulary, turn), prompt.tokens.end() - kTurnTokens);
     Sequence sequence(prompt, plan, 0, runner.pools());
-    fill_cache(runner, std::array{&sequence});
+    prefill(runner, std::array{&sequence});
   };
-  take_turn(nullptr);
+  take_turn(nullptr);  // fills the prefix cache
   return median(time_rounds(take_turn, kRounds));
 }
 
-/// From a resized picture's pixels in host memory to its soft tokens.
+/// The time to encode a square image, from resized pixels in host memory to soft tokens.
 VisionReport measure_vision(Model& model, const VisionConfig& config, int budget, int rounds) {
   Picture picture = Picture::blank(fit_to_budget({1, 1}, budget, config.pool_side * kPatchPixels));
-  std::ranges::copy(random_tokens(static_cast<int>(picture.pixels.size()), 256), picture.pixels.begin());
-  const Pass see = [&](std::vector<KernelTime>* kernels) { model.encode_image(picture, kernels); };
-  return {picture.size.width, median(time_rounds(see, rounds)), profile(see)};
+  constexpr int kByteValues = 256;
+  std::ranges::copy(random_tokens(static_cast<int>(picture.pixels.size()), kByteValues), picture.pixels.begin());
+  const Pass encode = [&](std::vector<KernelTime>* kernels) { model.encode_image(picture, kernels); };
+  return {picture.size.width, median(time_rounds(encode, rounds)), profile(encode)};
 }
 
-BenchReport bench(const Config& config, const TensorSource& tensors, const BenchOptions& options,
-                  std::optional<int> touched) {
-  const bool autoregressive = config.is_gemma4 || options.mode == Mode::autoregressive;
-  BenchReport report{.layers = config.layers(),
-                     .parallel = options.engine.parallel,
-                     .canvas = autoregressive ? 1 : options.canvas.value_or(config.canvas_length),
-                     .prompt_tokens = options.prompt_tokens};
+void report_memory(const Runner& runner, const Config& config, BenchReport& report) {
+  const MemoryPlan& plan = runner.plan();
+  report.weight_bytes = plan.weights.bytes;
+  report.cache_bytes = plan.cache_bytes;
+  report.peak_bytes = runner.backend().memory().peak_bytes;
+  report.step_bytes = step_bytes(config, plan.weights, report.experts.touched, report.prompt_tokens, report.parallel);
+  report.offloaded_layers = plan.offloaded_layers;
+  report.fetched_bytes = share_of(plan.weights.last_experts(plan.offloaded_layers), report.experts.touched, config);
+}
+
+/// The least context that the workload fits in. Throws an `Error` if the model or the options allow less.
+int context_needed(const Config& config, const BenchOptions& options, const BenchReport& report, bool autoregressive) {
   if (report.canvas > config.canvas_length) {
     fail(ErrorKind::invalid, "`canvas` is {}; this model takes at most {}", report.canvas, config.canvas_length);
   }
@@ -172,14 +187,26 @@ BenchReport bench(const Config& config, const TensorSource& tensors, const Bench
     fail(ErrorKind::invalid, "`prompt_tokens` is {}; with this canvas the model takes at most {}", report.prompt_tokens,
          config.context - report.canvas);
   }
-  const int least_context =
-      std::max(report.prompt_tokens + (autoregressive ? 1 + options.steps + kRounds : report.canvas),
-               options.image_tokens.value_or(0));
-  if (options.engine.context_tokens.value_or(least_context) < least_context) {
-    fail(ErrorKind::invalid, "`context_tokens` is too small for this workload; give at least {}", least_context);
+  const int reply_tokens = autoregressive ? steps_taken(options.steps) : report.canvas;
+  const int context = std::max(report.prompt_tokens + reply_tokens, options.image_tokens.value_or(0));
+  if (options.engine.context_tokens.value_or(context) < context) {
+    fail(ErrorKind::invalid, "`context_tokens` is too small for this workload; give at least {}", context);
   }
+  return context;
+}
+
+/// With `touched`, the routing is pinned so that a step touches that many experts.
+BenchReport bench(const Config& config, const TensorSource& tensors, const BenchOptions& options,
+                  std::optional<int> touched) {
+  const bool autoregressive = config.is_gemma4 || options.mode == Mode::autoregressive;
+  BenchReport report{.layers = config.layers(),
+                     .parallel = options.engine.parallel,
+                     .canvas = autoregressive ? 1 : options.canvas.value_or(config.canvas_length),
+                     .prompt_tokens = options.prompt_tokens};
+  const int least_context = context_needed(config, options, report, autoregressive);
   if (touched) check_experts_touched(config, report.parallel * report.canvas, *touched);
 
+  // With this variable, one card times the first of several ranks.
   const bool first_alone = environment_variable("FRESCO_DEBUG_FIRST_RANK").has_value();
   Backends backends = open_backends(options.engine, first_alone ? RanksOpened::first_card_alone : RanksOpened::all);
   Backend* backend = backends.front().get();
@@ -196,20 +223,17 @@ BenchReport bench(const Config& config, const TensorSource& tensors, const Bench
     runner.ranks().for_each([&](Model& model, int /*rank*/) { model.pin_routing(choices); });
   }
 
-  autoregressive ? measure_tokens(runner, config, options.steps, report)
-                 : measure(runner, config, options.steps, report);
+  if (autoregressive) {
+    measure_autoregressive(runner, config, options.steps, report);
+  } else {
+    measure_diffusion(runner, config, options.steps, report);
+  }
   if (engine.prefix_cache && report.prompt_tokens > kTurnTokens)
     report.turn_ms = measure_turn(runner, config, report.prompt_tokens);
   if (config.vision && options.image_tokens) {
     report.vision = measure_vision(runner.model(), *config.vision, *options.image_tokens, options.steps);
   }
-  const MemoryPlan& plan = runner.plan();
-  report.weight_bytes = plan.weights.bytes;
-  report.cache_bytes = plan.cache_bytes;
-  report.peak_bytes = runner.backend().memory().peak_bytes;
-  report.step_bytes = step_bytes(config, plan.weights, report.experts.touched, report.prompt_tokens, report.parallel);
-  report.offloaded_layers = plan.offloaded_layers;
-  report.fetched_bytes = share_of(plan.weights.last_experts(plan.offloaded_layers), report.experts.touched, config);
+  report_memory(runner, config, report);
   return report;
 }
 
@@ -219,11 +243,9 @@ BenchReport run_bench(const BenchOptions& options) {
   if (!options.model) {
     Config config = synthetic_config(options.layers);
     if (options.image_tokens) config.vision = synthetic_vision_config();
-    return bench(
-        config, SyntheticTensors(), options,
-        options.experts_touched.value_or(options.mode == Mode::autoregressive
-                                             ? std::min(config.top_k * options.engine.parallel, kStandardExpertsTouched)
-                                             : kStandardExpertsTouched));
+    int touched = kStandardExpertsTouched;
+    if (options.mode == Mode::autoregressive) touched = std::min(touched, config.top_k * options.engine.parallel);
+    return bench(config, SyntheticTensors(), options, options.experts_touched.value_or(touched));
   }
   const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(*options.model);
   const Config config = checkpoint->config_with(options.image_tokens.has_value());

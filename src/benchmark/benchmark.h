@@ -11,16 +11,16 @@
 
 namespace fresco {
 
-/// The initial values, with no model, are the standard workload.
+/// The defaults are the standard workload.
 struct BenchOptions {
-  std::optional<std::filesystem::path> model;  ///< Unset: random weights of the real model's shape...
-  int layers = 30;                             ///< ...with this many layers.
+  std::optional<std::filesystem::path> model;  ///< Unset: random weights of the real model's shape.
+  int layers = 30;                             ///< For random weights.
   Mode mode = Mode::diffusion;
   int prompt_tokens = 4096;
   std::optional<int> canvas;           ///< Unset: the model's.
-  std::optional<int> experts_touched;  ///< Unset: a checkpoint routes for itself, and random weights touch 84.
-  std::optional<int> image_tokens;     ///< If set, the vision tower is timed too, on a square of this budget.
-  int steps = 20;                      ///< How many are timed.
+  std::optional<int> experts_touched;  ///< Unset: a checkpoint's routers decide, and random weights touch 84.
+  std::optional<int> image_tokens;     ///< If set, the vision tower is timed too, on a square image with this budget.
+  int steps = 20;                      ///< How many steps are timed.
   EngineOptions engine;
 };
 
@@ -49,32 +49,37 @@ struct BenchReport {
   double step_ms = 0;
   double fastest_step_ms = 0;
   double slowest_step_ms = 0;
-  double prefill_ms = 0;             ///< Of one prompt.
-  std::optional<double> turn_ms;     ///< Of the same, when only its last 200 tokens are new to the prefix cache.
-  double first_step_ms = 0;          ///< Of a later block: it also commits the one before. 0 in autoregressive mode.
-  std::vector<KernelTotal> kernels;  ///< Of one step, the slowest first.
+  double prefill_ms = 0;             ///< The prefill of one prompt.
+  std::optional<double> turn_ms;     ///< The same prefill, when all but its last 200 tokens are in the prefix cache.
+  double first_step_ms = 0;          ///< A step that also commits the last block. It is 0 in autoregressive mode.
+  std::vector<KernelTotal> kernels;  ///< The profile of one step, with the slowest kernel first.
   std::optional<VisionReport> vision;
 
-  std::size_t step_bytes = 0;
-  double bytes_per_second = 0;
+  std::size_t step_bytes = 0;   ///< The least that a step must read.
+  double bytes_per_second = 0;  ///< The device's measured read bandwidth.
 
   int offloaded_layers = 0;
-  std::size_t fetched_bytes = 0;  ///< From the host, in a step.
+  std::size_t fetched_bytes = 0;  ///< What a step reads of offloaded experts.
   double link_bytes_per_second = 0;
 
   std::size_t weight_bytes = 0;
   std::size_t cache_bytes = 0;
   std::size_t peak_bytes = 0;
 
-  /// A block of 12 steps with its commit, in steps' time.
-  [[nodiscard]] double block_steps() const { return 11 + first_step_ms / step_ms; }
+  /// The time of a typical block, whose first step also commits the last block, in units of a plain step.
+  [[nodiscard]] double block_steps() const {
+    constexpr int kStepsInABlock = 12;
+    return (kStepsInABlock - 1) + first_step_ms / step_ms;
+  }
+  /// The least time in which `fetched_bytes` can reach the card.
   [[nodiscard]] double link_ms() const {
     return fetched_bytes > 0 ? static_cast<double>(fetched_bytes) / link_bytes_per_second * 1e3 : 0;
   }
+  /// The roofline: the time of a step that is limited only by memory bandwidth.
   [[nodiscard]] double floor_ms() const { return static_cast<double>(step_bytes) / bytes_per_second * 1e3; }
 };
 
-/// Times the very passes that serve a request.
+/// Times the same passes that serve a request.
 BenchReport run_bench(const BenchOptions& options);
 
 }  // namespace fresco

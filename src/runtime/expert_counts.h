@@ -8,9 +8,9 @@ namespace fresco {
 
 /// How the rows of one pass were spread over the experts. Each figure is the mean over the layers.
 struct ExpertCounts {
-  double touched = 0;
-  double mean_load = 0;  ///< Over the touched experts.
-  double busiest_load = 0;
+  double touched = 0;       ///< How many experts had at least one row.
+  double mean_load = 0;     ///< The mean number of rows of those experts.
+  double busiest_load = 0;  ///< The most rows that one expert had.
 };
 
 /// `loads` is [layer][expert].
