@@ -40,6 +40,7 @@ add_executable(fresco_tests
   schedule/prefix_test.cpp
   schedule/sequence_test.cpp
   runtime/memory_plan_test.cpp
+  runtime/memory_use_test.cpp
   runtime/ranks_test.cpp
   decode/starting_canvas_test.cpp
   engine/engine_test.cpp
@@ -60,7 +61,14 @@ gtest_discover_tests(fresco_tests
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
   DISCOVERY_MODE PRE_TEST
   NO_PRETTY_VALUES
+  TEST_FILTER "-PlannedMemory.*"
   PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1" TIMEOUT 300)
+# These measure the memory in use on the whole card, which any other test would change.
+gtest_discover_tests(fresco_tests
+  DISCOVERY_MODE PRE_TEST
+  NO_PRETTY_VALUES
+  TEST_FILTER "PlannedMemory.*"
+  PROPERTIES RUN_SERIAL ON TIMEOUT 300)
 
 foreach(folder checkpoint cli hub image packaging server tools)
   add_test(NAME ${folder}
