@@ -1,10 +1,12 @@
 #include "runtime/ranks.h"
 
 #include <future>
+#include <regex>
 
 #include "backend/cpu/cpu_backend.h"
 #include "checkpoint/synthetic.h"
 #include "engine/batcher.h"
+#include "runtime/runner.h"
 #include "support/backend_fixture.h"
 #include "support/files.h"
 #include "support/statistics.h"
@@ -99,6 +101,43 @@ TEST_P(RanksOnDevice, ShardsOfEveryEncodingGiveTheWholeModelsLogits) {
   for (const Quantization quantization : {fp8, int8, int4, nvfp4, int3}) {
     EXPECT_LT(median_gap(first_logits(quantization, 4), first_logits(quantization, 1)), bound);
   }
+}
+
+/// The top logits of the probe model's first step, after a prompt that begins at `first_token`.
+Floats first_step(Backends backends, const EngineOptions& options, int first_token) {
+  const Config config = config_in(kProbeModel);
+  Runner runner(std::move(backends), config, *open_checkpoint(kProbeModel), options);
+  Tokens prompt(100);
+  for (int i = 0; i < std::ssize(prompt); ++i)
+    prompt[i] = static_cast<Token>(scramble(first_token + i) % config.vocabulary);
+  const SequencePlan plan = plan_sequence({.temperature = 0, .seed = 1, .max_canvas_length = 48}, config, 48);
+  Sequence sequence({prompt}, plan, 0, runner.pools());
+  std::optional<Step> step;
+  while (!step) step = runner.advance(std::array{&sequence}).front();
+  Floats logits;
+  for (const CanvasRow& row : step->rows) logits.push_back(row.top_logit);
+  return logits;
+}
+
+// This is the only test that runs NCCL on a machine with one card.
+TEST(RanksTest, ALoneRankThatSumsThroughNcclTakesTheUsualStep) {
+  const EngineOptions options{.device = "cuda", .context_tokens = 512};
+  Backends through_nccl;
+  try {
+    through_nccl = open_backends(options, RanksOpened::first_card_alone);
+  } catch (const Error& error) {
+    if (!std::regex_search(error.what(), std::regex("finds no card|has no CUDA|need NCCL"))) throw;
+    GTEST_SKIP() << error.what();
+  }
+  ASSERT_EQ(through_nccl.front()->traits().ranks_here, 1) << "it would not call all_reduce";
+  const Floats summed = first_step(std::move(through_nccl), options, 0);
+  const Floats plain = first_step(open_backends(options), options, 0);
+  ASSERT_EQ(summed.size(), plain.size());
+
+  // The all-reduce rounds each branch to bf16. Another prompt shows that the bound can tell steps apart.
+  constexpr float kBound = 0.075F;
+  EXPECT_LT(median_gap(summed, plain), kBound);
+  EXPECT_GT(median_gap(summed, first_step(open_backends(options), options, 1000)), 2 * kBound);
 }
 
 class FailingBackend final : public CpuBackend {
