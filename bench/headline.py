@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 from xml.sax.saxutils import escape
 
-VLLM_STEP_MS = 13.56  # as published, for FP8 on an H100
+VLLM_STEP_MS = 13.14  # measured by peer_vllm.py, in FP8 on an H100
 STEPS = {
     "bf16": [],
     "FP8": ["--quantize", "fp8"],
@@ -55,7 +55,7 @@ def main() -> None:
         print(f"| {name} | {value:.2f} {unit} | {'' if floor is None else f'{floor:.2f}'} |", flush=True)
 
     print("| | median | floor |\n|---|---|---|")
-    steps = {"vLLM, FP8 (published)": VLLM_STEP_MS}
+    steps = {"vLLM 0.36.0, FP8": VLLM_STEP_MS}
     for name, weights in STEPS.items() if "steps" in options.rows else []:
         report = bench(*weights)
         steps[f"fresco, {name}"] = report["step_ms"]
