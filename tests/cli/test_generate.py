@@ -53,7 +53,7 @@ def test_version_and_help(fresco):
 
 @pytest.mark.parametrize(("command", "page"), [("generate", "cli"), ("bench", "cli"), ("serve", "server")])
 def test_the_manual_lists_every_flag(fresco, command, page):
-    manual = Path(f"docs/{page}.md").read_text()
+    manual = "".join(Path(f"docs/reference/{name}.md").read_text() for name in (page, "options"))
     flags = set(re.findall(r"--[a-z-]+", fresco(command, "--help").stdout)) - {"--help"}
     assert len(flags) > 8
     assert [flag for flag in flags if flag not in manual] == []

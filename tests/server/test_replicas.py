@@ -15,7 +15,7 @@ def test_a_conversation_keeps_its_replica_unless_that_is_busy_or_dead(serve_prob
     replicas = {name: serve_probe("--alias", name, "--max-queue-depth", "0") for name in ("a", "b")}
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
-    example = re.search(r"```nginx\n(.*?)```", Path("docs/server.md").read_text(), re.DOTALL)[1]
+    example = re.search(r"```nginx\n(.*?)```", Path("docs/serving.md").read_text(), re.DOTALL)[1]
     for written, real in {8081: replicas["a"].port, 8082: replicas["b"].port, 8080: port}.items():
         example = example.replace(f":{written}", f":{real}")
     folders = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
