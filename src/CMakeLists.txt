@@ -50,7 +50,11 @@ fresco_library(fresco_cpu backend/cpu
   PUBLIC fresco_backend
   PRIVATE hwy::hwy)
 
-fresco_library(fresco_driver backend/cuda SOURCES driver.cpp memory_costs.cpp PUBLIC fresco_base PRIVATE ${CMAKE_DL_LIBS})
+# What even a build without CUDA knows about cards.
+fresco_library(fresco_driver backend/cuda
+  SOURCES driver.cpp memory_costs.cpp
+  PUBLIC fresco_base
+  PRIVATE ${CMAKE_DL_LIBS})
 
 if(FRESCO_CUDA)
   fresco_library(fresco_cuda_launch backend/cuda/launch
@@ -67,7 +71,7 @@ if(FRESCO_CUDA)
             kernels/rms_norm.cu kernels/rope.cu kernels/soft_state.cu kernels/vision.cu
             sm80/attention.cu sm80/gemm.cu sm80/head.cu
     PUBLIC fresco_backend
-    PRIVATE fresco_cuda_launch fresco_sm90 CUDA::cudart_static CUDA::cublasLt ${CMAKE_DL_LIBS})
+    PRIVATE fresco_cuda_launch fresco_driver fresco_sm90 CUDA::cudart_static CUDA::cublasLt ${CMAKE_DL_LIBS})
   set_target_properties(fresco_sm90 PROPERTIES CUDA_ARCHITECTURES 90a-real)
   foreach(target fresco_cuda fresco_sm90)
     target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-lineinfo>")

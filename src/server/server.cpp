@@ -53,10 +53,9 @@ Server::Server(ServerOptions options, Log log)
     : options_(with_own_host_allowed(std::move(options))),
       services_{.log = std::move(log)},
       memory_(std::make_shared<MemoryBudget>(options_.request_memory_bytes.value_or(MemoryBudget::default_bytes()))),
-      http_(options_.http,
-            {.handle = [this](Exchange& exchange) { handle(exchange); },
-             .on_malformed = [this](const Failure& failure) { log_refusal("A malformed request", failure); },
-             .has_room_for_thread = [this] { return memory_->has_room_for_thread(); }}) {}
+      http_(options_.http, {.handle = [this](Exchange& exchange) { handle(exchange); },
+                            .on_malformed = [this](const Failure& failure) { log_refusal("A request", failure); },
+                            .has_room_for_thread = [this] { return memory_->has_room_for_thread(); }}) {}
 
 Server::~Server() { services_.lifecycle.drain(options_.drain_timeout); }
 
@@ -95,7 +94,9 @@ void Server::handle(Exchange& exchange) {
     const Failure failure = Failure::from(error);
     // A 503 is a health check's normal answer while the server is not ready, so it is not logged.
     const bool is_health_answer = route != nullptr && route->serve == &Server::health && failure.status() == 503;
-    if (!is_health_answer) log_refusal(route != nullptr ? route->path : "An unknown route", failure);
+    // Any other path is the client's own text.
+    const bool is_fixed_path = route != nullptr && route->path != kModelRoute;
+    if (!is_health_answer) log_refusal(is_fixed_path ? exchange.path() : "A request", failure);
     exchange.refuse(failure);
   }
 }

@@ -19,12 +19,12 @@ def test_each_refusal_has_a_line_without_the_clients_text(serve):
         assert connection.recv(12) == b"HTTP/1.1 400"
     server.stop()
     assert [line for line in server.log.read_text().splitlines() if "refused" in line] == [
-        "/chat/completions refused with 400, for the field temperature",
-        "/chat/completions refused with 400, for the field response_format",
-        "/chat/completions refused with 401 invalid_api_key",
-        "An unknown route refused with 404 unknown_url",
-        "/models/ refused with 404 model_not_found",
-        "A malformed request refused with 400",
+        "/v1/chat/completions refused with 400, for the field temperature",
+        "/v1/chat/completions refused with 400, for the field response_format",
+        "/v1/chat/completions refused with 401 invalid_api_key",
+        "A request refused with 404 unknown_url",
+        "A request refused with 404 model_not_found",
+        "A request refused with 400",
     ]
     assert "private" not in server.log.read_text()
 
