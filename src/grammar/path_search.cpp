@@ -54,6 +54,7 @@ class Search {
 
   void advance(const RowOptions& row, int tokens_left) {
     most_cost_ = std::numeric_limits<float>::infinity();
+    model_has_ended_ |= lexicon_.symbols(row.front().token) == kEnd;
     for (std::size_t index = beam_; index < nodes_.size(); ++index) extend_route(index, row, tokens_left);
     select_beam();
   }
@@ -91,8 +92,12 @@ class Search {
       keep({state, stretch_after(node.stretch, symbols), cost, static_cast<int>(index), token});
     };
     const float unlisted = row.back().cost;
-    for (const Option& option : row) extend(option.token, option.cost);
-    extend(space_, node.stretch == Stretch::margin ? kMarginCost : unlisted + kSpaceCost);
+    // White space lets a route wait for the model's next valid token. Past the model's stop token none will come, and
+    // waiting would only use up the budget.
+    for (const Option& option : row) {
+      if (!model_has_ended_ || !is_white_space(lexicon_.symbols(option.token))) extend(option.token, option.cost);
+    }
+    if (!model_has_ended_) extend(space_, node.stretch == Stretch::margin ? kMarginCost : unlisted + kSpaceCost);
     extend(automaton_.way_out(node.state), unlisted + kWayOutCost);
   }
 
@@ -129,6 +134,7 @@ class Search {
   float most_cost_ = 0;      // a candidate that costs more is given up
   std::size_t size_limit_;
   bool met_budget_ = false;
+  bool model_has_ended_ = false;  // whether a stop token has been the argmax of some row so far
 };
 
 }  // namespace

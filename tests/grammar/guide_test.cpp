@@ -62,6 +62,15 @@ TEST(GuideTest, ProseAndFencesBecomeWhiteSpace) {
   EXPECT_EQ(nlohmann::json::parse(text), (nlohmann::json{{"name", "Ada"}, {"age", 36}}));
 }
 
+TEST(GuideTest, NoWhiteSpaceIsSpentAfterTheModelHasEnded) {
+  const Demands demands = demands_of(schema_request(R"({"enum": [{"size": "small"}]})"));
+  std::vector<RowOptions> rows = sure_of(canvas_of("No.<turn|>"));
+  for (RowOptions& row : rows) row[1] = {canvas_of("\n").front(), 1};
+  const Path path = Guide(demo_lexicon(), demands).repair(rows, 40);
+  EXPECT_THAT(text_of(path.tokens), testing::EndsWith(R"("size":"small"})"));
+  EXPECT_FALSE(path.hurried_from);
+}
+
 TEST(GuideTest, TheSearchLooksAhead) {
   Guide guide(demo_lexicon(), demands_of({.constraint = Constraint{Constraint::Kind::regex, "12|34"}}));
   std::vector<RowOptions> rows = sure_of(canvas_of("14<turn|>"));
