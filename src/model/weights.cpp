@@ -45,14 +45,25 @@ class Loader {
   }
 
  private:
+  struct AttentionProjections {
+    Matrix qkv;
+    Matrix out;
+  };
+
   LayerWeights layer(int index) {
     const std::string at = fmt::format("model.decoder.layers.{}.", index);
     const std::string in_encoder =
         config_.is_gemma4 ? at : fmt::format("model.encoder.language_model.layers.{}.", index);
     const int hidden = config_.hidden;
+    // `fresco quantize` writes tensors in the order in which they are read here.
+    const AttentionProjections projections = attention_projections(at + "self_attn.", index);
+    const int head_size = config_.attention(index).head_size;
     return {
         .input_layernorm = norm(at + "input_layernorm", hidden),
-        .self_attn = attention(at + "self_attn.", index),
+        .self_attn = {.qkv_proj = upload(projections.qkv),
+                      .q_norm = norm(at + "self_attn.q_norm", head_size),
+                      .k_norm = norm(at + "self_attn.k_norm", head_size),
+                      .o_proj = upload(projections.out)},
         .post_attention_layernorm = norm(at + "post_attention_layernorm", hidden),
         .pre_feedforward_layernorm = norm(at + "pre_feedforward_layernorm", hidden),
         .mlp = dense_mlp(at + "mlp."),
@@ -69,7 +80,8 @@ class Loader {
     };
   }
 
-  AttentionWeights attention(const std::string& at, int layer) {
+  /// The parts of the projections that serve this rank's heads.
+  AttentionProjections attention_projections(const std::string& at, int layer) {
     const AttentionConfig& sizes = config_.attention(layer);
     const int head_size = sizes.head_size;
     const Slice heads = shard_.of(config_.heads);
@@ -83,10 +95,7 @@ class Loader {
     if (!config_.layer_is_global[layer]) qkv.push_back(own_heads("v_proj", sizes.kv_heads, kv_heads));
     const Matrix whole_o_proj = projection(at + "o_proj", config_.hidden, config_.heads * head_size);
     const Matrix o_proj = unshared(whole_o_proj.some_columns(heads.first * head_size, heads.count * head_size));
-    return {.qkv_proj = upload(Matrix::stack(qkv)),
-            .q_norm = norm(at + "q_norm", head_size),
-            .k_norm = norm(at + "k_norm", head_size),
-            .o_proj = upload(o_proj)};
+    return {Matrix::stack(qkv), o_proj};
   }
 
   MlpWeights dense_mlp(const std::string& at) {
