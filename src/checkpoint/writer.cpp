@@ -107,8 +107,9 @@ std::vector<float> CheckpointWriter::vector(const std::string& name, int size) c
 
 void CheckpointWriter::add(const std::string& name, const Shape& shape, const Matrix& rows) const {
   Module& module = modules_.emplace_back(Module{module_of(name), rows});
-  const auto add_part = [&](const std::string& part_name, const char* dtype, Shape part_shape, const auto& append) {
-    module.parts.push_back({{.name = part_name, .dtype = dtype, .shape = std::move(part_shape)}, append});
+  const auto add_part = [&](const std::string& part_name, const char* dtype, const Shape& part_shape,
+                            const auto& append) {
+    module.parts.push_back({{.name = part_name, .dtype = dtype, .shape = part_shape}, append});
   };
   const auto with_columns = [&](int columns) {
     Shape changed = shape;

@@ -51,7 +51,7 @@ CLI::Option* add_optional_number(CLI::App& app, const std::string& names, std::o
 
 /// Adds a flag for one of `kSamplingNumbers`, with its range from there. The value `unset` keeps the default.
 CLI::Option* add_sampling_number(CLI::App& app, const std::string& names, Sampling& sampling, std::string_view name,
-                                 const std::string& help, std::optional<std::string> unset = {}) {
+                                 const std::string& help, std::optional<std::string_view> unset = {}) {
   const SamplingNumber& number = sampling_number(name);
   const auto store = [=, &sampling, &number](const std::string& text) {
     if (text == unset) return;

@@ -49,7 +49,7 @@ std::string read_standard_input() { return as_text(read_bytes(stdin, "standard i
 
 std::string read_source(const GenerateCommand& command) {
   if (!command.prompt && !command.prompt_file) return isatty(STDIN_FILENO) == 1 ? "" : read_standard_input();
-  const std::string instruction = command.prompt.value_or("");
+  std::string instruction = command.prompt.value_or("");
   require_utf8(instruction, "--prompt");
   if (!command.prompt_file) return instruction;
   const std::string file = *command.prompt_file == "-" ? read_standard_input() : read_text_file(*command.prompt_file);

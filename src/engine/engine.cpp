@@ -13,6 +13,8 @@ namespace fresco {
 
 std::string_view version() { return FRESCO_VERSION; }
 
+std::optional<std::string> why_no_card(const EngineOptions& options) { return explain_unused_card(options); }
+
 struct Engine::Impl {
   Impl(Backends backends, Config model, const Checkpoint& tensors, const EngineOptions& options)
       : config(std::move(model)),

@@ -93,7 +93,7 @@ Backends open_cpu(const EngineOptions& options) {
 
 }  // namespace
 
-std::optional<std::string> why_no_card(const EngineOptions& options) {
+std::optional<std::string> explain_unused_card(const EngineOptions& options) {
   if (options.device != "auto") return {};
   const cuda::FirstCard card = cuda::examine_first_card(FRESCO_CUDA_MAJOR);
   if (kHasCuda || !card.name) return card.problem;

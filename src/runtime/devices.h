@@ -15,4 +15,7 @@ enum class RanksOpened : std::uint8_t {
 /// Opens a backend for each rank, as the options' `device`, `threads` and `tensor_parallel` ask.
 Backends open_backends(const EngineOptions& options, RanksOpened ranks = RanksOpened::all);
 
+/// Implements the public `why_no_card`.
+std::optional<std::string> explain_unused_card(const EngineOptions& options);
+
 }  // namespace fresco

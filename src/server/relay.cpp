@@ -37,7 +37,7 @@ Relay::~Relay() {
   streams_.clear();
   try {
     report();
-  } catch (const std::exception&) {  // without memory, the log line is left out
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): without memory, the log line is left out
   }
 }
 

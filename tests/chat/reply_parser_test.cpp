@@ -39,6 +39,7 @@ Reply parse(std::string_view output, const ReplyOptions& options = {}, FinishRea
 
 ToolNames tools_named(const std::vector<std::string>& names) {
   std::vector<Tool> tools;
+  tools.reserve(names.size());
   for (const std::string& name : names) tools.push_back({.name = name, .allowed = name != "forbidden"});
   return ToolNames(tools);
 }

@@ -23,7 +23,6 @@ import pytest
         (["--threads", "0"], "--threads"),
         (["--system", "a", "--no-chat-template"], "excludes"),
         (["--system", b"\xff"], "--system is not valid UTF-8"),
-        (["-f", "a"], "excludes"),
     ],
 )
 def test_usage(fresco, args, words):

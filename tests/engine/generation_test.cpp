@@ -189,6 +189,7 @@ TEST_F(GenerationTest, AnEmptyReplyIsRetriedOnANarrowerCanvas) {
     request.sampling.max_tokens = 400;
     finish(start(request));
     std::vector<std::size_t> rows;
+    rows.reserve(script_.noise.size());
     for (const Tokens& canvas : script_.noise) rows.push_back(canvas.size());
     return rows;
   };

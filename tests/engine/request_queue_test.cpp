@@ -26,7 +26,7 @@ TEST(RequestQueueTest, AFreeSlotGoesToTheRequestWithTheFewestReplies) {
   for (int i = 0; i < 3; ++i) EXPECT_EQ(start(queue, false), 'a');
   add(queue, 'b', 2);
   add(queue, 'c', 1);
-  for (const Token name : {'b', 'c', 'b', 'a'}) EXPECT_EQ(start(queue, false), name);
+  for (const char name : {'b', 'c', 'b', 'a'}) EXPECT_EQ(start(queue, false), name);
   EXPECT_EQ(queue.load().running, 3);
 }
 
@@ -36,7 +36,7 @@ TEST(RequestQueueTest, OnOneSlotRequestsTakeTurnsAndNoneStarves) {
   EXPECT_EQ(start(queue, true), 'a');
   add(queue, 'b', 1);
   add(queue, 'c', 1);
-  for (const Token name : {'b', 'a', 'c', 'a', '\0'}) EXPECT_EQ(start(queue, true), name);
+  for (const char name : {'b', 'a', 'c', 'a', '\0'}) EXPECT_EQ(start(queue, true), name);
 }
 
 }  // namespace

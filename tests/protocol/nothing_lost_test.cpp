@@ -158,7 +158,7 @@ class ChatWriter final : public Writer {
  public:
   using Writer::Writer;
 
- private:
+ protected:
   void add_tool(const std::string& name, const std::string& description, const json& schema) override {
     const json function{{"name", name}, {"description", description}, {"parameters", schema}};
     body_["tools"].push_back({{"type", "function"}, {"function", function}});
@@ -195,7 +195,7 @@ class ResponsesWriter final : public Writer {
  public:
   using Writer::Writer;
 
- private:
+ protected:
   void add_tool(const std::string& name, const std::string& description, const json& schema) override {
     json tool{{"type", "function"}, {"name", name}, {"description", description}, {"parameters", schema}};
     if (pick(2) == 0)
@@ -235,7 +235,7 @@ class MessagesWriter final : public Writer {
  public:
   using Writer::Writer;
 
- private:
+ protected:
   void add_tool(const std::string& name, const std::string& description, const json& schema) override {
     body_["system"].push_back(text_block(text()));
     body_["tools"].push_back({{"name", name}, {"description", description}, {"input_schema", schema}});

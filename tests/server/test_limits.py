@@ -48,7 +48,7 @@ def test_a_refusal_leaves_the_connection_open(demo):
     with contextlib.closing(demo.send(CHAT, video)) as connection:
         first = connection.sock
         refused = connection.getresponse()
-        assert refused.status == 400 and b"no audio, video" in refused.read()
+        assert refused.status == 400 and b"no audio or video" in refused.read()
         connection.request("POST", CHAT, json.dumps(demo.question()))
         assert connection.sock is first and connection.getresponse().status == 200
 
@@ -91,7 +91,8 @@ def test_deep_nesting(demo):
 
     doubling = {f"d{i}": {"anyOf": [{"$ref": f"#/$defs/d{i + 1}"}] * 2} for i in range(40)}
     schema = {"type": "object", "properties": {"a": {"$ref": "#/$defs/d0"}}, "$defs": doubling}
-    assert demo.ask(tools=[{"function": {"name": "f", "parameters": schema}}], max_tokens=1).status == 200
+    shown = demo.post("/apply-template", demo.question(tools=[{"function": {"name": "f", "parameters": schema}}]))
+    assert len(shown.json["prompt"]) < 64_000  # written out in full, it would have 2**40 parts
 
 
 def test_ten_times_the_usual_gets_the_context_error(demo):

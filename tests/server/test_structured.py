@@ -48,8 +48,9 @@ def streamed_value(server, fields):
     return json.loads("".join(calls or [delta.content or "" for delta in deltas]))
 
 
-@pytest.mark.parametrize("model", ["models/demo", "tests/parity/probe-model"])
-def test_500_replies_fit_their_schemas(serve, model):
+# Of the 170 calls, those that the budget shapes are dropped. The probe model hardly ever ends one by itself.
+@pytest.mark.parametrize(("model", "least_calls"), [("models/demo", 10), ("tests/parity/probe-model", 1)])
+def test_500_replies_fit_their_schemas(serve, model, least_calls):
     server = serve("-m", model, "--parallel", "4")
 
     def five_replies(index):
@@ -79,7 +80,7 @@ def test_500_replies_fit_their_schemas(serve, model):
     assert set(schemas.FORMATS) <= set(jsonschema.Draft202012Validator.FORMAT_CHECKER.checkers)
     with ThreadPoolExecutor(4) as pool:
         delivered = [kind for five in pool.map(five_replies, range(100)) for kind in five]
-    assert delivered.count("answer") == 330 and delivered.count("call") >= 10  # of 170; the budget shapes the rest
+    assert delivered.count("answer") == 330 and delivered.count("call") >= least_calls
 
 
 class Size(enum.Enum):
@@ -107,15 +108,31 @@ class Owner(pydantic.BaseModel):
     friends: list["Owner"]
 
 
-def test_the_openai_package_parses_nested_models(demo, serve_probe):
-    for server in (demo, serve_probe()):
-        common = {"model": "any", "messages": [{"role": "user", "content": "Hello!"}], "max_tokens": 300, "seed": 1}
-        common["extra_body"] = {"max_denoising_steps": 2}
-        message = server.client.chat.completions.parse(**common, response_format=Owner).choices[0].message
-        assert len(message.parsed.pets) >= 2
-        tools = [openai.pydantic_function_tool(Owner)]
-        message = server.client.chat.completions.parse(**common, tools=tools, tool_choice="required").choices[0].message
-        assert isinstance(message.tool_calls[0].function.parsed_arguments, Owner)
+def test_the_openai_package_parses_nested_models(echo, serve_probe):
+    owner = Owner(
+        id=uuid.UUID(int=1),
+        born=datetime.date(1815, 12, 10),
+        seen=None,
+        savings=decimal.Decimal(7),
+        place=(1, 2),
+        pets=[Cat(kind="cat", lives=9), Dog(kind="dog", size=Size.SMALL)],
+        friends=[],
+    )
+    common = {"model": "any", "messages": [{"role": "user", "content": "Hello!"}], "max_tokens": 300}
+    parse = echo.client.chat.completions.parse
+    answer = echo.writes(f"{owner.model_dump_json()}<turn|>")
+    assert parse(**common, response_format=Owner, extra_body=answer).choices[0].message.parsed == owner
+
+    arguments = re.sub(r'"(\w+)":', r"\1:", json.dumps(owner.model_dump(mode="json"), sort_keys=True, separators=",:"))
+    call = echo.writes(f"""<|tool_call>call:Owner{arguments.replace('"', '<|"|>')}<tool_call|><|tool_response>""")
+    tools = [openai.pydantic_function_tool(Owner)]
+    message = parse(**common, tools=tools, tool_choice="required", extra_body=call).choices[0].message
+    assert message.tool_calls[0].function.parsed_arguments == owner
+
+    # The probe model never ends by itself. Its JSON is closed for it, and the client is told so.
+    with pytest.raises(openai.LengthFinishReasonError) as cut:
+        serve_probe("--max-denoising-steps", "2").client.chat.completions.parse(**common, response_format=Owner, seed=1)
+    assert len(Owner.model_validate_json(cut.value.completion.choices[0].message.content).pets) >= 2
 
 
 @pytest.mark.parametrize("thinking", [True, False])
