@@ -126,7 +126,14 @@ void measure_diffusion(Runner& runner, const Config& config, int steps, BenchRep
 void measure_autoregressive(Runner& runner, const Config& config, int steps, BenchReport& report) {
   std::list<Sequence> owned;
   const SequencePlan plan = plan_sequence({.mode = Mode::autoregressive}, config, steps_taken(steps));
-  const auto [sequences, prefills] = prefill_prompts(runner, config, plan, report, owned);
+  std::vector<Sequence*> sequences;
+  std::vector<double> prefills;
+  for (int round = 0; round <= kRounds; ++round) {
+    owned.clear();
+    std::vector<double> times;
+    std::tie(sequences, times) = prefill_prompts(runner, config, plan, report, owned);
+    if (round > 0) std::ranges::copy(times, std::back_inserter(prefills));  // the first records the graphs
+  }
   report.prefill_ms = median(prefills);
   const TokenRule rule = token_rule({}, config);
   cpu::LogitRow row;
