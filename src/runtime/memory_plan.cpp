@@ -25,14 +25,19 @@ struct Setting {
   int context;
   int offloaded_layers;
   int prefill_chunk;
+  int commit_rows = 0;   // how many rows of finished blocks one pass may commit, if that is more than a chunk
   int spare_tokens = 0;  // for the prefix cache, which also has whatever running requests do not use
 };
 
-Capacity capacity_for(const Config& config, const Setting& setting) {
-  const int canvas = config.canvas_length;
+int chunk_rows(const Config& config, const Setting& setting) {
   // An image is never split between passes, so a chunk must hold the largest one.
   const int largest_image = config.vision ? kImageBudgets.back() : 0;
-  const int prefill_rows = std::min(std::max(setting.prefill_chunk, largest_image), setting.context);
+  return std::min(std::max(setting.prefill_chunk, largest_image), setting.context);
+}
+
+Capacity capacity_for(const Config& config, const Setting& setting) {
+  const int canvas = config.canvas_length;
+  const int prefill_rows = std::max(chunk_rows(config, setting), setting.commit_rows);
 
   // Global layers keep each slot's whole context. The last canvas may reach past its end, with rows that are dropped.
   const int global_pages = setting.slots * ceil_div(setting.context + canvas, kPageTokens);
@@ -59,6 +64,7 @@ MemoryPlan plan_for(const Config& config, const Footprint& weights, const Machin
   const BufferSpec spec{config, capacity_for(config, setting), {0, machine.ranks}, machine.device};
   MemoryPlan plan{.context_tokens = setting.context,
                   .offloaded_layers = setting.offloaded_layers,
+                  .prefill_chunk = chunk_rows(config, setting),
                   .capacity = spec.capacity,
                   .weights = weights,
                   .cache_bytes = kv_cache_bytes(config, spec.capacity.pages, spec.shard),
@@ -138,6 +144,9 @@ MemoryPlan plan_memory(const Config& config, const Footprint& weights, const Mac
   const int most_offloaded = options.offload_layers.value_or(machine.device.is_card ? config.layers() : 0);
   while (!fits() && setting.offloaded_layers < most_offloaded) setting.offloaded_layers += 1;
   maximise(setting.prefill_chunk, machine.device.prompt_chunk, kChunkStep, kChunkStep);
+  // A further pass costs every running request a step, and on a card that is most of a commit's time.
+  if (machine.device.is_card)
+    maximise(setting.commit_rows, setting.slots * config.canvas_length, 0, config.canvas_length);
   maximise_spare_tokens(2 * config.window);
   if (!options.context_tokens) maximise(setting.context, config.context, kContextStep, kContextStep);
   maximise_spare_tokens(kMostSpareTokens);

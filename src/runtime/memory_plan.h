@@ -36,6 +36,7 @@ struct Machine {
 struct MemoryPlan {
   int context_tokens = 0;
   int offloaded_layers = 0;
+  int prefill_chunk = 0;  ///< The most rows of prompts in one pass. `capacity` may have room for more rows of commits.
   Capacity capacity;
   Footprint weights;
   std::size_t cache_bytes = 0;
@@ -48,9 +49,10 @@ struct MemoryPlan {
 ///
 /// 1. The fewest offloaded layers that leave room for a context of 8,192 tokens.
 /// 2. The largest prefill chunk, up to the one that the device prefers.
-/// 3. Room for two sliding windows in the prefix cache.
-/// 4. The longest context.
-/// 5. More room for the prefix cache.
+/// 3. On a card, room for every slot to commit a block in the same pass.
+/// 4. Room for two sliding windows in the prefix cache.
+/// 5. The longest context.
+/// 6. More room for the prefix cache.
 ///
 /// If nothing fits, it throws an `Error` that gives the bytes needed and the bytes free.
 MemoryPlan plan_memory(const Config& config, const Footprint& weights, const Machine& machine,

@@ -22,7 +22,7 @@ Runner::Runner(Backends backends, const Config& config, const TensorSource& tens
 std::vector<std::optional<Step>> Runner::advance(std::span<Sequence* const> sequences, std::vector<KernelTime>* times) {
   std::vector<std::optional<Step>> steps;
   try {
-    const Batch batch = schedule_pass(sequences, plan_.capacity.prompt_rows);
+    const Batch batch = schedule_pass(sequences, plan_.capacity.prompt_rows, plan_.prefill_chunk);
     ranks_.for_each([&](Model& model, int rank) {
       // Every rank must be profiled if one is, or the ranks would capture different CUDA graphs.
       std::vector<KernelTime> unused;

@@ -128,14 +128,17 @@ void Sequence::add_token(Batch& batch) {
             {&text_.tokens[position], 1}, table_.cover(before_pass_.position, position + 1));
 }
 
-Batch schedule_pass(std::span<Sequence* const> sequences, int prompt_rows) {
+Batch schedule_pass(std::span<Sequence* const> sequences, int prompt_rows, int prefill_chunk) {
   std::ranges::for_each(sequences, &Sequence::begin_pass);
   std::vector<Sequence*> order(sequences.begin(), sequences.end());
   std::ranges::stable_sort(order, {}, &Sequence::is_reading_prompt);
   Batch batch;
   for (Sequence* sequence : order) {
-    prompt_rows -= sequence->schedule(batch, prompt_rows);
-    if (sequence->is_reading_prompt()) prompt_rows = 0;  // no later prompt overtakes a picture that waits for room
+    const int limit = sequence->is_reading_prompt() ? std::max(prefill_chunk, 0) : prompt_rows;
+    const int rows = sequence->schedule(batch, limit);
+    prompt_rows -= rows;
+    prefill_chunk -= rows;
+    if (sequence->is_reading_prompt()) prefill_chunk = 0;  // no later prompt overtakes a picture that waits for room
   }
   return batch;
 }

@@ -103,8 +103,9 @@ class Sequence {
 };
 
 /// Builds one forward pass for these sequences, which are in the order of their arrival. Every sequence that can take a
-/// step does. The `prompt_rows` go first to committed blocks, which hold a reply up, and then to prefill, first come,
-/// first served. If this throws, call `pass_failed` on each sequence.
-Batch schedule_pass(std::span<Sequence* const> sequences, int prompt_rows);
+/// step does. Committed blocks hold a reply up, so they come first, and may have `prompt_rows` together. Prompts get
+/// what the blocks leave of `prefill_chunk`, first come, first served. If this throws, call `pass_failed` on each
+/// sequence.
+Batch schedule_pass(std::span<Sequence* const> sequences, int prompt_rows, int prefill_chunk);
 
 }  // namespace fresco

@@ -38,6 +38,18 @@ TEST(MemoryPlanTest, OnlyGlobalLayersGrowWithTheContext) {
   EXPECT_EQ(cache_bytes(8192, true) - cache_bytes(8192, false), area(2048, 220 * 1024)) << "a quarter, in both pools";
 }
 
+TEST(MemoryPlanTest, OnACardAllSlotsCanCommitInOnePassIfMemoryAllows) {
+  const EngineOptions options{.context_tokens = 1280, .quantize = Quantization::fp8, .parallel = 16};
+  const MemoryPlan roomy = plan(80, options);
+  EXPECT_EQ(roomy.capacity.prompt_rows, 16 * 256);
+  EXPECT_EQ(roomy.prefill_chunk, 1280);
+  EXPECT_EQ(plan(80, options, false).capacity.prompt_rows, 1280);
+
+  const MemoryPlan tight = plan(static_cast<double>(roomy.device_bytes) / 1e9 - 0.3, options);
+  EXPECT_LT(tight.capacity.prompt_rows, 16 * 256);
+  EXPECT_EQ(tight.offloaded_layers, 0);
+}
+
 TEST(MemoryPlanTest, EachSlotHasAWholeContext) {
   const MemoryPlan shared = plan(80, {.quantize = Quantization::fp8, .parallel = 16});
   EXPECT_GE(shared.capacity.pages[kGlobalPool] * kPageTokens, 16 * shared.context_tokens);

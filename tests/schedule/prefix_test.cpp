@@ -30,7 +30,7 @@ class PrefixTest : public testing::Test {
   int reused_by(Prompt prompt) {
     Sequence sequence(std::move(prompt), plan_, 0, pools_);
     while (sequence.steps_left() == plan_.max_steps) {
-      schedule_pass(std::array{&sequence}, 256);
+      schedule_pass(std::array{&sequence}, 256, 256);
       sequence.publish_pages();
       sequence.pass_ran();
     }
@@ -87,7 +87,7 @@ TEST_F(PrefixTest, ARunOfPicturesResumesAtTheLastOneUnlessItsPageIsInUse) {
   EXPECT_EQ(reused_by(with_pictures(22)), 10 + 128 * 20);
 
   Sequence running(with_pictures(22), plan_, 1, pools_);
-  schedule_pass(std::array{&running}, 256);
+  schedule_pass(std::array{&running}, 256, 256);
   running.publish_pages();
   running.pass_ran();
   EXPECT_EQ(reused_by(with_pictures(23)), 0) << "all the pages that it could start in are being read";
@@ -140,10 +140,12 @@ TEST(ScheduleTest, UnderAnyLoadEachCanvasSeesItsOwnTextWithinThePlannedPages) {
   constexpr int kContext = 3000;
   Config config = config_in(kDemoModel);
   config.vision.reset();
-  const Machine machine{.device = {"cpu", 1, 512}, .device_bytes = 1ULL << 40U, .costs = cpu::memory_costs(1, false)};
-  const Capacity capacity =
-      plan_memory(config, {}, machine, {.context_tokens = kContext, .parallel = kSlots, .prefix_cache = false})
-          .capacity;
+  const Machine machine{
+      .device = {"card", 1, 512, true}, .device_bytes = 1ULL << 40U, .costs = cpu::memory_costs(1, false)};
+  const MemoryPlan planned =
+      plan_memory(config, {}, machine, {.context_tokens = kContext, .parallel = kSlots, .prefix_cache = false});
+  const Capacity& capacity = planned.capacity;
+  ASSERT_GT(capacity.prompt_rows, planned.prefill_chunk);
   PerPool<PagePool> pools{PagePool(capacity.pages[kSlidingPool]), PagePool(capacity.pages[kGlobalPool])};
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   const auto below = [&](std::size_t limit) { return static_cast<int>(random() % limit); };
@@ -163,7 +165,7 @@ TEST(ScheduleTest, UnderAnyLoadEachCanvasSeesItsOwnTextWithinThePlannedPages) {
   for (int pass = 0; pass < 1500 && !HasFatalFailure(); ++pass) {
     std::vector<Sequence*> sequences;
     for (Sequence& sequence : running) sequences.push_back(&sequence);
-    const Batch batch = schedule_pass(sequences, capacity.prompt_rows);
+    const Batch batch = schedule_pass(sequences, capacity.prompt_rows, planned.prefill_chunk);
     const bool runs = below(10) > 0;
     if (runs) shadow.run(batch, [&](int slot) -> const Tokens& { return texts[slot]; });
     if (runs) std::ranges::for_each(sequences, &Sequence::publish_pages);

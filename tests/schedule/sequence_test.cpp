@@ -58,7 +58,7 @@ TEST_F(SequenceTest, IfSchedulingThrowsNoSequenceHasAdvanced) {
   next(before);
   next(after);
   const std::array all{&before, &failing, &after};
-  EXPECT_THROW(schedule_pass(all, 100), std::logic_error);
+  EXPECT_THROW(schedule_pass(all, 100, 100), std::logic_error);
   std::ranges::for_each(all, &Sequence::pass_failed);
   EXPECT_EQ(before.steps_left(), plan_.max_steps);
   EXPECT_EQ(failing.cached_tokens(), 0);
@@ -115,6 +115,23 @@ TEST_F(SequenceTest, SlidingPagesAreReusedAndAllAreGivenBack) {
   EXPECT_EQ(pools_[kGlobalPool].unused_pages(), 100);
 }
 
+TEST_F(SequenceTest, CommitsThatCoincideShareAPassAndAPromptKeepsToItsChunk) {
+  PerPool<PagePool> pools{PagePool(100), PagePool(100)};
+  Sequence reading({Tokens(1000)}, plan_, 0, pools);
+  Sequence first({Tokens(1)}, plan_, 1, pools);
+  Sequence second({Tokens(1)}, plan_, 2, pools);
+  for (Sequence* writing : {&first, &second}) {
+    next(*writing);
+    writing->commit(Tokens(256));
+  }
+  const std::array all{&reading, &first, &second};
+  EXPECT_EQ(schedule_pass(all, 512, 100).segments().size(), 4);
+  EXPECT_FALSE(first.has_uncached_tokens() || second.has_uncached_tokens());
+  std::ranges::for_each(all, &Sequence::pass_ran);
+  schedule_pass(all, 512, 100);
+  EXPECT_EQ(reading.cached_tokens(), 100);
+}
+
 TEST_F(SequenceTest, ALongPromptHoldsUpNoReply) {
   PerPool<PagePool> pools{PagePool(100), PagePool(100)};
   Sequence reading({Tokens(1000)}, plan_, 0, pools);
@@ -123,7 +140,7 @@ TEST_F(SequenceTest, ALongPromptHoldsUpNoReply) {
   next(writing);
   writing.commit(Tokens(60));
   std::vector<std::pair<SegmentKind, int>> work;
-  const Batch batch = schedule_pass(std::array{&reading, &later, &writing}, 100);
+  const Batch batch = schedule_pass(std::array{&reading, &later, &writing}, 100, 100);
   for (const Segment& segment : batch.segments()) work.emplace_back(segment.kind, segment.length);
   using enum SegmentKind;
   EXPECT_THAT(work, ElementsAre(std::pair(prompt, 60), std::pair(canvas, 240), std::pair(prompt, 40)));
