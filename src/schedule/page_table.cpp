@@ -114,7 +114,7 @@ int PageTable::window_page(int position) const {
 
 bool PageTable::is_near_resume_point(int page) const {
   return std::ranges::any_of(resume_points_, [&](int point) {
-    return page >= window_page(point - kResumeMargin) && page < point / kPageTokens;
+    return page >= window_page(point - kResumeMargin) && page < ceil_div(point, kPageTokens);
   });
 }
 

@@ -93,6 +93,16 @@ TEST_F(PrefixTest, ARunOfPicturesResumesAtTheLastOneUnlessItsPageIsInUse) {
   EXPECT_EQ(reused_by(with_pictures(23)), 0) << "all the pages that it could start in are being read";
 }
 
+TEST_F(PrefixTest, ThePageInWhichALastPictureStartsOutlastsOtherPages) {
+  plan_.window = 16;
+  const auto ending_in_a_picture = [](int length) {
+    return Prompt{counting(length), {{3010, 250, std::make_shared<Picture>()}}};
+  };
+  reused_by(ending_in_a_picture(3260));
+  reused_by({counting(200, 5000)});
+  EXPECT_EQ(reused_by(ending_in_a_picture(3400)), 3010);
+}
+
 TEST_F(PrefixTest, ForgettingLosesNoPage) {
   reused_by({counting(1000)});
   for (PagePool& pool : pools_) pool.forget_all();
