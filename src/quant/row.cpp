@@ -100,8 +100,10 @@ template <class Code>
 }
 
 // Quantising at load spends its time here. AVX2 halves that time, and gives the same bits because FMA stays off.
-[[gnu::target_clones("avx2", "default")]] void encode_values(EncodedRow& row, std::span<const float> values,
-                                                             float tensor_peak) {
+#ifndef __SANITIZE_THREAD__  // the loader would run the code that picks a clone before the sanitizer has started
+[[gnu::target_clones("avx2", "default")]]
+#endif
+void encode_values(EncodedRow& row, std::span<const float> values, float tensor_peak) {
   switch (row.encoding.kind) {
     case Kind::bf16:
       std::ranges::transform(values, reinterpret_cast<Bf16*>(row.codes.data()),
