@@ -16,16 +16,18 @@
 
 namespace fresco::cuda {
 
+// NOLINTBEGIN(modernize-avoid-c-style-cast): clang-tidy takes the substituted `F` for a cast
 /// The mma instructions that it takes to cross a K tile.
 template <Format F>
-constexpr int kMmaSteps = F == Format::fp8 ? 2 : 4;  // NOLINT(modernize-avoid-c-style-cast): clang takes F for a cast
+constexpr int kMmaSteps = F == Format::fp8 ? 2 : 4;
 
 /// The size of one packed token's part of a K tile.
 template <Format F>
 constexpr int kTokenBytes = kMmaSteps<F> * kMmaKBytes;
 
 template <Format F>
-constexpr int kCodeBits = code_bits(F);  // NOLINT(modernize-avoid-c-style-cast)
+constexpr int kCodeBits = code_bits(F);
+// NOLINTEND(modernize-avoid-c-style-cast)
 
 /// Dequantised weights are too small by this factor, and the epilogue multiplies by it. A scale that made up for all
 /// of a tiny code's exponent would overflow bf16.

@@ -38,6 +38,7 @@ inline constexpr int kTunedHidden = 2816;
 
 /// The registers that a value takes.
 template <class T>
+// NOLINTNEXTLINE(bugprone-sizeof-expression): it counts registers, whatever the type is
 inline constexpr int kRegistersOf = sizeof(T) / sizeof(std::uint32_t);
 
 }  // namespace fresco::cuda

@@ -102,11 +102,13 @@ enum class BOperand : std::uint8_t { e4m3, bf16, bf16_transposed };
 template <int N, BOperand Type>
 __device__ void wgmma(Accumulator* sums, const Fragment& a, MatrixDescriptor b) {
   static_assert(N == 16 || N == 32 || N == 64 || N == 128 || N == 256);
+  // NOLINTBEGIN(bugprone-branch-clone): the branches differ only in their asm text
   FRESCO_WGMMA_FROM_REGISTERS(16, "{%8,%9,%10,%11}, %12")
   FRESCO_WGMMA_FROM_REGISTERS(32, "{%16,%17,%18,%19}, %20")
   FRESCO_WGMMA_FROM_REGISTERS(64, "{%32,%33,%34,%35}, %36")
   FRESCO_WGMMA_FROM_REGISTERS(128, "{%64,%65,%66,%67}, %68")
   FRESCO_WGMMA_FROM_REGISTERS(256, "{%128,%129,%130,%131}, %132")
+  // NOLINTEND(bugprone-branch-clone)
 }
 
 /// Starts a wgmma of bf16 whose operands both lie in shared memory, as [M][K] and [N][K].
