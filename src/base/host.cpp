@@ -72,6 +72,8 @@ std::size_t available_address_space() {
   return room_under(limit.rlim_cur, mapped_pages * getpagesize());
 }
 
+std::size_t allocatable_bytes() { return std::min(available_host_bytes(), available_address_space()); }
+
 std::optional<std::string> environment_variable(const char* name) {
   const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): no thread sets variables
   return value != nullptr && *value != '\0' ? std::optional<std::string>(value) : std::nullopt;

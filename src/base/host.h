@@ -16,6 +16,9 @@ std::size_t available_host_bytes(const std::filesystem::path& root);
 /// What is left under `ulimit -v`, or `SIZE_MAX` if there is no such limit.
 std::size_t available_address_space();
 
+/// The smaller of the available RAM and the available address space.
+std::size_t allocatable_bytes();
+
 /// Returns nothing if the variable is unset or empty.
 std::optional<std::string> environment_variable(const char* name);
 

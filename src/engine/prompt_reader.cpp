@@ -46,9 +46,7 @@ int checked_budget(int tokens) {
 }
 
 /// The cache gets a sixteenth of the available memory, but no more than one request's pictures may take.
-std::size_t picture_cache_bytes() {
-  return std::min(kMaxPictureBytes, std::min(available_host_bytes(), available_address_space()) / 16);
-}
+std::size_t picture_cache_bytes() { return std::min(kMaxPictureBytes, allocatable_bytes() / 16); }
 
 }  // namespace
 

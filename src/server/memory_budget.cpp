@@ -16,8 +16,6 @@ constexpr std::size_t kSmallBytes = kMebibyte;
 /// This much is kept free for what no request is charged for, such as a thread's stack and small allocations.
 constexpr std::size_t kMarginBytes = 32 * kMebibyte;
 
-std::size_t free_bytes() { return std::min(available_host_bytes(), available_address_space()); }
-
 [[noreturn]] void refuse_for_now() {
   fail(ErrorKind::busy, "the server's memory for requests is in use; try again later");
 }
@@ -44,7 +42,7 @@ class MemoryBudget::Account final : public MemoryMeter {
     // The model's cache and other programs may have grown since the budget was set. Asking the kernel is slow, so it is
     // only done once for each MiB.
     const bool passes_mebibyte = own / kMebibyte > bytes_ / kMebibyte;
-    if (passes_mebibyte && all + kMarginBytes > free_bytes()) refuse_for_now();
+    if (passes_mebibyte && all + kMarginBytes > allocatable_bytes()) refuse_for_now();
     bytes_ = own;
     budget_->used_bytes_ = all;
   }
@@ -60,7 +58,7 @@ class MemoryBudget::Account final : public MemoryMeter {
   std::size_t bytes_ = 0;
 };
 
-std::size_t MemoryBudget::default_bytes() { return std::min(free_bytes() / 4, kLargestDefaultBytes); }
+std::size_t MemoryBudget::default_bytes() { return std::min(allocatable_bytes() / 4, kLargestDefaultBytes); }
 
 std::shared_ptr<MemoryMeter> MemoryBudget::open_account() { return std::make_shared<Account>(shared_from_this()); }
 
