@@ -14,7 +14,7 @@
 namespace fresco {
 namespace {
 
-/// The most memory that compiling a constraint has been measured to allocate for each step of its `Effort`.
+/// An estimate of the memory that compiling a constraint allocates for each step of its `Effort`.
 constexpr std::size_t kBytesPerCompileStep = 64;
 /// A compilation that has taken this many steps waits its turn. Most schemas need far fewer.
 constexpr std::size_t kHeavyCompileSteps = 50'000;
