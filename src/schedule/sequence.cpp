@@ -34,7 +34,8 @@ int Sequence::schedule(Batch& batch, int max_prompt_rows) {
 }
 
 void Sequence::publish_pages() {
-  if (plan_.shares_prefix) table_.publish(text_, cursor_.position);
+  // A card sums a token row's attention in another order than a prompt row's, so its keys must not stand in for those.
+  if (plan_.shares_prefix) table_.publish(text_, std::min(cursor_.position, first_token_row_));
 }
 
 void Sequence::pass_ran() {
@@ -124,6 +125,7 @@ void Sequence::add_token(Batch& batch) {
   Denoising rule = plan_.denoising;
   rule.draw = cursor_.draw++;
   const int position = cursor_.position++;
+  first_token_row_ = std::min(first_token_row_, position);
   batch.add({.kind = SegmentKind::token, .slot = slot_, .position = position, .denoising = rule},
             {&text_.tokens[position], 1}, table_.cover(before_pass_.position, position + 1));
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <climits>
 #include <optional>
 #include <span>
 
@@ -97,6 +98,7 @@ class Sequence {
   std::optional<int> reused_tokens_;  // set once the prefix cache has been searched
   int tokens_left_;
   std::optional<int> narrowed_rows_;  // set if this block was restarted with a narrower canvas
+  int first_token_row_ = INT_MAX;     // The position of the first autoregressive step.
   bool has_committed_ = false;
   Tokens pinned_;
   int ranked_tokens_ = 0;

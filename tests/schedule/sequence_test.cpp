@@ -115,6 +115,21 @@ TEST_F(SequenceTest, SlidingPagesAreReusedAndAllAreGivenBack) {
   EXPECT_EQ(pools_[kGlobalPool].unused_pages(), 100);
 }
 
+TEST_F(SequenceTest, ThePagesOfAutoregressiveStepsAreNeverShared) {
+  PerPool<PagePool> pools{PagePool(100), PagePool(100)};
+  plan_.shares_prefix = true;
+  plan_.autoregressive = true;
+  Sequence writing({Tokens(kPageTokens + 10)}, plan_, 0, pools);
+  while (writing.cached_tokens() < 4 * kPageTokens) {
+    const Segment segment = next(writing);
+    writing.publish_pages();
+    if (segment.kind == SegmentKind::token) writing.commit(Tokens(1));
+  }
+  Sequence reading({Tokens(area(4, kPageTokens))}, plan_, 1, pools);
+  next(reading);
+  EXPECT_EQ(reading.reused_tokens(), kPageTokens);
+}
+
 TEST_F(SequenceTest, CommitsThatCoincideShareAPassAndAPromptKeepsToItsChunk) {
   PerPool<PagePool> pools{PagePool(100), PagePool(100)};
   Sequence reading({Tokens(1000)}, plan_, 0, pools);
