@@ -72,10 +72,14 @@ TEST_P(SeedingOnDevice, PinnedRowsSurviveEveryStepOfTheFirstBlockAlone) {
     const Course course = course_of(engine.submit(starting_from(rows, sampling)));
     ASSERT_EQ(course.drafts.size(), 12);
     for (int step = 0; step < 12; ++step) {
+      int unchanged_free_rows = 0;
       for (int row = 0; row < 21; ++row) {
-        const bool held = step == 0 || (step < 6 && rows[row].pinned);
-        EXPECT_EQ(course.drafts[step].canvas[row] == 400 + row, held) << step << " " << row;
+        const bool is_held = step == 0 || (step < 6 && rows[row].pinned);
+        const bool is_unchanged = course.drafts[step].canvas[row] == 400 + row;
+        EXPECT_TRUE(is_unchanged || !is_held) << step << " " << row;
+        unchanged_free_rows += is_unchanged && !is_held ? 1 : 0;
       }
+      EXPECT_LE(unchanged_free_rows, 1) << step << ": a free row draws its first token once in 1,024 times";
     }
     for (int row = 0; row < 21; row += 4) EXPECT_EQ(course.blocks[0].tokens[row], 400 + row);
   }
