@@ -62,16 +62,15 @@ if(FRESCO_CUDA)
     PUBLIC fresco_backend
     PRIVATE CUDA::cudart_static)
   fresco_library(fresco_sm90 backend/cuda/sm90
-    SOURCES attention.cu gemm.cu head.cu tensor_map.cpp
+    SOURCES attention.cu head.cu linear.cu moe.cu plain_gemm.cu tensor_map.cpp
     PRIVATE fresco_cuda_launch CUDA::cudart_static)
   fresco_library(fresco_cuda backend/cuda
-    SOURCES blas.cpp cuda_backend.cpp gemm_runner.cpp nccl.cpp shared_card.cpp uploader.cpp
-            kernels/accept.cu kernels/all_reduce.cu kernels/bandwidth.cu kernels/combine_splits.cu kernels/embed.cu
-            kernels/few_rows_gemm.cu kernels/gemm_inputs.cu kernels/moe_dispatch.cu kernels/moe_router.cu
-            kernels/rms_norm.cu kernels/rope.cu kernels/soft_state.cu kernels/vision.cu
-            sm80/attention.cu sm80/gemm.cu sm80/head.cu
+    SOURCES cuda_backend.cpp gemm_runner.cpp nccl.cpp shared_card.cpp uploader.cpp
+            kernels/accept.cu kernels/all_reduce.cu kernels/bandwidth.cu kernels/embed.cu kernels/geglu.cu
+            kernels/moe_router.cu kernels/rms_norm.cu kernels/rope.cu kernels/soft_state.cu kernels/vision.cu
+            sm80/attention.cu sm80/gemm.cu sm80/head.cu sm80/plain_gemm.cu
     PUBLIC fresco_backend
-    PRIVATE fresco_cuda_launch fresco_driver fresco_sm90 CUDA::cudart_static CUDA::cublasLt ${CMAKE_DL_LIBS})
+    PRIVATE fresco_cuda_launch fresco_driver fresco_sm90 CUDA::cudart_static ${CMAKE_DL_LIBS})
   set_target_properties(fresco_sm90 PROPERTIES CUDA_ARCHITECTURES 90a-real)
   foreach(target fresco_cuda fresco_sm90)
     target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-lineinfo>")

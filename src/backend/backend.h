@@ -27,8 +27,15 @@ struct Weight {
 
 /// What a matrix is for, which may decide its layout.
 struct WeightRole {
-  bool gated = false;      ///< It is an MLP's `gate_up`.
-  int experts = 0;         ///< How many experts it holds, if `Experts` reads it. The shared expert counts as 1.
+  enum class Use : std::uint8_t {
+    plain,  ///< It is bf16 of any shape, and stays row-major.
+    projection,
+    gate_up,
+    down,
+  };
+
+  Use use = Use::plain;
+  int experts = 1;         ///< How many matrices it holds, one after the other.
   bool offloaded = false;  ///< It stays in host RAM, and the device reads from there the experts that a pass uses.
 };
 
@@ -82,8 +89,8 @@ class Backend {
   virtual Buffer<void> allocate_host_bytes(std::size_t bytes) = 0;
   /// A hint that matrices of this total size are about to be uploaded.
   virtual void reserve(std::size_t /*bytes*/) {}
-  /// The encoding must be `runnable`. A quantised matrix or an expert must have a multiple of 128 rows and a multiple
-  /// of 64 columns.
+  /// The encoding must be `runnable`. Unless the matrix is plain, each of its experts must have a multiple of 128 rows
+  /// and a multiple of 64 columns.
   virtual Weight upload(const Matrix& matrix, const WeightRole& role) = 0;
   /// The copy takes effect after all earlier work. The caller may reuse `from` at once.
   virtual void write(void* to, std::span<const std::byte> from) = 0;
@@ -101,6 +108,8 @@ class Backend {
   /// How fast host RAM is copied to a card, in bytes per second.
   virtual double measure_link_bandwidth() { return 0; }
 
+  /// Fills counters with zeros.
+  virtual void clear(std::span<int> counters) = 0;
   virtual void embed(const Embed& op) = 0;
   virtual void linear(const Linear& op) = 0;
   virtual void add_rms_norm(const AddRmsNorm& op) = 0;

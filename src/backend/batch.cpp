@@ -13,14 +13,6 @@ void append_bytes(std::vector<std::byte>& bytes, const std::vector<T>& values) {
   bytes.insert(bytes.end(), added.begin(), added.end());
 }
 
-bool needs_logits(const Segment& segment) {
-  // A lower temperature would magnify the rounding of bf16 probabilities too much.
-  constexpr float kLeastPlainTemperature = 0.25F;
-  if (segment.kind != SegmentKind::canvas) return false;
-  const Denoising& rule = segment.denoising;
-  return rule.schedule < kLeastPlainSchedule || (draws(rule) && rule.temperature < kLeastPlainTemperature);
-}
-
 }  // namespace
 
 void Batch::add(Segment segment, std::span<const Token> tokens, const PerPool<PageList>& pages) {
@@ -59,7 +51,11 @@ Batch::Packed Batch::pack(int granule) const {
   Packed packed;
   BatchShape& shape = packed.shape;
   shape.segments = static_cast<int>(segments.size());
-  shape.keeps_logits = std::ranges::any_of(segments, needs_logits);
+  for (const Segment& segment : segments) {
+    if (segment.kind != SegmentKind::canvas) continue;
+    shape.canvases += 1;
+    (is_cold(segment.denoising) ? shape.has_cold_canvas : shape.has_warm_canvas) = true;
+  }
   shape.canvas_rows = round_up(place({SegmentKind::canvas}), granule);
   rows.resize(shape.canvas_rows);
   shape.token_rows = place({SegmentKind::token}) - shape.canvas_rows;

@@ -18,7 +18,7 @@ struct Picture;
 /// The tokens in one KV page.
 inline constexpr int kPageTokens = 64;
 
-/// A batch that has only token segments, and at most this many, is not padded. Cards run it with GEMV-like kernels.
+/// A batch that has only token segments, and at most this many, is not padded.
 inline constexpr int kFewRows = 8;
 
 /// Sliding and global layers have separate pools of KV pages, because only sliding layers can free old pages.
@@ -78,8 +78,9 @@ struct BatchShape {
   int canvas_rows = 0;  ///< Canvas rows come first in the batch.
   int token_rows = 0;   ///< Token rows come next, in the order of their segments. Prefill rows come last.
   int segments = 0;
-  /// Some canvas has so low a temperature that the head must sample from float32 logits, not from bf16 probabilities.
-  bool keeps_logits = false;
+  int canvases = 0;
+  bool has_cold_canvas = false;  ///< See `is_cold`.
+  bool has_warm_canvas = false;
 
   auto operator<=>(const BatchShape&) const = default;
 };

@@ -10,6 +10,7 @@ namespace fresco {
 struct OperationSizes {
   int rows = 0;  ///< Of one batch.
   int canvas_rows = 0;
+  int slots = 0;
   int vocabulary = 0;
   int hidden = 0;
   int attention_width = 0;  ///< Query heads times head size.

@@ -3,10 +3,11 @@
 //
 // `norm(x)` is RMSNorm without a weight: x / sqrt(mean(x²) + ε).
 //
+// A row's result never depends on the rest of its batch, to the bit. So each sum has a fixed order, and each rounding a
+// fixed place, whatever the number of rows.
+//
 // A GEMM reads bf16 and accumulates in float32, with two exceptions:
-// - With FP8 weights, a card that has FP8 tensor cores quantises each input row to e4m3, with a scale for the row. It
-//   keeps bf16 for a tiled matrix in a batch of at most `kFewRows`, and for the experts' down projections in a batch of
-//   at most `kLatencyBoundRows`.
+// - A matrix that `takes_fp8` reads its input in e4m3.
 // - With routed experts of 3 or 4 affine bits, a CPU that has int8 dot products quantises each group of inputs to int8.
 #pragma once
 
@@ -25,9 +26,8 @@ struct WeightView {
   int rows = 0;
   int columns = 0;
   Encoding encoding;
-  bool tiled = false;  ///< It is stored in tiles, in an order that only the backend's GEMMs know.
-  /// One scale for each row, if `linear` wants its input as `Fp8Rows`. Otherwise it is null.
-  const float* fp8_scales = nullptr;
+  bool tiled = false;      ///< It is stored in tiles, in an order that only the backend's GEMMs know.
+  bool takes_fp8 = false;  ///< Its `GemmInput` must be in e4m3.
 
   /// The address of a row of an embedding table. Such tables are always bf16 and row-major.
   [[nodiscard]] FRESCO_HOST_DEVICE const Bf16* row(int index) const {
@@ -35,14 +35,14 @@ struct WeightView {
   }
 };
 
-/// For a batch of up to this many rows, a card's kernels are chosen for latency rather than throughput.
-inline constexpr int kLatencyBoundRows = 512;
+/// The activations that a GEMM reads. The operation before the GEMM writes them in the type that its matrix takes.
+struct GemmInput {
+  Bf16* values = nullptr;
+  /// If set, there is a scale for each row, and the memory of `values` holds `fp8_codes` instead.
+  float* fp8_scales = nullptr;
 
-/// Activations in e4m3, with one scale for each row. An operation that is given an `fp8_out` writes its result there
-/// instead of writing bf16.
-struct Fp8Rows {
-  std::uint8_t* codes = nullptr;
-  float* scales = nullptr;
+  [[nodiscard]] FRESCO_HOST_DEVICE bool is_fp8() const { return fp8_scales != nullptr; }
+  [[nodiscard]] FRESCO_HOST_DEVICE std::uint8_t* fp8_codes() const { return reinterpret_cast<std::uint8_t*>(values); }
 };
 
 /// The weights of `down(gelu_tanh(gate x) * up x)`. In `gate_up` the gate's rows come first. For routed experts, each
@@ -72,11 +72,10 @@ struct Embed {
 struct Linear {
   const char* name;  ///< Its row in a profile.
   int rows;
-  const Bf16* in;
+  GemmInput in;
   WeightView weight;
-  float* out;
-  Fp8Rows fp8_in;         ///< If set, it is read instead of `in`.
-  bool unscaled = false;  ///< With `fp8_in`, the epilogue applies no scales. The next `AddRmsNorm` does so faster.
+  Bf16* out = nullptr;
+  float* float_out = nullptr;  ///< If set, it takes the result instead. The matrix must not be tiled.
 };
 
 /// One of the experts that the router chose for a row, with its routing weight.
@@ -97,11 +96,8 @@ struct Choice {
 /// A term whose values are null is left out, and so is a norm whose weight is null.
 struct AddRmsNorm {
   struct Branch {
-    const float* values = nullptr;
+    const Bf16* values = nullptr;
     const float* norm_weight = nullptr;
-    /// The FP8 scales that an unscaled `Linear` left to be applied here.
-    const float* row_scales = nullptr;
-    const float* channel_scales = nullptr;
   };
   struct Mixture {
     const Bf16* results = nullptr;  ///< [rows][top_k][width]
@@ -111,7 +107,7 @@ struct AddRmsNorm {
   };
   struct Output {
     const float* norm_weight = nullptr;
-    Bf16* values = nullptr;
+    GemmInput to;
   };
 
   int rows = 0;
@@ -126,7 +122,6 @@ struct AddRmsNorm {
   float prompt_scale = 1;
   bool renormalise = false;
   std::array<Output, 3> outputs{};
-  Fp8Rows fp8_out;  ///< If set, it takes the first output.
 };
 
 /// Applies RMSNorm to each head and RoPE to queries and keys, writes keys and values to the KV cache, and attends under
@@ -135,9 +130,9 @@ struct Attention {
   BatchView batch;
   int heads;
   int kv_heads;
-  int head_size;     ///< 256 or 512.
-  bool has_values;   ///< If false, a value is its key before the norm weight and RoPE.
-  const float* qkv;  ///< [rows][queries, keys, values if any]
+  int head_size;    ///< 256 or 512.
+  bool has_values;  ///< If false, a value is its key before the norm weight and RoPE.
+  const Bf16* qkv;  ///< [rows][queries, keys, values if any]
   const float* query_norm;
   const float* key_norm;
   const float* frequencies;  ///< RoPE rotates channels `i` and `i + head_size / 2` by `position * frequencies[i]`.
@@ -145,8 +140,7 @@ struct Attention {
   int window;  ///< 0 on a global layer.
   Bf16* keys;  ///< The layer's KV cache, like `values`.
   Bf16* values;
-  Bf16* out;  ///< [rows][heads][head_size]
-  Fp8Rows fp8_out;
+  GemmInput out;  ///< [rows][heads][head_size]
 
   /// How many query heads share a KV head.
   [[nodiscard]] FRESCO_HOST_DEVICE int group() const { return heads / kv_heads; }
@@ -160,39 +154,49 @@ struct Attention {
 
 struct GatedMlp {
   int rows;
-  const Bf16* in;
+  GemmInput in;
   MlpView weights;
-  float* out;
+  Bf16* out;
 };
 
-/// The MoE router. It chooses each row's `top_k` experts by the scores `score_scale * (router in)`, and the lower index
-/// wins a tie. A routing weight is the softmax over the chosen scores, times the expert's scale. Even if the scores are
-/// NaN, the chosen experts are valid and distinct.
+/// Which rows go to which experts. Padding rows are in no expert's list.
+struct Routing {
+  int top_k;
+  Choice* choices;  ///< [rows][top_k]
+  int* loads;       ///< [expert]: the length of its lists.
+  // These two are [expert][rows]. They list an expert's rows in any order, but both in the same.
+  int* listed_rows;
+  int* listed_choices;  ///< The index in `choices`.
+};
+
+/// An `AddRmsNorm`, and the MoE router on its last output.
+///
+/// The router chooses each row's `top_k` experts by the scores `score_scale * (router in)`, and the lower index wins a
+/// tie. A routing weight is the softmax over the chosen scores, times the expert's scale. Even if the scores are NaN,
+/// the chosen experts are valid and distinct.
 struct Route {
-  int rows;
-  const Bf16* in;
+  BatchView batch;
+  AddRmsNorm norm;
   WeightView router;
   float score_scale;
   const float* expert_scales;
-  int top_k;
-  Choice* choices;  ///< [rows][top_k]
+  Routing routing;                 ///< Its loads must be zero.
+  const Choice* pinned = nullptr;  ///< [rows][top_k]. If set, these take the place of what the router chose.
+
+  [[nodiscard]] FRESCO_HOST_DEVICE Bf16* router_in() const { return norm.outputs.back().to.values; }
 };
 
 /// The MoE's grouped GEMMs. It runs each row's chosen experts, and also the dense MLP, which acts as a shared expert.
-/// Padding rows go to no routed expert.
 struct Experts {
-  BatchView batch;
-  /// This and `shared.in` must be written before `Route` is called, since a backend may overlap the two operations.
-  const Bf16* in;
-  const Choice* choices;
-  int top_k;
+  GemmInput in;
+  Routing routing;
   int experts;
   MlpView weights;
-  Bf16* out;   ///< [rows][top_k][hidden]
-  int* loads;  ///< [experts]: receives the number of rows that chose each expert.
+  Bf16* out;  ///< [rows][top_k][hidden]
   GatedMlp shared;
   int first_expert = 0;  ///< A rank holds `experts` experts from this one on, and skips choices of the others.
 
+  [[nodiscard]] FRESCO_HOST_DEVICE int rows() const { return shared.rows; }
   [[nodiscard]] FRESCO_HOST_DEVICE bool holds(int expert) const {
     return expert >= first_expert && expert < first_expert + experts;
   }
@@ -203,7 +207,7 @@ struct Experts {
 struct AllReduce {
   int rows;
   int width;
-  float* values;
+  Bf16* values;
   const Experts* experts = nullptr;  ///< This one is a host address, valid during the call.
   Bf16* mixture = nullptr;           ///< [rows][width]
 

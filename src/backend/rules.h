@@ -66,6 +66,13 @@ FRESCO_HOST_DEVICE inline bool draws(const Denoising& rule) { return rule.temper
 inline constexpr float kLeastPlainSchedule = 0.4F;
 inline constexpr float kLargestPlainSoftcap = 30;
 
+/// Whether a canvas has so low a temperature that the head must sample from float32 logits. The rounding of bf16
+/// probabilities would be magnified too much.
+FRESCO_HOST_DEVICE inline bool is_cold(const Denoising& rule) {
+  constexpr float kLeastPlainTemperature = 0.25F;
+  return rule.schedule < kLeastPlainSchedule || (draws(rule) && rule.temperature < kLeastPlainTemperature);
+}
+
 /// The inverse of the temperature at which a row samples. A token weighs `exp((logit - top) * sharpness)`.
 FRESCO_HOST_DEVICE inline float draw_sharpness(const Denoising& rule) {
   return 1 / (rule.schedule * (draws(rule) ? rule.temperature : 1));

@@ -41,6 +41,7 @@ OperationSizes BufferSpec::sizes() const {
   }
   OperationSizes sizes{.rows = canvas_rows + other_rows,
                        .canvas_rows = canvas_rows,
+                       .slots = capacity.slots,
                        .vocabulary = config.vocabulary,
                        .hidden = config.hidden,
                        .attention_width = shard.of(config.heads).count * head_size,
@@ -75,6 +76,9 @@ TextBuffers text_buffers(const BufferSpec& spec, BufferAllocator& allocator) {
   const int sharded_rows = spec.device.ranks_here > 0 ? rows : 0;
   const int image_rows = config.vision ? spec.capacity.prompt_rows : 0;
   const std::size_t canvas_bytes = slots * CanvasSlots{.length = config.canvas_length}.slot_bytes();
+  const auto input = [&](int width) {
+    return InputBuffer{allocator.zeros<Bf16>(area(rows, width)), allocator.zeros<float>(rows)};
+  };
   return {
       .rope_frequencies = {allocator.constant(frequencies_of(config.sliding)),
                            allocator.constant(frequencies_of(config.global))},
@@ -85,15 +89,15 @@ TextBuffers text_buffers(const BufferSpec& spec, BufferAllocator& allocator) {
       .soft_tokens = allocator.zeros<float>(area(image_rows, hidden)),
       .conditioning = allocator.zeros<float>(area(sizes.canvas_rows, hidden)),
       .residual = allocator.zeros<float>(area(rows, hidden)),
-      .normed = allocator.zeros<Bf16>(area(rows, hidden)),
-      .fp8_codes = allocator.zeros<std::uint8_t>(area(rows, std::max(sizes.attention_width, hidden))),
-      .fp8_scales = allocator.zeros<float>(rows),
-      .qkv = allocator.zeros<float>(area(rows, qkv_width(config, spec.shard))),
-      .attended = allocator.zeros<Bf16>(area(rows, sizes.attention_width)),
-      .branch = allocator.zeros<float>(area(rows, hidden)),
+      .normed = input(hidden),
+      .qkv = allocator.zeros<Bf16>(area(rows, qkv_width(config, spec.shard))),
+      .attended = input(sizes.attention_width),
+      .branch = allocator.zeros<Bf16>(area(rows, hidden)),
       .router_in = allocator.zeros<Bf16>(area(rows, hidden)),
       .choices = allocator.zeros<Choice>(area(rows, config.top_k)),
-      .experts_in = allocator.zeros<Bf16>(area(rows, hidden)),
+      .listed_rows = allocator.zeros<int>(area(config.experts, rows)),
+      .listed_choices = allocator.zeros<int>(area(config.experts, rows)),
+      .experts_in = input(hidden),
       .experts_out = allocator.zeros<Bf16>(area(rows * config.top_k, hidden)),
       .mixture = allocator.zeros<Bf16>(area(sharded_rows, hidden)),
       .expert_loads = allocator.zeros<int>(area(config.layers(), config.experts)),
@@ -120,7 +124,8 @@ VisionBuffers vision_buffers(const BufferSpec& spec, BufferAllocator& allocator)
       .normed = allocator.zeros<Bf16>(area(rows, config.hidden)),
       .qkv = allocator.zeros<float>(area(rows, 3 * attention_width)),
       .attended = allocator.zeros<Bf16>(area(rows, attention_width)),
-      .branch = allocator.zeros<float>(area(rows, config.hidden)),
+      .branch = allocator.zeros<Bf16>(area(rows, config.hidden)),
+      .pooled = allocator.zeros<float>(area(tokens, config.hidden)),
       .soft_tokens = allocator.zeros<float>(area(tokens, spec.config.hidden)),
   };
 }

@@ -62,6 +62,17 @@ class BufferAllocator {
   std::size_t host_bytes_ = 0;
 };
 
+/// Room for a `GemmInput` of either type.
+struct InputBuffer {
+  Buffer<Bf16> values;
+  Buffer<float> fp8_scales;
+
+  /// The input in the type that `reader` takes.
+  [[nodiscard]] GemmInput of(const WeightView& reader) const {
+    return {values.get(), reader.takes_fp8 ? fp8_scales.get() : nullptr};
+  }
+};
+
 /// The text model's buffers, apart from weights and the KV cache. `text_buffers` gives their shapes.
 struct TextBuffers {
   // Constants.
@@ -79,15 +90,15 @@ struct TextBuffers {
   // Its activations.
   Buffer<float> conditioning;  ///< The self-conditioning of the batch's canvas rows.
   Buffer<float> residual;
-  Buffer<Bf16> normed;  ///< The input of the next dense GEMM.
-  Buffer<std::uint8_t> fp8_codes;
-  Buffer<float> fp8_scales;
-  Buffer<float> qkv;
-  Buffer<Bf16> attended;
-  Buffer<float> branch;  ///< The output of attention or of a dense MLP, before it joins the residual stream.
+  InputBuffer normed;  ///< The input of the next dense GEMM.
+  Buffer<Bf16> qkv;
+  InputBuffer attended;
+  Buffer<Bf16> branch;  ///< The output of attention or of a dense MLP, before it joins the residual stream.
   Buffer<Bf16> router_in;
   Buffer<Choice> choices;
-  Buffer<Bf16> experts_in;
+  Buffer<int> listed_rows;
+  Buffer<int> listed_choices;
+  InputBuffer experts_in;
   Buffer<Bf16> experts_out;
   Buffer<Bf16> mixture;  ///< With tensor parallelism: the experts' weighted results, summed over the ranks.
 
@@ -117,7 +128,8 @@ struct VisionBuffers {
   Buffer<Bf16> normed;
   Buffer<float> qkv;
   Buffer<Bf16> attended;
-  Buffer<float> branch;
+  Buffer<Bf16> branch;
+  Buffer<float> pooled;
 
   // The output.
   Buffer<float> soft_tokens;

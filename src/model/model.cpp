@@ -36,6 +36,7 @@ Model::Model(Backend& backend, Config config, Weights weights, const Capacity& c
 // norm, and leaves the result in `normed`.
 
 void Model::wire(const BatchView& batch) {
+  backend_.clear({buffers_.expert_loads.get(), area(config_.layers(), config_.experts)});
   wire_embedding(batch);
   for (int layer = 0; layer < config_.layers(); ++layer) wire_layer(batch, layer);
   wire_head(batch);
@@ -58,9 +59,10 @@ void Model::wire_embedding(const BatchView& batch) {
                   .soft_out = s});
   if (const int rows = batch.shape.canvas_rows; rows > 0) {
     const auto& [pre_norm, mlp] = weights_.self_conditioning;
-    add_rms_norm(rows, {.residual = s, .outputs = {{{pre_norm.get(), buffers_.normed.get()}}}});
-    backend_.gated_mlp({rows, buffers_.normed.get(), mlp.view(), buffers_.branch.get()});
-    add_rms_norm(rows, {.residual = x, .branch = {buffers_.branch.get()}, .renormalise = true});
+    const GemmInput mlp_in = buffers_.normed.of(mlp.gate_up.view);
+    backend_.add_rms_norm(sized(rows, {.residual = s, .outputs = {{{pre_norm.get(), mlp_in}}}}));
+    backend_.gated_mlp({rows, mlp_in, mlp.view(), buffers_.branch.get()});
+    backend_.add_rms_norm(sized(rows, {.residual = x, .branch = {buffers_.branch.get()}, .renormalise = true}));
   }
   add_rms_norm_into_layer(0, batch.shape.rows, {.residual = x});
 }
@@ -77,31 +79,37 @@ void Model::wire_layer(const BatchView& batch, int layer) {
   const LayerWeights& weights = weights_.layers[layer];
   const int rows = batch.shape.rows;
   float* x = buffers_.residual.get();
+  Bf16* branch = buffers_.branch.get();
 
   // Line 2, and the softmax of line 3. The part before has done line 1.
-  project_qkv(rows, weights.self_attn.qkv_proj);
-  attend(batch, layer, weights.self_attn.q_norm, weights.self_attn.k_norm);
-
-  // The rest of line 3, and the three norms of x in lines 4 and 5.
-  add_rms_norm(rows, {.residual = x,
-                      .branch = project_attended(rows, weights.self_attn.o_proj, weights.post_attention_layernorm),
-                      .outputs = {{{weights.pre_feedforward_layernorm.get(), buffers_.normed.get()},
-                                   {weights.router.scale.get(), buffers_.router_in.get()},
-                                   {weights.pre_feedforward_layernorm_2.get(), buffers_.experts_in.get()}}}});
+  const WeightView& qkv_proj = weights.self_attn.qkv_proj.view;
+  const WeightView& o_proj = weights.self_attn.o_proj.view;
+  const GemmInput attended = buffers_.attended.of(o_proj);
+  backend_.linear({"attention.qkv", rows, buffers_.normed.of(qkv_proj), qkv_proj, buffers_.qkv.get()});
+  attend(batch, layer, attended);
   // A pure prefill needs only the keys and values of the last layer.
   if (layer + 1 == config_.layers() && !has_logits(batch.shape)) return;
 
-  // Line 4.
-  backend_.route({.rows = rows,
-                  .in = buffers_.router_in.get(),
+  // The rest of line 3, line 4, and the first norms of line 5.
+  backend_.linear({"attention.out", rows, attended, o_proj, branch});
+  if (sharded_) backend_.all_reduce({rows, config_.hidden, branch});
+  const GemmInput mlp_in = buffers_.normed.of(weights.mlp.gate_up.view);
+  const GemmInput experts_in = buffers_.experts_in.of(weights.experts.gate_up.view);
+  const AddRmsNorm norms{.residual = x,
+                         .branch = {branch, weights.post_attention_layernorm.get()},
+                         .outputs = {{{weights.pre_feedforward_layernorm.get(), mlp_in},
+                                      {weights.pre_feedforward_layernorm_2.get(), experts_in},
+                                      {weights.router.scale.get(), {buffers_.router_in.get()}}}}};
+  backend_.route({.batch = batch,
+                  .norm = sized(rows, norms),
                   .router = weights.router.proj.view,
                   .score_scale = 1 / sqrt_hidden(),
                   .expert_scales = weights.router.per_expert_scale.get(),
-                  .top_k = config_.top_k,
-                  .choices = buffers_.choices.get()});
+                  .routing = routing_of(layer),
+                  .pinned = pinned_choices_.get()});
 
-  // Lines 5 and 6, and line 1 of the next layer.
-  auto [dense, sparse] = run_mlp_and_experts(batch, layer, weights.mlp, weights.experts);
+  // The rest of line 5, line 6, and line 1 of the next layer.
+  auto [dense, sparse] = run_mlp_and_experts(rows, layer, mlp_in, experts_in);
   dense.norm_weight = weights.post_feedforward_layernorm_1.get();
   sparse.norm_weight = weights.post_feedforward_layernorm_2.get();
   const AddRmsNorm sum{.residual = x,
@@ -124,7 +132,7 @@ void Model::wire_head(const BatchView& batch) {
   if (shape.canvas_rows > 0) {
     backend_.head({.batch = batch,
                    .slots = slots(),
-                   .in = buffers_.normed.get(),
+                   .in = buffers_.normed.values.get(),
                    .table = weights_.embed_tokens.view,
                    .softcap = config_.softcap,
                    .soft_scale = sqrt_hidden(),
@@ -134,42 +142,37 @@ void Model::wire_head(const BatchView& batch) {
     backend_.accept({batch, slots(), config_.vocabulary});
   }
   if (shape.token_rows > 0) {
-    const Bf16* in = buffers_.normed.get() + area(shape.canvas_rows, config_.hidden);
-    backend_.linear({"head.next", shape.token_rows, in, weights_.embed_tokens.view, buffers_.next_logits.get()});
+    backend_.linear({.name = "head.next",
+                     .rows = shape.token_rows,
+                     .in = {buffers_.normed.values.get() + area(shape.canvas_rows, config_.hidden)},
+                     .weight = weights_.embed_tokens.view,
+                     .float_out = buffers_.next_logits.get()});
   }
 }
 
 // The wiring's helpers.
 
-void Model::add_rms_norm(int rows, AddRmsNorm op) {
+AddRmsNorm Model::sized(int rows, AddRmsNorm op) const {
   op.rows = rows;
   op.width = config_.hidden;
   op.epsilon = config_.epsilon;
-  backend_.add_rms_norm(op);
+  return op;
 }
 
 /// Runs `op` with the input of `layer` as its output. Past the last layer, that is the input of the head.
 void Model::add_rms_norm_into_layer(int layer, int rows, AddRmsNorm op) {
   if (layer < config_.layers()) {
-    op.outputs[0] = {weights_.layers[layer].input_layernorm.get(), buffers_.normed.get()};
-    op.fp8_out = fp8_input_of(weights_.layers[layer].self_attn.qkv_proj);
+    const LayerWeights& next = weights_.layers[layer];
+    op.outputs[0] = {next.input_layernorm.get(), buffers_.normed.of(next.self_attn.qkv_proj.view)};
   } else {
-    op.outputs[0] = {weights_.norm.get(), buffers_.normed.get()};
+    op.outputs[0] = {weights_.norm.get(), buffers_.normed.of(weights_.embed_tokens.view)};
   }
-  add_rms_norm(rows, op);
+  backend_.add_rms_norm(sized(rows, op));
 }
 
-void Model::project_qkv(int rows, const Weight& qkv_proj) {
-  backend_.linear({.name = "attention.qkv",
-                   .rows = rows,
-                   .in = buffers_.normed.get(),
-                   .weight = qkv_proj.view,
-                   .out = buffers_.qkv.get(),
-                   .fp8_in = fp8_input_of(qkv_proj)});
-}
-
-/// Attention for this rank's heads, from `qkv` to `attended`.
-void Model::attend(const BatchView& batch, int layer, const NormWeight& q_norm, const NormWeight& k_norm) {
+/// Attention for this rank's heads, from `qkv` to `out`.
+void Model::attend(const BatchView& batch, int layer, const GemmInput& out) {
+  const AttentionWeights& weights = weights_.layers[layer].self_attn;
   const AttentionConfig& attention = config_.attention(layer);
   const Pool pool = pool_of(config_, layer);
   backend_.attention({.batch = batch,
@@ -178,63 +181,43 @@ void Model::attend(const BatchView& batch, int layer, const NormWeight& q_norm, 
                       .head_size = attention.head_size,
                       .has_values = pool == kSlidingPool,  // a global layer has no v_proj
                       .qkv = buffers_.qkv.get(),
-                      .query_norm = q_norm.get(),
-                      .key_norm = k_norm.get(),
+                      .query_norm = weights.q_norm.get(),
+                      .key_norm = weights.k_norm.get(),
                       .frequencies = buffers_.rope_frequencies[pool].get(),
                       .epsilon = config_.epsilon,
                       .window = pool == kSlidingPool ? config_.window : 0,
                       .keys = caches_[layer].keys.get(),
                       .values = caches_[layer].values.get(),
-                      .out = buffers_.attended.get(),
-                      .fp8_out = fp8_input_of(weights_.layers[layer].self_attn.o_proj)});
+                      .out = out});
 }
 
-/// Computes `o_proj(attended)`, summed over the ranks. Returns it as a branch that will get `norm`.
-AddRmsNorm::Branch Model::project_attended(int rows, const Weight& o_proj, const NormWeight& norm) {
-  float* out = buffers_.branch.get();
-  const Fp8Rows fp8_in = fp8_input_of(o_proj);
-  // The next norm applies FP8 scales faster than the GEMM does. But each rank has scales of its own, and so must apply
-  // them before the sum.
-  backend_.linear({.name = "attention.out",
-                   .rows = rows,
-                   .in = buffers_.attended.get(),
-                   .weight = o_proj.view,
-                   .out = out,
-                   .fp8_in = fp8_in,
-                   .unscaled = !sharded_});
-  if (!sharded_) return {out, norm.get(), fp8_in.scales, o_proj.view.fp8_scales};
-  backend_.all_reduce({rows, config_.hidden, out});
-  return {out, norm.get()};
+Routing Model::routing_of(int layer) const {
+  return {.top_k = config_.top_k,
+          .choices = buffers_.choices.get(),
+          .loads = buffers_.expert_loads.get() + area(layer, config_.experts),
+          .listed_rows = buffers_.listed_rows.get(),
+          .listed_choices = buffers_.listed_choices.get()};
 }
 
-/// Runs the dense MLP on `normed` and the chosen experts on `experts_in`, and sums each over the ranks.
-Model::FeedForwardResults Model::run_mlp_and_experts(const BatchView& batch, int layer, const MlpWeights& mlp,
-                                                     const MlpWeights& experts) {
-  const int rows = batch.shape.rows;
+/// Runs the dense MLP and the chosen experts, and sums each over the ranks.
+Model::FeedForwardResults Model::run_mlp_and_experts(int rows, int layer, const GemmInput& mlp_in,
+                                                     const GemmInput& experts_in) {
+  const LayerWeights& weights = weights_.layers[layer];
   const Slice own = weights_.shard.of(config_.experts);
-  float* dense = buffers_.branch.get();
-  const Experts op{.batch = batch,
-                   .in = buffers_.experts_in.get(),
-                   .choices = pinned_choices_ ? pinned_choices_.get() : buffers_.choices.get(),
-                   .top_k = config_.top_k,
+  Bf16* dense = buffers_.branch.get();
+  const Experts op{.in = experts_in,
+                   .routing = routing_of(layer),
                    .experts = own.count,
-                   .weights = experts.view(),
+                   .weights = weights.experts.view(),
                    .out = buffers_.experts_out.get(),
-                   .loads = buffers_.expert_loads.get() + area(layer, config_.experts) + own.first,
-                   .shared = {rows, buffers_.normed.get(), mlp.view(), dense},
+                   .shared = {rows, mlp_in, weights.mlp.view(), dense},
                    .first_expert = own.first};
   backend_.experts(op);
-  if (!sharded_) return {{dense}, {op.out, op.choices, op.top_k}};
+  if (!sharded_) return {{dense}, {op.out, op.routing.choices, op.routing.top_k}};
 
   // The all-reduce applies the routing weights. Each row is then left with one result, of weight 1.
   backend_.all_reduce({rows, config_.hidden, dense, &op, buffers_.mixture.get()});
   return {{dense}, {buffers_.mixture.get(), buffers_.unit_choices.get(), 1}};
-}
-
-/// Where the operation before a GEMM must leave its input, if that GEMM takes FP8. Otherwise it is null.
-Fp8Rows Model::fp8_input_of(const Weight& weight) const {
-  if (weight.view.fp8_scales == nullptr) return {};
-  return {buffers_.fp8_codes.get(), buffers_.fp8_scales.get()};
 }
 
 float Model::sqrt_hidden() const { return std::sqrt(static_cast<float>(config_.hidden)); }
@@ -299,7 +282,7 @@ std::vector<RankedToken> Model::ranked_tokens(const Segment& canvas) {
 std::vector<float> Model::logits_at(const Segment& canvas, int row, std::span<const Token> tokens) {
   const int hidden = config_.hidden;
   const int batch_row = first_rows_[canvas.slot] + row;
-  const std::vector<Bf16> state = backend_.copy_out(buffers_.normed.get() + area(batch_row, hidden), hidden);
+  const std::vector<Bf16> state = backend_.copy_out(buffers_.normed.values.get() + area(batch_row, hidden), hidden);
   std::vector<float> logits;
   for (const Token token : tokens) {
     const std::vector<Bf16> embedding = backend_.copy_out(weights_.embed_tokens.view.row(token), hidden);

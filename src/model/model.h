@@ -64,15 +64,12 @@ class Model {
   void wire_layer(const BatchView& batch, int layer);
   void wire_head(const BatchView& batch);
 
-  // The wiring's helpers, which handle sizes, FP8 scales, shards and pinned routing.
-  void add_rms_norm(int rows, AddRmsNorm op);
+  // The wiring's helpers, which handle sizes and shards.
+  [[nodiscard]] AddRmsNorm sized(int rows, AddRmsNorm op) const;
   void add_rms_norm_into_layer(int layer, int rows, AddRmsNorm op);
-  void project_qkv(int rows, const Weight& qkv_proj);
-  void attend(const BatchView& batch, int layer, const NormWeight& q_norm, const NormWeight& k_norm);
-  AddRmsNorm::Branch project_attended(int rows, const Weight& o_proj, const NormWeight& norm);
-  FeedForwardResults run_mlp_and_experts(const BatchView& batch, int layer, const MlpWeights& mlp,
-                                         const MlpWeights& experts);
-  [[nodiscard]] Fp8Rows fp8_input_of(const Weight& weight) const;
+  void attend(const BatchView& batch, int layer, const GemmInput& out);
+  [[nodiscard]] Routing routing_of(int layer) const;
+  FeedForwardResults run_mlp_and_experts(int rows, int layer, const GemmInput& mlp_in, const GemmInput& experts_in);
   [[nodiscard]] CanvasSlots slots() const { return {buffers_.canvases.get(), config_.canvas_length}; }
   [[nodiscard]] float sqrt_hidden() const;
 

@@ -34,14 +34,14 @@ void VisionTower::wire(int rows) {
 // x = input_proj(2 * (pixels / 255 - 0.5)) + position_embedding_table[0][column] + position_embedding_table[1][row]
 void VisionTower::wire_patch_embedding(int rows) {
   float* x = buffers_.residual.get();
-  float* branch = buffers_.branch.get();
+  Bf16* branch = buffers_.branch.get();
   backend_.cut_patches({.rows = rows,
                         .grid = buffers_.grid.get(),
                         .pixels = buffers_.pixels.get(),
                         .position_table = weights_.position_embedding_table.view,
                         .patches = buffers_.patches.get(),
                         .positions = x});
-  backend_.linear({"vision.embed", rows, buffers_.patches.get(), weights_.input_proj.view, branch});
+  backend_.linear({"vision.embed", rows, {buffers_.patches.get()}, weights_.input_proj.view, branch});
   add_rms_norm(rows, {.residual = x, .branch = {branch}, .outputs = {{input_of_layer(0)}}});
 }
 
@@ -52,11 +52,15 @@ void VisionTower::wire_patch_embedding(int rows) {
 void VisionTower::wire_layer(int rows, int layer) {
   const VisionLayerWeights& weights = weights_.layers[layer];
   float* x = buffers_.residual.get();
-  Bf16* normed = buffers_.normed.get();
-  float* branch = buffers_.branch.get();
+  const GemmInput normed{buffers_.normed.get()};
+  Bf16* branch = buffers_.branch.get();
 
   // Line 2, and the softmax of line 3. The part before has done line 1.
-  backend_.linear({"vision.qkv", rows, normed, weights.self_attn.qkv_proj.view, buffers_.qkv.get()});
+  backend_.linear({.name = "vision.qkv",
+                   .rows = rows,
+                   .in = normed,
+                   .weight = weights.self_attn.qkv_proj.view,
+                   .float_out = buffers_.qkv.get()});
   backend_.patch_attention({.rows = rows,
                             .grid = buffers_.grid.get(),
                             .heads = config_.heads,
@@ -68,7 +72,7 @@ void VisionTower::wire_layer(int rows, int layer) {
                             .out = buffers_.attended.get()});
 
   // The rest of line 3, and the first norm of line 4.
-  backend_.linear({"vision.out", rows, buffers_.attended.get(), weights.self_attn.o_proj.view, branch});
+  backend_.linear({"vision.out", rows, {buffers_.attended.get()}, weights.self_attn.o_proj.view, branch});
   add_rms_norm(rows, {.residual = x,
                       .branch = {branch, weights.post_attention_layernorm.get()},
                       .outputs = {{{weights.pre_feedforward_layernorm.get(), normed}}}});
@@ -84,8 +88,8 @@ void VisionTower::wire_layer(int rows, int layer) {
 // soft tokens = embedding_projection(norm(h))
 void VisionTower::wire_projection(int rows) {
   const int tokens = rows / (config_.pool_side * config_.pool_side);
-  float* h = buffers_.branch.get();
-  Bf16* normed = buffers_.normed.get();
+  float* h = buffers_.pooled.get();
+  const GemmInput normed{buffers_.normed.get()};
   backend_.pool_patches({.tokens = tokens,
                          .grid = buffers_.grid.get(),
                          .side = config_.pool_side,
@@ -96,7 +100,11 @@ void VisionTower::wire_projection(int rows) {
                          .norm_weight = weights_.std_scale.get(),
                          .out = h});
   add_rms_norm(tokens, {.residual = h, .outputs = {{{buffers_.ones.get(), normed}}}});
-  backend_.linear({"vision.project", tokens, normed, weights_.embedding_projection.view, buffers_.soft_tokens.get()});
+  backend_.linear({.name = "vision.project",
+                   .rows = tokens,
+                   .in = normed,
+                   .weight = weights_.embedding_projection.view,
+                   .float_out = buffers_.soft_tokens.get()});
 }
 
 void VisionTower::add_rms_norm(int rows, AddRmsNorm op) {
@@ -109,7 +117,7 @@ void VisionTower::add_rms_norm(int rows, AddRmsNorm op) {
 /// Past the last layer there is no output, since pooling reads the residual stream itself.
 AddRmsNorm::Output VisionTower::input_of_layer(int layer) const {
   if (layer == config_.layers) return {};
-  return {weights_.layers[layer].input_layernorm.get(), buffers_.normed.get()};
+  return {weights_.layers[layer].input_layernorm.get(), {buffers_.normed.get()}};
 }
 
 }  // namespace fresco

@@ -7,6 +7,8 @@
 namespace fresco {
 namespace {
 
+using Use = WeightRole::Use;
+
 Matrix zeros(int rows, int columns) {
   return {rows, columns, kBf16, [](int /*row*/, EncodedRow& out) { std::ranges::fill(out.codes, 0); }};
 }
@@ -34,7 +36,7 @@ class Loader {
     if (!config_.is_gemma4) {
       weights.self_conditioning = {
           .pre_norm = norm(root + "self_conditioning.pre_norm", config_.hidden),
-          .mlp = whole_mlp(root + "self_conditioning.", "", config_.hidden, config_.mlp_width)};
+          .mlp = upload_mlp(whole_mlp(root + "self_conditioning.", "", config_.hidden, config_.mlp_width))};
     }
     for (int index = 0; index < config_.layers(); ++index) weights.layers.push_back(layer(index));
     const std::size_t text_bytes = footprint_.bytes;
@@ -50,6 +52,11 @@ class Loader {
     Matrix out;
   };
 
+  struct MlpMatrices {
+    Matrix gate_up;
+    Matrix down;
+  };
+
   LayerWeights layer(int index) {
     const std::string at = fmt::format("model.decoder.layers.{}.", index);
     const std::string in_encoder =
@@ -60,10 +67,10 @@ class Loader {
     const int head_size = config_.attention(index).head_size;
     return {
         .input_layernorm = norm(at + "input_layernorm", hidden),
-        .self_attn = {.qkv_proj = upload(projections.qkv),
+        .self_attn = {.qkv_proj = upload(projections.qkv, {Use::projection}),
                       .q_norm = norm(at + "self_attn.q_norm", head_size),
                       .k_norm = norm(at + "self_attn.k_norm", head_size),
-                      .o_proj = upload(projections.out)},
+                      .o_proj = upload(projections.out, {Use::projection})},
         .post_attention_layernorm = norm(at + "post_attention_layernorm", hidden),
         .pre_feedforward_layernorm = norm(at + "pre_feedforward_layernorm", hidden),
         .mlp = dense_mlp(at + "mlp."),
@@ -99,18 +106,17 @@ class Loader {
   }
 
   MlpWeights dense_mlp(const std::string& at) {
-    constexpr WeightRole kSharedExpert{.experts = 1};
     const Slice own = shard_.mlp_channels(config_.mlp_width);
     if (own.count == 0) {
       // Kernels take no empty matrix, so a rank without channels gets a narrow MLP of zeros.
-      return upload_mlp(zeros(2 * kLargestGroup, config_.hidden), zeros(config_.hidden, kLargestGroup), kSharedExpert);
+      return upload_mlp({zeros(2 * kLargestGroup, config_.hidden), zeros(config_.hidden, kLargestGroup)});
     }
     const auto own_rows = [&](const char* name) {
       return projection(at + name, config_.mlp_width, config_.hidden).some_rows(own.first, own.count);
     };
     const Matrix gate_up = Matrix::stack({own_rows("gate_proj"), own_rows("up_proj")});
     const Matrix whole_down = projection(at + "down_proj", config_.hidden, config_.mlp_width);
-    return upload_mlp(unshared(gate_up), unshared(whole_down.some_columns(own.first, own.count)), kSharedExpert);
+    return upload_mlp({unshared(gate_up), unshared(whole_down.some_columns(own.first, own.count))});
   }
 
   MlpWeights routed_experts(const std::string& at, int layer) {
@@ -123,7 +129,7 @@ class Loader {
     const Matrix down = own_experts("down_proj", config_.hidden, config_.expert_width);
     footprint_.expert_bytes.push_back(gate_up.bytes() + down.bytes());
     const bool offloaded = layer >= config_.layers() - target_.offloaded_layers;
-    return upload_mlp(gate_up, down, {.experts = own.count, .offloaded = offloaded});
+    return upload_mlp({gate_up, down}, own.count, offloaded);
   }
 
   VisionWeights vision(const VisionConfig& config) {
@@ -158,17 +164,17 @@ class Loader {
                       .o_proj = upload(projection(at + "self_attn.o_proj.linear", hidden, width))},
         .post_attention_layernorm = norm(at + "post_attention_layernorm", hidden),
         .pre_feedforward_layernorm = norm(at + "pre_feedforward_layernorm", hidden),
-        .mlp = whole_mlp(at + "mlp.", ".linear", hidden, config.mlp_width),
+        .mlp = upload_plain_mlp(whole_mlp(at + "mlp.", ".linear", hidden, config.mlp_width)),
         .post_feedforward_layernorm = norm(at + "post_feedforward_layernorm", hidden),
     };
   }
 
   /// An MLP that is not sharded.
-  MlpWeights whole_mlp(const std::string& at, const std::string& suffix, int hidden, int width) {
+  MlpMatrices whole_mlp(const std::string& at, const std::string& suffix, int hidden, int width) {
     const Matrix gate = projection(at + "gate_proj" + suffix, width, hidden);
     const Matrix up = projection(at + "up_proj" + suffix, width, hidden);
     const Matrix down = projection(at + "down_proj" + suffix, hidden, width);
-    return upload_mlp(Matrix::stack({gate, up}), down, {});
+    return {Matrix::stack({gate, up}), down};
   }
 
   /// Counts `part` as one that no other rank holds.
@@ -193,11 +199,11 @@ class Loader {
     return weight;
   }
 
-  MlpWeights upload_mlp(const Matrix& gate_up, const Matrix& down, const WeightRole& role) {
-    WeightRole gated_role = role;
-    gated_role.gated = true;
-    return {.gate_up = upload(gate_up, gated_role), .down = upload(down, role)};
+  MlpWeights upload_mlp(const MlpMatrices& mlp, int experts = 1, bool offloaded = false) {
+    return {upload(mlp.gate_up, {Use::gate_up, experts, offloaded}), upload(mlp.down, {Use::down, experts, offloaded})};
   }
+
+  MlpWeights upload_plain_mlp(const MlpMatrices& mlp) { return {upload(mlp.gate_up), upload(mlp.down)}; }
 
   void count(std::size_t bytes) {
     footprint_.bytes += bytes;

@@ -1,7 +1,6 @@
 #include "runtime/runner.h"
 
 #include <algorithm>
-#include <mutex>
 
 namespace fresco {
 
@@ -56,16 +55,6 @@ std::vector<std::optional<Step>> Runner::steps_of(const Batch& batch, std::span<
   return steps;
 }
 
-ExpertCounts Runner::expert_counts() {
-  const Config& config = model().config();
-  std::vector<int> loads(area(config.layers(), config.experts));
-  std::mutex mutex;
-  ranks_.for_each([&](Model& model, int /*rank*/) {
-    const std::vector<int> own = model.expert_loads();
-    const std::scoped_lock lock(mutex);
-    std::ranges::transform(loads, own, loads.begin(), std::plus{});
-  });
-  return count_experts(config, loads);
-}
+ExpertCounts Runner::expert_counts() { return count_experts(model().config(), model().expert_loads()); }
 
 }  // namespace fresco

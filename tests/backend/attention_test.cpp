@@ -40,9 +40,9 @@ class AttentionTest : public OnEachBackend {
                  .frequencies = put(frequencies_),
                  .epsilon = kEpsilon,
                  .window = layer.window,
-                 .out = room_for<Bf16>(area(rows * layer.heads, size))};
+                 .out = {room_for<Bf16>(area(rows * layer.heads, size))}};
     qkv_ = random(area(rows, op.qkv_width()), 3);
-    op.qkv = put(qkv_);
+    op.qkv = put_bf16(qkv_);
     fill_cache(op, scene);
     Attention on_device = op;
     on_device.batch = scene.device;
@@ -50,7 +50,7 @@ class AttentionTest : public OnEachBackend {
 
     keys_ = get(op.keys, keys_.size());
     values_ = get(op.values, values_.size());
-    const Floats out = get(op.out, area(rows * layer.heads, size));
+    const Floats out = get(op.out.values, area(rows * layer.heads, size));
     for (const Segment& segment : scene.segments()) {
       for (int index = 0; index < segment.length; ++index) {
         ASSERT_NO_FATAL_FAILURE(check_cache(op, segment, index));
@@ -63,10 +63,10 @@ class AttentionTest : public OnEachBackend {
     }
     if (!also_as_fp8 || !backend_->traits().has_fp8) return;
     const int width = layer.heads * size;
-    on_device.fp8_out = room_for_fp8(rows, width);
+    on_device.out = room_for_fp8(rows, width);
     run(&Backend::attention, on_device);
     for (int row = 0; row < specs.front().length; ++row)
-      EXPECT_TRUE(is_rounding_of(on_device.fp8_out, row, row_of(out, row, width)));
+      EXPECT_TRUE(is_rounding_of(on_device.out, row, row_of(out, row, width)));
   }
 
  private:
@@ -179,6 +179,13 @@ TEST_P(AttentionTest, SegmentsOfBothKindsShareABatch) {
 TEST_P(AttentionTest, TheRealShapes) {
   check({16, 8, 256, 1024}, {{.length = 256, .position = 1100}}, true);
   check({16, 2, 512, 0}, {{.length = 40, .position = 2053}}, true);
+}
+
+TEST_P(AttentionTest, EachNumberOfSplitsIsJoined) {
+  for (const int position : {500, 1000, 2000, 4100})
+    check({4, 1, 512, 0}, {{.length = 35, .position = position}}, true);
+  check({4, 2, 256, 0},
+        {{.length = 150, .position = 1000}, {.kind = SegmentKind::token, .length = 1, .position = 2100}});
 }
 
 TEST_P(AttentionTest, EnoughQueriesThatKeysAreNotSplit) {

@@ -12,6 +12,8 @@
 namespace fresco::test {
 namespace {
 
+using Use = WeightRole::Use;
+
 constexpr std::array kEncodings{kBf16, kFp8, kNvfp4, affine(3), affine(4), affine(4, 32), affine(8), affine(8, 16)};
 
 /// An MLP's intermediate values and an expert's result may each be rounded to bf16.
@@ -21,7 +23,6 @@ constexpr double kMlpTolerance = 2 * kBf16Tolerance;
 struct Placed {
   WeightView view;
   Floats values;
-  int exact_rows = kFewRows;  ///< If it is tiled, inputs of up to this many rows are not quantised to e4m3.
   bool has_int8_gemm = false;
 };
 
@@ -51,22 +52,14 @@ class FeedForward : public OnEachBackend {
 
   PlacedMlp place_mlp(int hidden, int width, std::pair<Encoding, Encoding> encodings, int experts,
                       bool offloaded = false) {
-    const int count = std::max(experts, 1);
-    PlacedMlp mlp{place(count * 2 * width, hidden, encodings.first, {true, experts, offloaded}, 0.1F),
-                  place(count * hidden, width, encodings.second, {false, experts, offloaded})};
-    if (experts > 1 || (experts == 1 && GetParam() == "cuda_sm90")) mlp.down.exact_rows = kLatencyBoundRows;
-    return mlp;
-  }
-
-  [[nodiscard]] bool rounds_inputs(const Placed& weight) const {
-    return weight.view.encoding == kFp8 && backend_->traits().has_fp8 &&
-           !(weight.view.tiled && rows_ <= weight.exact_rows);
+    return {place(experts * 2 * width, hidden, encodings.first, {Use::gate_up, experts, offloaded}, 0.1F),
+            place(experts * hidden, width, encodings.second, {Use::down, experts, offloaded})};
   }
 
   /// One of `parts` equal parts of the weight times a row, which is rounded as operations.h says.
   [[nodiscard]] Floats times(const Placed& weight, std::span<const float> row, int part = 0, int parts = 1) const {
     Floats in(row.begin(), row.end());
-    if (rounds_inputs(weight)) {
+    if (weight.view.takes_fp8) {
       const float scale = peak_of(in) * (1 / kLargestE4m3);
       for (float& value : in) value = from_e4m3(to_e4m3(value * (1 / scale))) * scale;
     }
@@ -87,33 +80,46 @@ class FeedForward : public OnEachBackend {
       const double gelu = x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
       middle[i] = static_cast<float>(gelu * both[middle.size() + i]);
     }
-    // An intermediate value that differs in its last bits may round to the next e4m3, an eighth away.
-    return is_close(actual, times(mlp.down, middle, expert, experts), rounds_inputs(mlp.down) ? 0.08 : kMlpTolerance);
+    return is_bf16_of(actual, times(mlp.down, middle, expert, experts), kMlpTolerance);
+  }
+
+  void check_plain_projection(int rows, int outputs, int inputs) {
+    const Placed weight = place(outputs, inputs, kBf16);
+    const Floats in = random(area(rows, inputs));
+    Linear op{"test", rows, {put_bf16(in)}, weight.view, room_for<Bf16>(area(rows, outputs))};
+    run(&Backend::linear, op);
+    op.float_out = room_for<float>(area(rows, outputs));
+    run(&Backend::linear, op);
+    const Floats rounded = get(op.out, area(rows, outputs));
+    const Floats exact = get(op.float_out, area(rows, outputs));
+    for (int row = 0; row < rows; ++row) {
+      const Floats expected = times(weight, row_of(in, row, inputs));
+      ASSERT_TRUE(is_close(row_of(exact, row, outputs), expected, 1e-4)) << "row " << row << " of " << rows;
+      ASSERT_TRUE(is_bf16_of(row_of(rounded, row, outputs), expected, 1e-4)) << "row " << row << " of " << rows;
+    }
   }
 
   void check_projection(int rows, int outputs, int inputs, Encoding encoding, double fp8_tolerance = kBf16Tolerance) {
-    rows_ = rows;
-    const Placed weight = place(outputs, inputs, encoding);
+    const Placed weight = place(outputs, inputs, encoding, {Use::projection});
     const Floats in = random(area(rows, inputs));
-    auto* out = room_for<float>(area(rows, outputs));
-    run(&Backend::linear, {"test", rows, put_bf16(in), weight.view, out});
+    auto* out = room_for<Bf16>(area(rows, outputs));
+    run(&Backend::linear, {"test", rows, put_input(in, weight.view), weight.view, out});
     const Floats actual = get(out, area(rows, outputs));
-    for (int row = 0; row < rows; ++row) {
-      ASSERT_TRUE(is_close(row_of(actual, row, outputs), times(weight, row_of(in, row, inputs)),
-                           rounds_inputs(weight) ? fp8_tolerance : 1e-4))
+    for (int row = rows - 1; row >= 0; row -= rows < 200 ? 1 : 7) {  // some of many, to save time
+      ASSERT_TRUE(is_bf16_of(row_of(actual, row, outputs), times(weight, row_of(in, row, inputs)),
+                             weight.view.takes_fp8 ? fp8_tolerance : 1e-4))
           << encoding.bits << " bits in groups of " << encoding.group << ", row " << row << " of " << rows;
     }
   }
 
-  void check_mlp(int rows, int hidden, int width, std::pair<Encoding, Encoding> encodings) {
-    rows_ = rows;
-    const PlacedMlp mlp = place_mlp(hidden, width, encodings, 0);
+  void check_mlp(int rows, int hidden, const PlacedMlp& mlp) {
     const Floats in = random(area(rows, hidden));
-    auto* out = room_for<float>(area(rows, hidden));
-    run(&Backend::gated_mlp, {rows, put_bf16(in), mlp.view(), out});
+    auto* out = room_for<Bf16>(area(rows, hidden));
+    run(&Backend::gated_mlp, {rows, put_input(in, mlp.gate_up.view), mlp.view(), out});
     const Floats actual = get(out, area(rows, hidden));
     for (int row = 0; row < rows; ++row) {
-      ASSERT_TRUE(is_mlp(row_of(actual, row, hidden), mlp, row_of(in, row, hidden))) << encodings.first.bits << " bits";
+      ASSERT_TRUE(is_mlp(row_of(actual, row, hidden), mlp, row_of(in, row, hidden)))
+          << mlp.down.view.encoding.bits << " bits";
     }
   }
 
@@ -127,20 +133,45 @@ class FeedForward : public OnEachBackend {
   };
   void check_experts(const ExpertsCase& given);
 
-  int rows_ = 0;  // of the operation that is being checked
+  /// The residual's values are 1 and -1, so the norm leaves each row as the norm weight with some signs flipped.
+  Route route_of_signs(const Scene& scene, const Floats& signs, const Floats& norm_weight, const Floats& router,
+                       int top_k) {
+    const auto hidden = static_cast<int>(norm_weight.size());
+    const int rows = scene.packed.shape.rows;
+    const auto experts = static_cast<int>(router.size() / hidden);
+    const auto output = [&] { return AddRmsNorm::Output{put(norm_weight), {room_for<Bf16>(signs.size())}}; };
+    return {.batch = scene.device,
+            .norm = {.rows = rows,
+                     .width = hidden,
+                     .epsilon = kEpsilon,
+                     .residual = put(signs),
+                     .branch = {room_for<Bf16>(signs.size()), put(norm_weight)},
+                     .outputs = {output(), output(), output()}},
+            .router = put_weight(router, hidden),
+            .score_scale = 0.1F,
+            .expert_scales = put(Floats(experts, 1)),
+            .routing = room_for_routing(rows, experts, top_k)};
+  }
 };
 FRESCO_ON_EACH_BACKEND(FeedForward);
 
 TEST_P(FeedForward, Projects) {
-  for (const auto& [rows, outputs, inputs] : {std::tuple{1, 8, 64}, {17, 108, 320}, {64, 704, 2816}, {130, 196, 704}}) {
-    check_projection(rows, outputs, inputs, kBf16);
+  for (const auto& [rows, outputs, inputs] :
+       {std::tuple{1, 8, 64}, {17, 108, 320}, {64, 704, 2816}, {130, 196, 704}, {300, 520, 72}}) {
+    check_plain_projection(rows, outputs, inputs);
   }
 }
 
 TEST_P(FeedForward, ProjectsByEachEncoding) {
   for (const Encoding encoding : kEncodings) {
-    for (const auto& [rows, outputs, inputs] :
-         {std::tuple{1, 128, 64}, {7, 256, 8192}, {12, 128, 64}, {52, 384, 2816}, {132, 8192, 64}, {644, 3072, 64}}) {
+    for (const auto& [rows, outputs, inputs] : {std::tuple{1, 128, 64},
+                                                {7, 256, 8192},
+                                                {12, 128, 64},
+                                                {52, 384, 2816},
+                                                {132, 8192, 64},
+                                                {644, 3072, 64},
+                                                {300, 8192, 384},
+                                                {1030, 4096, 128}}) {
       check_projection(rows, outputs, inputs, encoding);
     }
   }
@@ -149,61 +180,41 @@ TEST_P(FeedForward, ProjectsByEachEncoding) {
 // With few outputs and so many inputs, the work is divided unevenly among warps. Hopper's FP8 tensor cores drop a sum's
 // last bits at each step, so their error grows with the depth, here three times the residual stream's width.
 TEST_P(FeedForward, ProjectsLongRows) {
-  for (const Encoding encoding : kEncodings) check_projection(70, 128, 131 * 64, encoding, 3 * kBf16Tolerance);
-}
-
-TEST_P(FeedForward, LeavesFp8ScalesToTheNextNorm) {
-  constexpr int kRows = 64;
-  constexpr int kWidth = 256;
-  const Placed weight = place(kWidth, kWidth, kFp8);
-  if (weight.view.fp8_scales == nullptr) GTEST_SKIP() << "this backend's GEMMs scale their own results";
-  const Fp8Rows in = room_for_fp8(kRows, kWidth);
-  run(&Backend::add_rms_norm, {.rows = kRows,
-                               .width = kWidth,
-                               .residual = put(random(area(kRows, kWidth))),
-                               .outputs = {{{put(random(kWidth)), room_for<Bf16>(area(kRows, kWidth))}}},
-                               .fp8_out = in});
-  auto* scaled = room_for<float>(area(kRows, kWidth));
-  auto* unscaled = room_for<float>(area(kRows, kWidth));
-  auto* sum = room_for<float>(area(kRows, kWidth));
-  run(&Backend::linear, {"test", kRows, nullptr, weight.view, scaled, in});
-  run(&Backend::linear, {"test", kRows, nullptr, weight.view, unscaled, in, true});
-  run(&Backend::add_rms_norm, {.rows = kRows,
-                               .width = kWidth,
-                               .residual = sum,
-                               .branch = {unscaled, nullptr, in.scales, weight.view.fp8_scales}});
-  EXPECT_TRUE(is_close(get(sum, area(kRows, kWidth)), get(scaled, area(kRows, kWidth)), 1e-4));
+  for (const Encoding encoding : kEncodings) check_projection(70, 128, 130 * 64, encoding, 3 * kBf16Tolerance);
 }
 
 TEST_P(FeedForward, RunsAGatedMlp) {
   for (const auto& [rows, hidden, width] : {std::tuple{1, 128, 64}, {37, 384, 832}, {9, 144, 272}}) {
-    check_mlp(rows, hidden, width, {kBf16, kBf16});
+    check_mlp(rows, hidden, {place(2 * width, hidden, kBf16, {}, 0.1F), place(hidden, width, kBf16)});
   }
   for (const Encoding encoding : kEncodings) {
-    for (const int rows : {5, 36}) check_mlp(rows, 384, 320, {encoding, encoding});
+    for (const int rows : {5, 36}) check_mlp(rows, 384, place_mlp(384, 320, {encoding, encoding}, 1));
   }
-  check_mlp(36, 384, 320, {kFp8, kBf16});
+  check_mlp(36, 384, place_mlp(384, 320, {kFp8, kBf16}, 1));
 }
 
 TEST_P(FeedForward, RoutesToTheTopExperts) {
   constexpr int kRows = 19;
   for (const auto& [experts, top_k, hidden] :
-       {std::tuple{8, 8, 128}, {44, 1, kMaxHidden}, {128, 8, 2816}, {kMaxExperts, kMaxTopK, 128}}) {
-    const Floats router = random(area(experts, hidden));
+       {std::tuple{8, 8, 128}, {44, 1, kMaxHidden}, {44, 3, 256}, {128, 8, 2816}, {kMaxExperts, kMaxTopK, 128}}) {
+    Floats router = random(area(experts, hidden));
+    std::copy_n(router.begin(), 2 * hidden, &router[area(5, hidden)]);  // two pairs of experts tie
     const Floats scales = random(experts);
-    Floats in = random(area(kRows, hidden));
-    std::fill_n(in.begin(), hidden, 0);  // all of this row's scores tie
-    auto* out = room_for<Choice>(area(kRows, top_k));
-    run(&Backend::route, {kRows, put_bf16(in), put_weight(router, hidden), 0.1F, put(scales), top_k, out});
+    const Floats norm_weight = random(hidden);
+    Floats signs = random(area(kRows, hidden));
+    for (float& sign : signs) sign = std::copysign(1.0F, sign);
+    Route op = route_of_signs(put_batch({{.length = kRows}}, 1), signs, norm_weight, router, top_k);
+    op.expert_scales = put(scales);
+    run(&Backend::route, op);
 
     for (int row = 0; row < kRows; ++row) {
-      const Floats scores = gemv(router, row_of(in, row, hidden));
+      const Floats scores = gemv(router, normed(row_of(signs, row, hidden), norm_weight));
       std::vector<int> order(experts);
       std::iota(order.begin(), order.end(), 0);
       std::ranges::stable_sort(order, std::greater{}, [&](int expert) { return scores[expert]; });
       double mass = 0;
       for (int k = 0; k < top_k; ++k) mass += std::exp(0.1 * scores[order[k]]);
-      const std::vector<Choice> choices = backend_->copy_out(out + area(row, top_k), top_k);
+      const std::vector<Choice> choices = backend_->copy_out(op.routing.choices + area(row, top_k), top_k);
       for (int k = 0; k < top_k; ++k) {
         ASSERT_EQ(choices[k].expert, order[k]);
         ASSERT_NEAR(choices[k].weight, std::exp(0.1 * scores[order[k]]) / mass * scales[order[k]], 1e-4);
@@ -212,13 +223,55 @@ TEST_P(FeedForward, RoutesToTheTopExperts) {
   }
 }
 
+TEST_P(FeedForward, NormsTheRowsThatItRoutesAndListsThem) {
+  constexpr int kExperts = 20;
+  constexpr int kTopK = 3;
+  const Scene scene = put_batch({{.length = 37}, {.kind = SegmentKind::prompt, .length = 700}});
+  const int rows = scene.packed.shape.rows;
+  for (const int hidden : {384, 2816}) {
+    const Floats residual = random(area(rows, hidden), 5);
+    const Floats branch = random(area(rows, hidden), 30);
+    const std::array norm_weights{random(hidden), random(hidden), random(hidden)};
+    Route op = route_of_signs(scene, residual, random(hidden), random(area(kExperts, hidden)), kTopK);
+    op.norm.branch = {put_bf16(branch), put(norm_weights[2])};
+    for (int i = 0; i < 2; ++i) op.norm.outputs[i].norm_weight = put(norm_weights[i]);
+    GemmInput& second = op.norm.outputs[1].to;
+    if (backend_->traits().has_fp8) second = room_for_fp8(rows, hidden);
+    run(&Backend::route, op);
+
+    const std::vector<Choice> choices = backend_->copy_out(op.routing.choices, area(rows, kTopK));
+    std::vector<std::set<std::pair<int, int>>> lists(kExperts);
+    for (int row = 0; row < rows; ++row) {
+      if (scene.host().rows[row].segment == kPadding) continue;
+      for (int choice = row * kTopK; choice < (row + 1) * kTopK; ++choice)
+        lists.at(choices[choice].expert).emplace(row, choice);
+      Floats sum = normed(row_of(branch, row, hidden), norm_weights[2]);
+      std::ranges::transform(sum, row_of(residual, row, hidden), sum.begin(), std::plus{});
+      const auto output = [&](int i) { return get(op.norm.outputs[i].to.values + area(row, hidden), hidden); };
+      ASSERT_TRUE(is_close(get(op.norm.residual + area(row, hidden), hidden), sum, 1e-5));
+      ASSERT_TRUE(is_bf16_of(output(0), normed(sum, norm_weights[0]), 1e-5));
+      const Floats expected = normed(sum, norm_weights[1]);
+      ASSERT_TRUE(second.is_fp8() ? is_rounding_of(second, row, expected) : is_bf16_of(output(1), expected, 1e-5));
+    }
+    const std::vector<int> loads = backend_->copy_out(op.routing.loads, kExperts);
+    for (int expert = 0; expert < kExperts; ++expert) {
+      ASSERT_EQ(loads[expert], lists[expert].size());
+      const std::vector<int> listed_rows = backend_->copy_out(op.routing.listed_rows + area(expert, rows), rows);
+      const std::vector<int> listed_choices = backend_->copy_out(op.routing.listed_choices + area(expert, rows), rows);
+      for (int i = 0; i < loads[expert]; ++i) EXPECT_EQ(lists[expert].erase({listed_rows[i], listed_choices[i]}), 1);
+    }
+  }
+}
+
 TEST_P(FeedForward, RoutesNanToDistinctExperts) {
-  auto* out = room_for<Choice>(4);
-  run(&Backend::route,
-      {1, put_bf16(Floats(128, NAN)), put_weight(random(area(8, 128)), 128), 1, put(random(8)), 4, out});
-  std::set<int> experts;
-  for (const Choice& choice : backend_->copy_out(out, 4)) experts.insert(choice.expert);
-  EXPECT_EQ(experts, (std::set{0, 1, 2, 3}));
+  for (const int hidden : {128, 256}) {
+    const Route op =
+        route_of_signs(put_batch({{.length = 1}}, 1), Floats(hidden, NAN), random(hidden), random(area(8, hidden)), 4);
+    run(&Backend::route, op);
+    std::set<int> experts;
+    for (const Choice& choice : backend_->copy_out(op.routing.choices, 4)) experts.insert(choice.expert);
+    EXPECT_EQ(experts, (std::set{0, 1, 2, 3}));
+  }
 }
 
 // Expert 0 takes every row, and so several tiles; the last takes none; padding rows hold NaN.
@@ -227,34 +280,30 @@ void FeedForward::check_experts(const ExpertsCase& given) {
   constexpr int kExperts = 20;
   constexpr int kTopK = 3;
   const Scene scene = put_batch(segments);
-  const int rows = rows_ = scene.packed.shape.rows;
+  const int rows = scene.packed.shape.rows;
   const PlacedMlp routed = place_mlp(hidden, width, encodings, kExperts, offloaded);
   const PlacedMlp shared = place_mlp(hidden, 192, {encodings.second, encodings.first}, 1);
   Floats in = random(area(rows, hidden));
   const Floats shared_in = random(area(rows, hidden));
   std::vector<Choice> choices;
-  std::vector<int> loads(kExperts);
   for (int row = 0; row < rows; ++row) {
     const bool padding = scene.host().rows[row].segment == kPadding;
     if (padding) std::fill_n(&in[area(row, hidden)], hidden, NAN);
-    for (const int expert : {1 + row % 3 % 2, 0, 3 + row * row % 13}) {
-      choices.push_back({expert, 1});
-      if (!padding && expert >= first_expert) loads[expert - first_expert] += 1;
-    }
+    for (const int expert : {1 + row % 3 % 2, 0, 3 + row * row % 13}) choices.push_back({expert, 1});
   }
-  const Experts op{.batch = scene.device,
-                   .in = put_bf16(in),
-                   .choices = put(choices),
-                   .top_k = kTopK,
-                   .experts = kExperts,
-                   .weights = routed.view(),
-                   .out = room_for<Bf16>(area(rows * kTopK, hidden)),
-                   .loads = room_for<int>(kExperts),
-                   .shared = {rows, put_bf16(shared_in), shared.view(), room_for<float>(area(rows, hidden))},
-                   .first_expert = first_expert};
+  Route route = route_of_signs(scene, Floats(area(rows, 128), 1), random(128), random(area(kExperts + 8, 128)), kTopK);
+  route.pinned = put(choices);
+  run(&Backend::route, route);
+  const Experts op{
+      .in = put_input(in, routed.gate_up.view),
+      .routing = route.routing,
+      .experts = kExperts,
+      .weights = routed.view(),
+      .out = room_for<Bf16>(area(rows * kTopK, hidden)),
+      .shared = {rows, put_input(shared_in, shared.gate_up.view), shared.view(), room_for<Bf16>(area(rows, hidden))},
+      .first_expert = first_expert};
   run(&Backend::experts, op);
 
-  EXPECT_EQ(backend_->copy_out(op.loads, kExperts), loads);
   const Floats results = get(op.out, area(rows * kTopK, hidden));
   const Floats shared_results = get(op.shared.out, area(rows, hidden));
   for (int row = 0; row < rows; ++row) {
@@ -273,7 +322,7 @@ TEST_P(FeedForward, RunsExpertsUnderUnevenLoads) {
   for (const Encoding encoding : kEncodings) check_experts({128, 64, {encoding, encoding}});
   check_experts({384, 704, {kFp8, kBf16}});
   if (device() == "cpu") check_experts({704, 320, {affine(3, 32), affine(4, 16)}});
-  check_experts({128, 192, {kFp8, kFp8}, false, 0, {{.kind = SegmentKind::prompt, .length = kLatencyBoundRows + 9}}});
+  check_experts({128, 192, {kFp8, kFp8}, false, 0, {{.kind = SegmentKind::prompt, .length = 713}}});
 }
 
 TEST_P(FeedForward, RunsExpertsForAFewTokens) {

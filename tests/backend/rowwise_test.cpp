@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "quant/small_floats.h"
 #include "support/backend_fixture.h"
 
 namespace fresco::test {
@@ -65,13 +66,13 @@ TEST_P(Rowwise, NormsBranchesAndScalesEachKindOfRow) {
                   .width = width,
                   .epsilon = kEpsilon,
                   .residual = put(residual),
-                  .branch = {put(branch), put(norm_weights[3])},
+                  .branch = {put_bf16(branch), put(norm_weights[3])},
                   .mixture = {put_bf16(results), put(choices), 2, put(norm_weights[4])},
                   .update_norm = put(norm_weights[5]),
                   .canvas_rows = 2,
                   .canvas_scale = 0.5F,
                   .prompt_scale = 0.75F};
-    for (int i = 0; i < 3; ++i) op.outputs[i] = {put(norm_weights[i]), room_for<Bf16>(size)};
+    for (int i = 0; i < 3; ++i) op.outputs[i] = {put(norm_weights[i]), {room_for<Bf16>(size)}};
     run(&Backend::add_rms_norm, op);
 
     for (int row = 0; row < kRows; ++row) {
@@ -82,16 +83,24 @@ TEST_P(Rowwise, NormsBranchesAndScalesEachKindOfRow) {
           scaled(sum(row_of(residual, row, width), normed(update, norm_weights[5])), row < 2 ? 0.5F : 0.75F);
       EXPECT_TRUE(is_close(get(op.residual + area(row, width), width), expected, 1e-5));
       for (int i = 0; i < 3; ++i) {
-        EXPECT_TRUE(is_close(get(op.outputs[i].values + area(row, width), width), normed(expected, norm_weights[i]),
+        EXPECT_TRUE(is_close(get(op.outputs[i].to.values + area(row, width), width), normed(expected, norm_weights[i]),
                              kBf16Tolerance));
       }
     }
     if (!backend_->traits().has_fp8) continue;
     op.residual = put(residual);
-    op.fp8_out = room_for_fp8(kRows, width);
-    const Floats first = get(op.outputs[0].values, size);
+    std::array<Floats, 3> exact;
+    for (int i = 0; i < 3; ++i) {
+      exact[i] = get(op.outputs[i].to.values, size);
+      op.outputs[i].to = room_for_fp8(kRows, width);
+    }
     run(&Backend::add_rms_norm, op);
-    for (int row = 0; row < kRows; ++row) EXPECT_TRUE(is_rounding_of(op.fp8_out, row, row_of(first, row, width)));
+    for (int i = 0; i < 3 * kRows; ++i) {
+      const GemmInput& output = op.outputs[i % 3].to;
+      const std::span expected = row_of(exact[i % 3], i / 3, width);
+      EXPECT_TRUE(is_rounding_of(output, i / 3, expected));
+      EXPECT_NEAR(get(output.fp8_scales + i / 3, 1)[0] * kLargestE4m3 / peak_of(expected), 1, 0.01);
+    }
   }
 }
 
@@ -103,7 +112,7 @@ TEST_P(Rowwise, AddsAPlainBranchAndRenormalises) {
                       .width = kWidth,
                       .epsilon = kEpsilon,
                       .residual = put(residual),
-                      .branch = {put(branch)},
+                      .branch = {put_bf16(branch)},
                       .renormalise = true};
   run(&Backend::add_rms_norm, op);
   EXPECT_TRUE(is_close(get(op.residual, kWidth), normed(sum(residual, branch)), 1e-5));

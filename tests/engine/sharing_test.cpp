@@ -4,14 +4,12 @@
 #include "fresco/engine.h"
 #include "support/backend_fixture.h"
 #include "support/files.h"
-#include "support/statistics.h"
 
 namespace fresco::test {
 namespace {
 
 struct Trace {
   Reply reply;
-  Floats first_logits;
   Floats all_logits;
 };
 
@@ -21,7 +19,6 @@ Trace trace_of(Stream stream) {
     trace.reply.add(*event);
     const auto* draft = std::get_if<Draft>(&*event);
     if (draft == nullptr) continue;
-    if (trace.first_logits.empty()) trace.first_logits = draft->top_logit;
     std::ranges::copy(draft->top_logit, std::back_inserter(trace.all_logits));
   }
   return trace;
@@ -54,14 +51,9 @@ class SharingTest : public OnEachBackend {
     return Engine(model, here({.parallel = parallel, .prefix_cache = prefix_cache}));
   }
 
-  /// A card rounds by the batch's shape, and may then route a few rows otherwise.
-  void expect_same(const Trace& got, const Trace& wanted) {
-    ASSERT_EQ(got.first_logits.size(), wanted.first_logits.size());
-    if (device() == "cpu") {
-      EXPECT_EQ(got.all_logits, wanted.all_logits);
-      EXPECT_EQ(got.reply.text, wanted.reply.text);
-    }
-    EXPECT_LT(median_gap(got.first_logits, wanted.first_logits), 0.04);
+  static void expect_same(const Trace& got, const Trace& wanted) {
+    EXPECT_EQ(got.all_logits, wanted.all_logits);
+    EXPECT_EQ(got.reply.text, wanted.reply.text);
   }
 };
 FRESCO_ON_EACH_BACKEND(SharingTest);

@@ -61,7 +61,7 @@ FRESCO_ON_EACH_BACKEND(ModelTest);
 
 TEST_P(ModelTest, ChunksOfAnySizeFillTheSameCache) {
   const Floats whole = first_step(start(200, 24, 0), 256);
-  for (const int chunk : {1, 7, 64}) EXPECT_LT(median_gap(first_step(start(200, 24, 0), chunk), whole), 0.04) << chunk;
+  for (const int chunk : {1, 7, 64}) EXPECT_EQ(first_step(start(200, 24, 0), chunk), whole) << chunk;
   EXPECT_GT(median_gap(first_step(start(199, 24, 0), 256), whole), 0.1);
 }
 
@@ -75,8 +75,8 @@ TEST_P(ModelTest, ACanvasIsUnmovedByItsNeighbours) {
   Sequence sequence = start(40, 21, 1);
   Sequence neighbour = start(150, 70, 0);
   pass({&neighbour, &sequence});
-  EXPECT_LT(median_gap(pass({&neighbour, &sequence}), alone[0]), 0.04) << "beside a prompt";
-  EXPECT_LT(median_gap(pass({&neighbour, &sequence}), alone[1]), 0.15) << "beside a canvas at another step";
+  EXPECT_EQ(pass({&neighbour, &sequence}), alone[0]) << "beside a prompt";
+  EXPECT_EQ(pass({&neighbour, &sequence}), alone[1]) << "beside a canvas at another step";
 }
 
 }  // namespace

@@ -160,7 +160,7 @@ TEST_P(PlannedMemory, MatchesWhenTheHeadNeedsTheMostScratch) {
   check(two_layers(on_card() ? 262144 : 16384, {.quantize = Quantization::fp8, .parallel = 2}), 0.9);
 }
 
-// In bf16, the MoE takes two thirds of the bound on Hopper, and three quarters on other cards.
+// On a card, attention's bound has room for more splits than this pass makes.
 TEST_P(PlannedMemory, MatchesWhenTheLayersNeedTheMostScratch) { check(two_layers(1024), on_card() ? 0.6 : 0.75); }
 
 TEST_P(PlannedMemory, MatchesWhenTheVisionTowerNeedsTheMostScratch) {

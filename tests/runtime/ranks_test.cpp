@@ -56,17 +56,20 @@ TEST_P(RanksOnDevice, EveryRankGetsTheSumOfAllShares) {
     Backend& backend = *backends[rank];
     std::vector<Bf16> own(results.size());
     for (int i = 0; i < kRanks * kCount; ++i) own[i] = to_bf16(i / kWidth % kRanks == rank ? results[i] : NAN);
-    const std::span share = row_of(values, rank, kCount);
-    const auto sum = backend.copy_in(Floats(share.begin(), share.end()));
+    std::vector<Bf16> share(kCount);
+    std::ranges::transform(row_of(values, rank, kCount), share.begin(), to_bf16);
+    const auto sum = backend.copy_in(share);
     const auto out = backend.copy_in(own);
     const auto chosen = backend.copy_in(choices);
     const auto mixture = backend.allocate<Bf16>(kCount);
-    const Experts experts{
-        .choices = chosen.get(), .top_k = kRanks, .experts = 1, .out = out.get(), .first_expert = rank};
+    const Experts experts{.routing = {kRanks, chosen.get()}, .experts = 1, .out = out.get(), .first_expert = rank};
     backend.run(BatchShape{}, [&] { backend.all_reduce({kRows, kWidth, sum.get(), &experts, mixture.get()}); });
-    Floats mixed(kCount);
-    std::ranges::transform(backend.copy_out(mixture.get(), kCount), mixed.begin(), to_float);
-    return std::pair(backend.copy_out(sum.get(), kCount), mixed);
+    const auto widened = [&](const Buffer<Bf16>& buffer) {
+      Floats floats(kCount);
+      std::ranges::transform(backend.copy_out(buffer.get(), kCount), floats.begin(), to_float);
+      return floats;
+    };
+    return std::pair(widened(sum), widened(mixture));
   };
   std::array others{std::async(std::launch::async, run_rank, 1), std::async(std::launch::async, run_rank, 2)};
   const auto first = run_rank(0);
@@ -77,7 +80,7 @@ TEST_P(RanksOnDevice, EveryRankGetsTheSumOfAllShares) {
 
 TEST_P(RanksOnDevice, ARankThatGivesUpEndsTheOthersWait) {
   const Backends backends = open_backends(here({.tensor_parallel = 2}));
-  const auto values = backends[0]->allocate<float>(128);
+  const auto values = backends[0]->allocate<Bf16>(128);
   auto waiting = std::async(std::launch::async, [&] {
     backends[0]->run(BatchShape{}, [&] { backends[0]->all_reduce({1, 128, values.get()}); });
   });

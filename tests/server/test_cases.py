@@ -12,7 +12,7 @@ import pytest
     ("cases", "parallel"), [("requests.json", "1"), ("requests.json", "4"), ("field_requests.json", "1")]
 )
 def test_the_recorded_http_cases(serve, cases, parallel):
-    url = serve("--parallel", parallel, "--device", "cpu").url  # on a card, a cache hit may change a reply
+    url = serve("--parallel", parallel).url
     command = [sys.executable, "tests/cases/check.py", "--url", url, f"tests/cases/{cases}"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

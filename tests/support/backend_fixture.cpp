@@ -75,11 +75,31 @@ WeightView OnEachBackend::put_weight(const Matrix& matrix, const WeightRole& rol
   return weight.view;
 }
 
-testing::AssertionResult OnEachBackend::is_rounding_of(const Fp8Rows& rows, int row, std::span<const float> expected) {
-  const float scale = get(rows.scales + row, 1).front();
-  const std::vector<std::uint8_t> codes = backend_->copy_out(rows.codes + row * expected.size(), expected.size());
-  if (!(std::abs(scale * kLargestE4m3 / peak_of(expected) - 1) < 0.01))
-    return testing::AssertionFailure() << "the scale is " << scale;
+GemmInput OnEachBackend::put_input(const Floats& values, const WeightView& reader) {
+  if (!reader.takes_fp8) return {put_bf16(values)};
+  Floats scales;
+  std::vector<std::uint8_t> codes;
+  for (int row = 0; codes.size() < values.size(); ++row) {
+    scales.push_back(peak_of(row_of(values, row, reader.columns)) * (1 / kLargestE4m3));
+    for (const float value : row_of(values, row, reader.columns)) codes.push_back(to_e4m3(value * (1 / scales.back())));
+  }
+  return {reinterpret_cast<Bf16*>(put(codes)), put(scales)};
+}
+
+Routing OnEachBackend::room_for_routing(int rows, int experts, int top_k) {
+  return {.top_k = top_k,
+          .choices = room_for<Choice>(area(rows, top_k)),
+          .loads = room_for<int>(experts),
+          .listed_rows = room_for<int>(area(experts, rows)),
+          .listed_choices = room_for<int>(area(experts, rows))};
+}
+
+testing::AssertionResult OnEachBackend::is_rounding_of(const GemmInput& rows, int row,
+                                                       std::span<const float> expected) {
+  const float scale = get(rows.fp8_scales + row, 1).front();
+  const std::vector<std::uint8_t> codes = backend_->copy_out(rows.fp8_codes() + row * expected.size(), expected.size());
+  // A larger scale would put much of the row among the subnormals.
+  if (!(scale < peak_of(expected))) return testing::AssertionFailure() << "the scale is " << scale;
   for (std::size_t i = 0; i < codes.size(); ++i) {
     if (const float actual = from_e4m3(codes[i]) * scale;
         !(std::abs(actual - expected[i]) <= 0.07 * std::abs(expected[i]) + scale / 512)) {
@@ -89,7 +109,7 @@ testing::AssertionResult OnEachBackend::is_rounding_of(const Fp8Rows& rows, int 
   return testing::AssertionSuccess();
 }
 
-Scene OnEachBackend::put_batch(const std::vector<SegmentSpec>& specs) {
+Scene OnEachBackend::put_batch(const std::vector<SegmentSpec>& specs, int granule) {
   const auto pages_of = [](const SegmentSpec& spec) { return ceil_div(spec.position + spec.length, kPageTokens); };
   Scene scene;
   for (const SegmentSpec& spec : specs) scene.pages += pages_of(spec);
@@ -107,7 +127,7 @@ Scene OnEachBackend::put_batch(const std::vector<SegmentSpec>& specs) {
               spec.tokens.empty() ? Tokens(spec.length) : spec.tokens, {list(kSlidingPool), list(kGlobalPool)});
     taken += pages_of(spec);
   }
-  scene.packed = batch.pack(64);
+  scene.packed = batch.pack(granule);
   scene.device = scene.packed.view(put(scene.packed.bytes));
   return scene;
 }
@@ -136,6 +156,17 @@ testing::AssertionResult is_close(std::span<const float> actual, std::span<const
     }
   }
   return testing::AssertionSuccess();
+}
+
+testing::AssertionResult is_bf16_of(std::span<const float> actual, std::span<const float> expected, double tolerance) {
+  if (actual.size() != expected.size()) return testing::AssertionFailure() << "wrong size";
+  // Each element is moved towards the expected one by up to half a step of bf16.
+  Floats unrounded(actual.size());
+  std::ranges::transform(actual, expected, unrounded.begin(), [](float value, float wanted) {
+    const float half_step = value == 0 ? 0 : std::ldexp(1.0F, std::ilogb(value) - 8);
+    return std::isfinite(value) ? std::clamp(wanted, value - half_step, value + half_step) : value;
+  });
+  return is_close(unrounded, expected, tolerance);
 }
 
 std::span<const float> row_of(const Floats& matrix, int row, int width) {

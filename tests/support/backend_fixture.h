@@ -29,7 +29,7 @@ struct SegmentSpec {
   Tokens tokens;  ///< Zeros if left empty.
 };
 
-/// A batch on both sides of the seam, padded to 64 rows, with its pages shuffled.
+/// A batch on both sides of the seam, with its pages shuffled.
 struct Scene {
   Batch::Packed packed;
   BatchView device;
@@ -70,12 +70,13 @@ class OnEachBackend : public testing::TestWithParam<std::string> {
   Bf16* put_bf16(const Floats& values);
   WeightView put_weight(const Matrix& matrix, const WeightRole& role = {});
   WeightView put_weight(const Floats& values, int columns) { return put_weight(matrix_of(values, columns)); }
-  Fp8Rows room_for_fp8(int rows, int width) {
-    return {room_for<std::uint8_t>(area(rows, width)), room_for<float>(rows)};
-  }
-  /// The row uses e4m3's whole range, and each value lies within half a step of the expected one.
-  testing::AssertionResult is_rounding_of(const Fp8Rows& rows, int row, std::span<const float> expected);
-  Scene put_batch(const std::vector<SegmentSpec>& specs);
+  /// Rows of activations in the type that `reader` takes.
+  GemmInput put_input(const Floats& values, const WeightView& reader);
+  GemmInput room_for_fp8(int rows, int width) { return {room_for<Bf16>(area(rows, width)), room_for<float>(rows)}; }
+  Routing room_for_routing(int rows, int experts, int top_k);
+  /// Each value lies within half a step of e4m3 from the expected one.
+  testing::AssertionResult is_rounding_of(const GemmInput& rows, int row, std::span<const float> expected);
+  Scene put_batch(const std::vector<SegmentSpec>& specs, int granule = 64);
   CanvasSlots put_slots(int slots, int length);
 
   Floats get(const float* values, std::size_t count) { return backend_->copy_out(values, count); }
@@ -101,6 +102,9 @@ class OnEachBackend : public testing::TestWithParam<std::string> {
 
 /// No element is further from its expected value than `tolerance` times the largest of those.
 testing::AssertionResult is_close(std::span<const float> actual, std::span<const float> expected, double tolerance);
+
+/// The same, if each element may then also have been rounded to bf16.
+testing::AssertionResult is_bf16_of(std::span<const float> actual, std::span<const float> expected, double tolerance);
 
 /// A little more than rounding to bf16 can cause.
 inline constexpr double kBf16Tolerance = 0.005;

@@ -27,7 +27,8 @@ void prepare_row(const Attention& op, int row) {
     cosines[i] = std::cos(angle);
     sines[i] = std::sin(angle);
   }
-  const auto head_at = [&](int head) { return op.qkv + area(row, op.qkv_width()) + area(head, size); };
+  const std::vector<float> qkv = widened(op.qkv + area(row, op.qkv_width()), op.qkv_width());
+  const auto head_at = [&](int head) { return &qkv[area(head, size)]; };
   const auto norm_and_rope = [&](const float* in, const float* norm_weight, Bf16* out) {
     const float factor = inverse_rms(in, size, op.epsilon);
     for (int i = 0; i < half; ++i) {
@@ -38,7 +39,7 @@ void prepare_row(const Attention& op, int row) {
     }
   };
   for (int head = 0; head < op.heads; ++head) {
-    norm_and_rope(head_at(head), op.query_norm, op.out + area(row * op.heads + head, size));
+    norm_and_rope(head_at(head), op.query_norm, op.out.values + area(row * op.heads + head, size));
   }
   const int first_value_head = op.has_values ? op.heads + op.kv_heads : op.heads;
   for (int head = 0; head < op.kv_heads; ++head) {
@@ -69,7 +70,7 @@ void attend(const Attention& op, const Task& task) {
     return area((segment.first_row + index_of(query)) * op.heads + head, size);
   };
 
-  FlashTile tile(task.queries, op.head_size, [&](int query) { return op.out + offset_of(query); });
+  FlashTile tile(task.queries, op.head_size, [&](int query) { return op.out.values + offset_of(query); });
   const int end = keys_of(task.queries - 1).end;
   for (int first = keys_of(0).begin; first < end;) {
     const int keys = std::min(kPageTokens - first % kPageTokens, end - first);

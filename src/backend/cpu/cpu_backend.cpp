@@ -120,6 +120,7 @@ void CpuBackend::abandon_ranks() {
   if (group_) group_->abandon();
 }
 
+void CpuBackend::clear(std::span<int> counters) { std::ranges::fill(counters, 0); }
 void CpuBackend::embed(const Embed& op) { timed("embed", cpu::embed, op); }
 void CpuBackend::linear(const Linear& op) { timed(op.name, cpu::linear, op); }
 void CpuBackend::add_rms_norm(const AddRmsNorm& op) { timed("add_rms_norm", cpu::add_rms_norm, op); }

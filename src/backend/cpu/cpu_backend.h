@@ -31,6 +31,7 @@ class CpuBackend : public Backend {
   std::vector<KernelTime> profile(const Wiring& wiring) override;
   double measure_read_bandwidth() override;
 
+  void clear(std::span<int> counters) override;
   void embed(const Embed& op) override;
   void linear(const Linear& op) override;
   void add_rms_norm(const AddRmsNorm& op) override;

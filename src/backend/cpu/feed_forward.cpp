@@ -52,7 +52,8 @@ void project_tile(const WeightView& weight, int tile, const Panels& in, int rows
   for (int row = 0; row < rows; ++row) unpack_row(out, row, channels, row_at(row) + area(tile, kTileChannels));
 }
 
-void project(Workspace& workspace, const WeightView& weight, const Panels& in, int rows, float* out) {
+template <class Out>
+void project(Workspace& workspace, const WeightView& weight, const Panels& in, int rows, Out* out) {
   workspace.pool.for_each(tile_count(weight.rows), [&](int tile) {
     project_tile(weight, tile, in, rows, [&](int row) { return out + area(row, weight.rows); });
   });
@@ -67,7 +68,7 @@ void gate_tile(const WeightView& gate_up, int tile, const Panels& in, const Pane
   for (int panel = 0; panel < in.count; ++panel) apply_gate(out.panel(panel), up.panel(panel), gate.outputs);
 }
 
-/// Some of one expert's rows. Each is given by its index in `Experts::choices`, which is `row * top_k + k`.
+/// Some of one expert's rows. Each is given by its index in `Routing::choices`, which is `row * top_k + k`.
 struct ExpertTask {
   int expert;
   std::span<const int> choices;
@@ -80,7 +81,8 @@ void run_expert(const Experts& op, const ExpertTask& task) {
   const int rows = static_cast<int>(task.choices.size());
   Panels in = input.panels(rows, hidden);
   for (int panel = 0; panel < in.count; ++panel) {
-    pack_panel(in, panel, rows, hidden, [&](int row) { return op.in + area(task.choices[row] / op.top_k, hidden); });
+    pack_panel(in, panel, rows, hidden,
+               [&](int row) { return op.in.values + area(task.choices[row] / op.routing.top_k, hidden); });
   }
   in = quantise_to_int8(in, hidden, op.weights.gate_up.encoding);
   Panels gated = middle.panels(rows, op.weights.width());
@@ -91,6 +93,34 @@ void run_expert(const Experts& op, const ExpertTask& task) {
   for (int tile = 0; tile < tile_count(hidden); ++tile) {
     project_tile(part_of(op.weights.down, task.expert, op.experts), tile, gated, rows,
                  [&](int row) { return op.out + area(task.choices[row], hidden); });
+  }
+}
+
+void choose_experts(const Route& op, std::span<float> scores, std::span<Choice> choices) {
+  for (float& score : scores) {
+    if (std::isnan(score)) score = std::numeric_limits<float>::lowest();
+  }
+  std::vector<int> order(scores.size());
+  std::iota(order.begin(), order.end(), 0);
+  const auto best_first = [&](int expert) { return std::pair(-scores[expert], expert); };
+  std::ranges::partial_sort(order, order.begin() + op.routing.top_k, {}, best_first);
+
+  float mass = 0;
+  for (int k = 0; k < op.routing.top_k; ++k) {
+    choices[k] = {order[k], std::exp((scores[order[k]] - scores[order[0]]) * op.score_scale)};
+    mass += choices[k].weight;
+  }
+  for (Choice& choice : choices) choice.weight *= op.expert_scales[choice.expert] / mass;
+}
+
+void list_rows(const BatchView& batch, const Routing& routing) {
+  for (int choice = 0; choice < batch.shape.rows * routing.top_k; ++choice) {
+    const int row = choice / routing.top_k;
+    if (batch.rows[row].segment == kPadding) continue;
+    const int expert = routing.choices[choice].expert;
+    const std::size_t place = area(expert, batch.shape.rows) + routing.loads[expert]++;
+    routing.listed_rows[place] = row;
+    routing.listed_choices[place] = choice;
   }
 }
 
@@ -105,11 +135,16 @@ Panels Workspace::pack(const Bf16* in, int rows, int channels) {
 }
 
 void linear(Workspace& workspace, const Linear& op) {
-  project(workspace, op.weight, workspace.pack(op.in, op.rows, op.weight.columns), op.rows, op.out);
+  const Panels in = workspace.pack(op.in.values, op.rows, op.weight.columns);
+  if (op.float_out != nullptr) {
+    project(workspace, op.weight, in, op.rows, op.float_out);
+  } else {
+    project(workspace, op.weight, in, op.rows, op.out);
+  }
 }
 
 void gated_mlp(Workspace& workspace, const GatedMlp& op) {
-  const Panels in = workspace.pack(op.in, op.rows, op.weights.hidden());
+  const Panels in = workspace.pack(op.in.values, op.rows, op.weights.hidden());
   const Panels gated = workspace.middle.panels(op.rows, op.weights.width());
   workspace.pool.for_each(tile_count(op.weights.width()),
                           [&](int tile) { gate_tile(op.weights.gate_up, tile, in, gated); });
@@ -117,44 +152,28 @@ void gated_mlp(Workspace& workspace, const GatedMlp& op) {
 }
 
 void route(Workspace& workspace, const Route& op) {
+  add_rms_norm(workspace, op.norm);
+  const int rows = op.norm.rows;
   const int count = op.router.rows;
-  float* all_scores = workspace.output.floats(area(op.rows, count));
-  project(workspace, op.router, workspace.pack(op.in, op.rows, op.router.columns), op.rows, all_scores);
-  workspace.pool.for_each(op.rows, [&](int row) {
-    const std::span scores(all_scores + area(row, count), count);
-    for (float& score : scores) {
-      if (std::isnan(score)) score = std::numeric_limits<float>::lowest();
-    }
-    std::vector<int> order(count);
-    std::iota(order.begin(), order.end(), 0);
-    const auto best_first = [&](int expert) { return std::pair(-scores[expert], expert); };
-    std::ranges::partial_sort(order, order.begin() + op.top_k, {}, best_first);
-
-    const std::span choices(op.choices + area(row, op.top_k), op.top_k);
-    float mass = 0;
-    for (int k = 0; k < op.top_k; ++k) {
-      choices[k] = {order[k], std::exp((scores[order[k]] - scores[order[0]]) * op.score_scale)};
-      mass += choices[k].weight;
-    }
-    for (Choice& choice : choices) choice.weight *= op.expert_scales[choice.expert] / mass;
+  const int top_k = op.routing.top_k;
+  float* scores = workspace.output.floats(area(rows, count));
+  project(workspace, op.router, workspace.pack(op.router_in(), rows, op.router.columns), rows, scores);
+  workspace.pool.for_each(rows, [&](int row) {
+    choose_experts(op, std::span(scores + area(row, count), count),
+                   std::span(op.routing.choices + area(row, top_k), top_k));
   });
+  if (op.pinned != nullptr) std::copy_n(op.pinned, area(rows, top_k), op.routing.choices);
+  list_rows(op.batch, op.routing);
 }
 
 void experts(Workspace& workspace, const Experts& op) {
   gated_mlp(workspace, op.shared);
-  const int rows = op.batch.shape.rows;
-  std::vector<std::vector<int>> chosen(op.experts);
-  for (int choice = 0; choice < rows * op.top_k; ++choice) {
-    const int expert = op.choices[choice].expert;
-    const bool is_padding = op.batch.rows[choice / op.top_k].segment == kPadding;
-    if (!is_padding && op.holds(expert)) chosen[expert - op.first_expert].push_back(choice);
-  }
   std::vector<ExpertTask> tasks;
   for (int expert = 0; expert < op.experts; ++expert) {
-    const int load = static_cast<int>(chosen[expert].size());
-    op.loads[expert] = load;
+    const int load = op.routing.loads[op.first_expert + expert];
+    const std::span chosen(op.routing.listed_choices + area(op.first_expert + expert, op.rows()), load);
     for (int first = 0; first < load; first += kExpertTaskRows) {
-      tasks.push_back({expert, std::span(chosen[expert]).subspan(first, std::min(kExpertTaskRows, load - first))});
+      tasks.push_back({expert, chosen.subspan(first, std::min(kExpertTaskRows, load - first))});
     }
   }
 

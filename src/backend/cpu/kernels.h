@@ -47,5 +47,6 @@ void pool_patches(Workspace& workspace, const PoolPatches& op);
 
 /// `1 / sqrt(mean(values²) + epsilon)`, which RMSNorm multiplies the values by.
 float inverse_rms(const float* values, int count, float epsilon);
+std::vector<float> widened(const Bf16* values, int count);
 
 }  // namespace fresco::cpu

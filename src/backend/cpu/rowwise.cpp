@@ -29,7 +29,9 @@ void add_branches(const AddRmsNorm& op, int row, float* residual) {
     const float factor = norm_weight != nullptr ? inverse_rms(branch, op.width, op.epsilon) : 1;
     for (int i = 0; i < op.width; ++i) update[i] += branch[i] * (norm_weight != nullptr ? factor * norm_weight[i] : 1);
   };
-  if (op.branch.values != nullptr) add(op.branch.values + area(row, op.width), op.branch.norm_weight);
+  if (op.branch.values != nullptr) {
+    add(widened(op.branch.values + area(row, op.width), op.width).data(), op.branch.norm_weight);
+  }
   if (op.mixture.results != nullptr) add(mix(op.mixture, row, op.width).data(), op.mixture.norm_weight);
   if (op.update_norm != nullptr) {
     const float factor = inverse_rms(update.data(), op.width, op.epsilon);
@@ -44,6 +46,12 @@ void add_branches(const AddRmsNorm& op, int row, float* residual) {
 float inverse_rms(const float* values, int count, float epsilon) {
   const float squares = std::transform_reduce(values, values + count, values, 0.0F);
   return 1 / std::sqrt(squares / static_cast<float>(count) + epsilon);
+}
+
+std::vector<float> widened(const Bf16* values, int count) {
+  std::vector<float> floats(count);
+  std::transform(values, values + count, floats.begin(), to_float);
+  return floats;
 }
 
 void embed(Workspace& workspace, const Embed& op) {
@@ -73,10 +81,10 @@ void embed(Workspace& workspace, const Embed& op) {
 void all_reduce(Workspace& workspace, const AllReduce& op, RankGroup& group, int rank) {
   const std::size_t count = area(op.rows, op.width);
   float* share = workspace.output.floats(2 * count);
-  std::copy_n(op.values, count, share);
+  std::transform(op.values, op.values + count, share, to_float);
   if (const Experts* own = op.experts) {
     workspace.pool.for_each(op.rows, [&](int row) {
-      const AddRmsNorm::Mixture mixture{own->out, own->choices, own->top_k};
+      const AddRmsNorm::Mixture mixture{own->out, own->routing.choices, own->routing.top_k};
       const std::vector<float> mixed = mix(mixture, row, op.width, own->first_expert, own->first_expert + own->experts);
       std::ranges::copy(mixed, share + count + area(row, op.width));
     });
@@ -88,7 +96,7 @@ void all_reduce(Workspace& workspace, const AllReduce& op, RankGroup& group, int
   };
   workspace.pool.for_each(op.rows, [&](int row) {
     for (std::size_t i = area(row, op.width); i < area(row + 1, op.width); ++i) {
-      op.values[i] = sum_at(i);
+      op.values[i] = to_bf16(sum_at(i));
       if (op.experts != nullptr) op.mixture[i] = to_bf16(sum_at(count + i));
     }
   });
@@ -104,9 +112,9 @@ void add_rms_norm(Workspace& workspace, const AddRmsNorm& op) {
       for (int i = 0; i < op.width; ++i) residual[i] *= factor;
     }
     const float factor = inverse_rms(residual, op.width, op.epsilon);
-    for (const auto& [norm_weight, values] : op.outputs) {
-      if (values == nullptr) continue;
-      Bf16* out = values + area(row, op.width);
+    for (const auto& [norm_weight, to] : op.outputs) {
+      if (to.values == nullptr) continue;
+      Bf16* out = to.values + area(row, op.width);
       for (int i = 0; i < op.width; ++i) out[i] = to_bf16(residual[i] * factor * norm_weight[i]);
     }
   });

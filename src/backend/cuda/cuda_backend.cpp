@@ -81,7 +81,7 @@ class CudaBackend final : public Backend {
   [[nodiscard]] DeviceTraits traits() const override {
     return {.name = name_,
             .row_granule = 64,
-            .prompt_chunk = 2048,
+            .prompt_chunk = is_sm90() ? 4096 : 2048,
             .is_card = true,
             .has_fp8 = cuda::has_fp8_tensor_cores(queue_.architecture()),
             .ranks_here = ranks_here_};
@@ -123,7 +123,7 @@ class CudaBackend final : public Backend {
 
   Weight upload(const Matrix& matrix, const WeightRole& role) override {
     make_current();
-    return uploader_.upload(matrix, role, gemms_.wants_tiles(matrix, role));
+    return uploader_.upload(matrix, role, gemms_.layout_of(matrix, role));
   }
 
   // CUDA stages a copy from pageable memory before the call returns, so the caller may reuse `from` at once.
@@ -177,6 +177,10 @@ class CudaBackend final : public Backend {
     return best_bytes_per_second(kBytes, times);
   }
 
+  void clear(std::span<int> counters) override {
+    check(cudaMemsetAsync(counters.data(), 0, counters.size_bytes(), queue_.stream()), "clearing counters");
+  }
+
   void embed(const Embed& op) override { cuda::embed(queue_.begin_operation(), op); }
   void add_rms_norm(const AddRmsNorm& op) override { cuda::add_rms_norm(queue_.begin_operation(), op); }
 
@@ -187,14 +191,9 @@ class CudaBackend final : public Backend {
 
   void attention(const Attention& op) override {
     queue_.begin_operation();
-    cuda::rope_and_cache(queue_, op);
-    const cuda::KeySplits splits =
-        sm90::supports_attention(queue_.architecture(), op) ? sm90::attention(queue_, op) : sm80::attention(queue_, op);
-    if (splits.count > 1) {
-      cuda::combine_splits(queue_, op, splits);
-    } else if (op.fp8_out.codes != nullptr) {
-      cuda::quantise_to_fp8(queue_, op.out, op.batch.shape.rows, op.heads * op.head_size, op.fp8_out);
-    }
+    auto* queries = queue_.scratch<Bf16>(area(op.batch.shape.rows * op.heads, op.head_size));
+    cuda::rope_and_cache(queue_, op, queries);
+    (is_sm90() ? sm90::attention : sm80::attention)(queue_, op, queries);
   }
 
   void gated_mlp(const GatedMlp& op) override {
@@ -204,14 +203,9 @@ class CudaBackend final : public Backend {
 
   void route(const Route& op) override {
     queue_.begin_operation();
-    auto* scores = queue_.scratch<float>(area(op.rows, op.router.rows));
-    if (cuda::supports_router_gemm(op)) {
-      queue_.allow_early_fork();  // The router leaves most of the card idle, so the shared expert may start beside it.
-      cuda::router_gemm(queue_, op, scores);
-    } else {
-      blas_.linear(queue_, {"moe.router", op.rows, op.in, op.router, scores});
-    }
-    cuda::choose_experts(queue_, op, scores);
+    cuda::add_rms_norm(queue_, op.norm);
+    queue_.allow_early_fork();  // The router leaves most of the card idle, so the shared expert may start beside it.
+    cuda::score_and_choose_experts(queue_, op);
   }
 
   void experts(const Experts& op) override {
@@ -238,23 +232,27 @@ class CudaBackend final : public Backend {
     const int rows = op.batch.shape.canvas_rows;
     const cuda::HeadSoftmax softmax{.exps = queue_.scratch<Bf16>(area(rows, op.table.rows)),
                                     .normalisers = queue_.scratch<float>(rows)};
-    auto* soft_embeddings = queue_.scratch<float>(area(rows, op.table.columns));
 
-    if (sm90::supports_fused_head(queue_.architecture(), op)) {
-      sm90::fused_head(queue_, op, softmax);
-    } else {
+    // Each canvas takes the same way whatever shares its pass, so a batch may need both.
+    const bool fuses = is_sm90() && cuda::any_fits_plain_scale(op);
+    if (fuses) sm90::fused_head(queue_, op, softmax);
+    if (!fuses || !cuda::all_fit_plain_scale(op)) {
       auto* logits = queue_.scratch<float>(area(rows, op.table.rows));
-      blas_.linear(queue_, {"head.logits", rows, op.in, op.table, logits});
-      sm80::softmax_and_sample(queue_, op, logits, softmax);
+      gemms_.plain("head.logits", {.rows = rows, .in = op.in, .weight = op.table, .float_out = logits});
+      sm80::softmax_and_sample(queue_, op, logits, softmax, /*skips_plain_scale=*/fuses);
     }
 
     // Self-conditioning: the softmax times the embedding table.
-    if (op.sparse) {
-      cuda::gather_soft_state(queue_, op, softmax);
-    } else {
-      blas_.sum_rows(queue_, {"head.soft_embed", rows, softmax.exps, op.table, soft_embeddings});
-      cuda::store_soft_state(queue_, op, soft_embeddings, softmax.normalisers);
-    }
+    if (op.sparse) return cuda::gather_soft_state(queue_, op, softmax);
+    const int splits = cuda::splits_for_summing_rows(op.table, queue_.sm_count());
+    const cuda::PlainGemm gemm{.rows = rows,
+                               .in = softmax.exps,
+                               .weight = op.table,
+                               .float_out = queue_.scratch<float>(area(splits * rows, op.table.columns)),
+                               .sums_rows = true,
+                               .splits = splits};
+    gemms_.plain("head.soft_embed", gemm);
+    cuda::store_soft_state(queue_, op, gemm, softmax.normalisers);
   }
 
   void accept(const Accept& op) override { cuda::accept(queue_.begin_operation(), op); }
@@ -263,6 +261,8 @@ class CudaBackend final : public Backend {
   void pool_patches(const PoolPatches& op) override { cuda::pool_patches(queue_.begin_operation(), op); }
 
  private:
+  [[nodiscard]] bool is_sm90() const { return queue_.architecture() == Architecture::sm90; }
+
   /// The current card belongs to the thread, and a backend is made on one thread and run on another.
   void make_current() const { check(cudaSetDevice(card_), "selecting the card"); }
 
@@ -271,8 +271,7 @@ class CudaBackend final : public Backend {
   int ranks_here_;
   std::unique_ptr<cuda::Collective> collective_;  // Null for a lone rank. It must outlive the queue's graphs.
   cuda::Queue queue_;
-  cuda::Blas blas_;
-  cuda::GemmRunner gemms_{queue_, blas_};
+  cuda::GemmRunner gemms_{queue_};
   cuda::Uploader uploader_;
 };
 

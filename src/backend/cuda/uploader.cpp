@@ -12,14 +12,13 @@ constexpr std::size_t kStagingBytes = 64U << 20U;  // This holds several of the 
 constexpr std::size_t kAlignment = 256;
 
 /// Writes the rows of one block tile in row-major order. The matrix may end before the block tile does.
-void write_rows(const Matrix& matrix, int block_tile, std::byte* codes, float* row_scales) {
+void write_rows(const Matrix& matrix, int block_tile, std::byte* codes) {
   const int first_row = block_tile * kBlockTileRows;
   const int rows = std::min(kBlockTileRows, matrix.rows() - first_row);
   EncodedRow source;
   for (int row = 0; row < rows; ++row) {
     matrix.read(first_row + row, source);
     std::memcpy(codes + row * source.codes.size(), source.codes.data(), source.codes.size());
-    if (matrix.encoding().has_row_scale()) row_scales[row] = source.row_scale;
   }
 }
 
@@ -46,7 +45,7 @@ Buffer<std::byte> Uploader::allocate(std::size_t bytes) {
   return {reserve_, reserve_.get() + reserve_left_};
 }
 
-Weight Uploader::upload(const Matrix& matrix, const WeightRole& role, bool tiled) {
+Weight Uploader::upload(const Matrix& matrix, const WeightRole& role, WeightView layout) {
   const Buffer<std::byte> memory =
       role.offloaded ? to_buffer(allocate_pinned(matrix.bytes())) : allocate(matrix.bytes());
   const auto send = [&](std::size_t offset, const void* from, std::size_t bytes) {
@@ -63,10 +62,10 @@ Weight Uploader::upload(const Matrix& matrix, const WeightRole& role, bool tiled
   const auto write_block_tiles = [&](int first, int count, std::byte* to) {
     pool_.for_each(count, [&](int i) {
       float* scales = &row_scales[area(first + i, kBlockTileRows)];
-      if (tiled) {
-        write_block_tile(matrix, role, first + i, to + i * block_tile_bytes, scales);
+      if (layout.tiled) {
+        write_block_tile(matrix, role, layout, first + i, to + i * block_tile_bytes, scales);
       } else {
-        write_rows(matrix, first + i, to + i * block_tile_bytes, scales);
+        write_rows(matrix, first + i, to + i * block_tile_bytes);
       }
     });
   };
@@ -87,9 +86,8 @@ Weight Uploader::upload(const Matrix& matrix, const WeightRole& role, bool tiled
   }
   if (scale_bytes > 0) send(body_bytes, row_scales.data(), scale_bytes);
 
-  WeightView view{memory.get(), matrix.rows(), matrix.columns(), encoding, tiled};
-  if (!tiled) view.fp8_scales = row_scales_of(view);
-  return {memory, view};
+  layout.data = memory.get();
+  return {memory, layout};
 }
 
 }  // namespace fresco::cuda

@@ -18,9 +18,9 @@ class Uploader {
   /// Makes one allocation, from which later matrices are cut while it lasts. The driver would round each up to 2 MiB.
   void reserve(std::size_t bytes);
 
-  /// A tiled matrix has the layout of launch/weight_tiles.h. Any other is row-major, and its rows' scales follow it.
+  /// `layout` is the view to give it. If that is tiled, launch/weight_tiles.h describes it.
   /// The last copies may still be running when this returns.
-  Weight upload(const Matrix& matrix, const WeightRole& role, bool tiled);
+  Weight upload(const Matrix& matrix, const WeightRole& role, WeightView layout);
 
  private:
   struct StagingBuffer {

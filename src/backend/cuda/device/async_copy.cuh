@@ -15,6 +15,22 @@ __device__ inline std::uint32_t shared_address(const void* pointer) {
   return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+/// Loads 1, 2 or 4 words from a `shared_address`.
+template <int Words>
+__device__ void load_shared(std::uint32_t from, std::uint32_t* to) {
+  if constexpr (Words == 1) {
+    asm volatile("ld.shared.b32 %0, [%1];" : "=r"(to[0]) : "r"(from) : "memory");
+  } else if constexpr (Words == 2) {
+    asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];" : "=r"(to[0]), "=r"(to[1]) : "r"(from) : "memory");
+  } else {
+    static_assert(Words == 4);
+    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(from)
+                 : "memory");
+  }
+}
+
 /// Starts to copy a chunk, bypassing L1. If it is not `valid`, nothing is read and zeros are written.
 __device__ inline void copy_async(void* shared, const void* global, bool valid = true) {
   asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(shared_address(shared)), "l"(global),
@@ -30,6 +46,11 @@ __device__ inline void copy_async(std::uint32_t shared, const void* global) {
 /// Starts to copy a chunk through L1, which suits data that the SM's other blocks copy too.
 __device__ inline void copy_async_cached(void* shared, const void* global) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)), "l"(global) : "memory");
+}
+
+/// Starts to copy one word.
+__device__ inline void copy_word_async(void* shared, const void* global) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(shared)), "l"(global) : "memory");
 }
 
 /// Closes the commit group of the copies that this thread has started since the last call.
@@ -48,19 +69,6 @@ __device__ inline void await_thread_copies() { asm volatile("cp.async.wait_all;"
 __device__ inline void await_block_copies() {
   await_committed_copies<0>();
   __syncthreads();
-}
-
-__device__ inline void prefetch_to_l2(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global)); }
-
-/// Asks for a range of whole chunks, so that memory is kept busy while the previous kernel ends. The block's first warp
-/// does the work. Cards before Hopper do nothing.
-__device__ inline void prefetch_range_to_l2([[maybe_unused]] const std::byte* data, [[maybe_unused]] int bytes) {
-#if __CUDA_ARCH__ >= 900
-  constexpr int kLaneBytes = 4096;
-  for (int at = kLaneBytes * thread_index(); warp_index() == 0 && at < bytes; at += kLaneBytes * kWarpSize) {
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(data + at), "r"(min(kLaneBytes, bytes - at)));
-  }
-#endif
 }
 
 }  // namespace fresco::cuda

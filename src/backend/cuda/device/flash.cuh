@@ -1,9 +1,15 @@
 // One warp's part of flash attention. The outputs of its 16 queries stay in registers, while keys and values pass
 // through shared memory one tile at a time:
 //
-//   S = Q Kᵀ                    `compute_scores`
-//   P = exp(S - running max)    `update_softmax`, which also rescales O when the maximum grows
-//   O += P V                    `add_values`
+//   S = Q Kᵀ                  `compute_scores`
+//   P = exp(S - reference)    `take_softmax`
+//   O += P V                  `add_values`
+//
+// The reference is a query's largest score in some earlier tile. As in FlashAttention-4, it is raised only once P grows
+// too large. So a usual tile needs neither a maximum nor a rescaling of O.
+//
+// A tile whose keys are all masked leaves a query's state as it was, to the bit. So a query's result does not depend on
+// the other queries of its warp.
 //
 // S, P and O are laid out as mma.cuh says. A lane works on two queries, which are its halves 0 and 1.
 #pragma once
@@ -17,7 +23,10 @@ namespace fresco::cuda {
 
 constexpr int kWarpQueries = kMmaM;
 
-/// The running maximum before any key has been seen. It is finite, so that subtracting it from itself makes no NaN.
+/// A query's reference is raised if the part of P that one of its lanes holds sums to more than this.
+constexpr float kLargestLaneSum = 4096;
+
+/// The reference before any key has been seen. It is finite, so that subtracting it from itself makes no NaN.
 constexpr float kNoScore = -1e30F;
 
 /// The outputs and the online softmax. They are the same for mma.sync and for wgmma.
@@ -26,8 +35,8 @@ struct FlashState {
   using Scores = Accumulator[TileKeys / kMmaN];
 
   Accumulator outputs[Channels / kMmaN]{};
-  float max_score[2]{kNoScore, kNoScore};
-  float exp_sum[2]{};  ///< Over this lane's keys only.
+  float reference[2]{kNoScore, kNoScore};  ///< What the scores are taken relative to.
+  float exp_sum[2]{};                      ///< Over this lane's keys only.
   KeyRange visible[2]{};
 
   /// The lane's query among those of the warp.
@@ -35,50 +44,78 @@ struct FlashState {
   /// The first of the lane's two columns in N tile `n`. A column is a key in S, and a channel in O.
   static __device__ int own_column(int n) { return kMmaN * n + lane_index() % kQuadLanes * 2; }
 
-  /// Masks the scores of the tile that starts at `first_key`, replaces them with P, and rescales the outputs to match.
-  __device__ void update_softmax(Scores& scores, int first_key) {
-    constexpr int kLaneKeys = TileKeys / kQuadLanes;
+  /// P in bf16, as the A operand of P V.
+  struct Exponentials {
+    Fragment steps[TileKeys / kMmaK];
+    float sums[2]{};
+  };
+
+  /// Sets the scores that a query must not see to minus infinity. The tile starts at `first_key`.
+  __device__ void mask(Scores& scores, int first_key) const {
+    const auto is_cut = [&](int half) {
+      return first_key < visible[half].begin || first_key + TileKeys > visible[half].end;
+    };
+    if (__any_sync(kAllLanes, static_cast<int>(is_cut(0) || is_cut(1))) == 0) return;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const auto score = [&](int i) -> float& { return scores[i / 2].values[2 * half + i % 2]; };
-      if (first_key < visible[half].begin || first_key + TileKeys > visible[half].end) {
+      // One unsigned comparison tests both ends.
+      const unsigned own_first = first_key + own_column(0) - visible[half].begin;
+      const unsigned count = visible[half].end - visible[half].begin;
 #pragma unroll
-        for (int i = 0; i < kLaneKeys; ++i) {
-          const int key = first_key + own_column(i / 2) + i % 2;
-          if (key < visible[half].begin || key >= visible[half].end) score(i) = -INFINITY;
-        }
-      }
-
-      float new_max = max_score[half];
-#pragma unroll
-      for (int i = 0; i < kLaneKeys; ++i) new_max = fmaxf(new_max, score(i));
-      new_max = quad_reduce(new_max, Max{});
-      const float rescale = fast_exp2((max_score[half] - new_max) * kLog2E);
-      max_score[half] = new_max;
-
-      exp_sum[half] *= rescale;
-#pragma unroll
-      for (int i = 0; i < kLaneKeys; ++i) {
-        score(i) = fast_exp2(fmaf(score(i), kLog2E, -new_max * kLog2E));
-        exp_sum[half] += score(i);
-      }
-
-      const bool no_maximum_grew = __all_sync(kAllLanes, static_cast<int>(rescale == 1)) != 0;
-      if (no_maximum_grew) continue;
-#pragma unroll
-      for (Accumulator& output : outputs) {
-        output.values[2 * half] *= rescale;
-        output.values[2 * half + 1] *= rescale;
+      for (int i = 0; i < TileKeys / kQuadLanes; ++i) {
+        if (own_first + (i / 2 * kMmaN + i % 2) >= count) scores[i / 2].values[2 * half + i % 2] = -INFINITY;
       }
     }
   }
 
-  /// Rounds the 16 keys of P that belong to one mma step to bf16, as the A operand of P V.
-  static __device__ Fragment as_a_operand(const Scores& exps, int step) {
-    const float* low = exps[2 * step].values;
-    const float* high = exps[2 * step + 1].values;
-    return {{to_bf16x2(low[0], low[1]), to_bf16x2(low[2], low[3]), to_bf16x2(high[0], high[1]),
-             to_bf16x2(high[2], high[3])}};
+  [[nodiscard]] __device__ Exponentials exponentiate(const Scores& scores) const {
+    Exponentials exps;
+#pragma unroll
+    for (int pair = 0; pair < TileKeys / kQuadLanes; ++pair) {
+      const int half = pair % 2;
+      const float* own = scores[pair / 2].values + 2 * half;
+      const float first = fast_exp2(fmaf(own[0], kLog2E, -reference[half] * kLog2E));
+      const float second = fast_exp2(fmaf(own[1], kLog2E, -reference[half] * kLog2E));
+      exps.sums[half] += first + second;
+      exps.steps[pair / 4].registers[pair % 4] = to_bf16x2(first, second);
+    }
+    return exps;
+  }
+
+  /// Adds a tile's P to the denominators. If it is too large, this first raises the reference and computes P again.
+  __device__ void accept(const Scores& scores, Exponentials& exps) {
+    if (__any_sync(kAllLanes, static_cast<int>(fmaxf(exps.sums[0], exps.sums[1]) > kLargestLaneSum)) != 0) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half)
+        raise_reference(scores, half, quad_reduce(exps.sums[half], Max{}) > kLargestLaneSum);
+      exps = exponentiate(scores);
+    }
+    exp_sum[0] += exps.sums[0];
+    exp_sum[1] += exps.sums[1];
+  }
+
+  /// The whole warp must call it, but only the queries that `want` it change.
+  __device__ void raise_reference(const Scores& scores, int half, bool wants) {
+    float largest = reference[half];
+#pragma unroll
+    for (const Accumulator& n_tile : scores)
+      largest = fmaxf(largest, fmaxf(n_tile.values[2 * half], n_tile.values[2 * half + 1]));
+    largest = quad_reduce(largest, Max{});
+    const float rescale = wants ? fast_exp2((reference[half] - largest) * kLog2E) : 1;
+    if (wants) reference[half] = largest;
+    exp_sum[half] = __fmul_rn(exp_sum[half], rescale);
+#pragma unroll
+    for (Accumulator& output : outputs) {
+      output.values[2 * half] *= rescale;
+      output.values[2 * half + 1] *= rescale;
+    }
+  }
+
+  [[nodiscard]] __device__ Exponentials take_softmax(Scores& scores, int first_key) {
+    mask(scores, first_key);
+    Exponentials exps = exponentiate(scores);
+    accept(scores, exps);
+    return exps;
   }
 
   /// The softmax's denominator. The whole warp must call it.
@@ -120,11 +157,11 @@ struct FlashWarp : FlashState<Channels, TileKeys> {
   }
 
   /// `values` is [key][stride], in shared memory.
-  __device__ void add_values(const Bf16* values, int stride, const Scores& exps) {
+  __device__ void add_values(const Bf16* values, int stride, const State::Exponentials& exps) {
     const LdmatrixPlace own = place_in_kn();
 #pragma unroll
     for (int key = 0; key < TileKeys; key += kMmaK) {
-      const Fragment a = State::as_a_operand(exps, key / kMmaK);
+      const Fragment& a = exps.steps[key / kMmaK];
 #pragma unroll
       for (int channel = 0; channel < Channels; channel += 2 * kMmaN) {
         const Fragment b = ldmatrix_transposed(values + (key + own.row) * stride + channel + own.column);

@@ -17,6 +17,9 @@ __device__ inline float4 operator+(float4 a, float4 b) { return {a.x + b.x, a.y 
 __device__ inline float4 operator-(float4 a, float4 b) { return {a.x - b.x, a.y - b.y, a.z - b.z, a.w - b.w}; }
 __device__ inline float4 operator*(float4 a, float4 b) { return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w}; }
 __device__ inline float4 operator*(float4 a, float b) { return {a.x * b, a.y * b, a.z * b, a.w * b}; }
+__device__ inline float4 multiply_add(float4 a, float b, float4 c) {
+  return {fmaf(a.x, b, c.x), fmaf(a.y, b, c.y), fmaf(a.z, b, c.z), fmaf(a.w, b, c.w)};
+}
 __device__ inline float sum_of_squares(float4 a) { return a.x * a.x + a.y * a.y + a.z * a.z + a.w * a.w; }
 __device__ inline float abs_max(float4 a) {
   return fmaxf(fmaxf(fabsf(a.x), fabsf(a.y)), fmaxf(fabsf(a.z), fabsf(a.w)));
@@ -42,6 +45,12 @@ __device__ inline float4 from_bf16x4(uint2 bits) {
           __uint_as_float(bits.y & kUpperHalf)};
 }
 
+__device__ inline float4 from_f16x4(uint2 bits) {
+  const float2 low = __half22float2(reinterpret_cast<const __half2&>(bits.x));
+  const float2 high = __half22float2(reinterpret_cast<const __half2&>(bits.y));
+  return {low.x, low.y, high.x, high.y};
+}
+
 /// The scale by which values are divided so that `largest` becomes the largest e4m3. It is never zero.
 __device__ inline float e4m3_scale(float largest) {
   constexpr float kLeastMagnitude = 1e-20F;
@@ -59,6 +68,44 @@ __device__ inline void store4(Bf16* to, float4 value) {
 
 __device__ inline void store4(std::uint8_t* to, float4 value) {
   *reinterpret_cast<std::uint32_t*>(to) = to_e4m3x4(value);
+}
+
+/// Eight neighbouring channels, which are one 16-byte access in bf16.
+struct Float8 {
+  float4 low;
+  float4 high;
+
+  static __device__ Float8 of_bf16(uint4 bits) {
+    return {from_bf16x4({bits.x, bits.y}), from_bf16x4({bits.z, bits.w})};
+  }
+  static __device__ Float8 of_f16(uint4 bits) { return {from_f16x4({bits.x, bits.y}), from_f16x4({bits.z, bits.w})}; }
+
+  __device__ Float8 operator+(const Float8& other) const { return {low + other.low, high + other.high}; }
+  __device__ Float8 operator-(const Float8& other) const { return {low - other.low, high - other.high}; }
+  __device__ Float8 operator*(const Float8& other) const { return {low * other.low, high * other.high}; }
+  __device__ Float8 operator*(float factor) const { return {low * factor, high * factor}; }
+  [[nodiscard]] __device__ float squares() const { return sum_of_squares(low) + sum_of_squares(high); }
+  [[nodiscard]] __device__ float largest() const { return fmaxf(abs_max(low), abs_max(high)); }
+};
+
+__device__ inline Float8 load8(const float* from) { return {load4(from), load4(from + 4)}; }
+__device__ inline Float8 load8(const Bf16* from) { return Float8::of_bf16(*reinterpret_cast<const uint4*>(from)); }
+
+__device__ inline void store8(float* to, const Float8& value) {
+  store4(to, value.low);
+  store4(to + 4, value.high);
+}
+
+__device__ inline uint4 to_bf16x8(const Float8& value) {
+  const auto& [low, high] = value;
+  return {to_bf16x2(low.x, low.y), to_bf16x2(low.z, low.w), to_bf16x2(high.x, high.y), to_bf16x2(high.z, high.w)};
+}
+
+__device__ inline uint2 to_e4m3x8(const Float8& value) { return {to_e4m3x4(value.low), to_e4m3x4(value.high)}; }
+
+__device__ inline void store8(Bf16* to, const Float8& value) { *reinterpret_cast<uint4*>(to) = to_bf16x8(value); }
+__device__ inline void store8(std::uint8_t* to, const Float8& value) {
+  *reinterpret_cast<uint2*>(to) = to_e4m3x8(value);
 }
 
 __device__ inline void store2(Bf16* to, float2 value) {

@@ -1,105 +1,71 @@
-// Which queries and keys a block of the attention kernels takes, and where its results go.
+// Which queries and keys a block of the attention kernels takes. launch/attention_plan.h explains the tiles and splits.
 //
-// The query heads that share a KV head are packed into one tile, so that each key is read once for all of them. With
-// `group` query heads for each KV head, query `q` of a segment is its row `q / group` and head `q % group`.
-//
-// The grid's x gives the query tile, its y the KV head, and its z the split of the keys (see launch/key_splits.h).
+// With `group` query heads for each KV head, query `q` of a segment is its row `q / group` and head `q % group`.
 #pragma once
 
-#include "backend/cuda/device/flash.cuh"
-#include "backend/cuda/launch/key_splits.h"
+#include "backend/cuda/device/locate.cuh"
+#include "backend/cuda/launch/attention_plan.h"
 
 namespace fresco::cuda {
 
-/// The most channels whose outputs fit a warp's registers. A larger head is cut into slices of this size.
-constexpr int kSliceChannels = 256;
-
-/// How many query tiles a batch needs for each KV head.
-struct QueryTileCount {
-  int at_least;  ///< For choosing the splits.
-  int at_most;   ///< For the grid. Each segment starts a new tile, and the host knows only the batch's shape.
-
-  QueryTileCount(const Attention& op, int tile_queries) {
-    const int if_contiguous = ceil_div(op.batch.shape.rows * op.group(), tile_queries);
-    at_least = std::max(if_contiguous, op.batch.shape.segments);
-    at_most = if_contiguous + op.batch.shape.segments - 1;
-  }
-};
-
 class QueryTile {
  public:
-  /// Finds the segment of tile `index`. A tile past the last segment is empty.
-  __device__ QueryTile(const Attention& op, int index, int tile_queries) : op_(op) {
-    for (int i = 0; i < op.batch.shape.segments && count_ == 0; ++i) {
-      const int queries = op.batch.segments[i].length * op.group();
-      segment_ = &op.batch.segments[i];
-      first_ = index * tile_queries;
-      count_ = max(0, min(tile_queries, queries - first_));
-      index -= ceil_div(queries, tile_queries);
-    }
+  /// Finds this block's tile, which is empty past the last segment. The whole warp must call it.
+  __device__ QueryTile(const Attention& op, const AttentionPlan& plan) : op_(op), plan_(plan) {
+    const auto queries_of = [&](const Segment& segment) { return segment.length * plan.group.value(); };
+    int own_splits = 1;
+    const auto [index, offset] = locate(block_x() / plan.tile_blocks, op.batch.shape.segments, [&](int i) {
+      own_splits = plan.splits_of(op, op.batch.segments[i]);
+      return ceil_div(queries_of(op.batch.segments[i]), plan.tile_queries) * op.kv_heads * own_splits;
+    });
+    if (index == op.batch.shape.segments) return;
+    segment_ = &op.batch.segments[index];
+    split_bits_ = __ffs(__shfl_sync(kAllLanes, own_splits, index % kWarpSize)) - 1;
+    split_ = offset & (splits() - 1);
+    kv_head_ = (offset >> split_bits_) % plan.kv_heads;
+    // In a prefill the last tiles see the most keys, so they go first.
+    const int tiles = ceil_div(queries_of(*segment_), plan.tile_queries);
+    first_ = (tiles - 1 - (offset >> split_bits_) / plan.kv_heads) * plan.tile_queries.value();
+    count_ = min(plan.tile_queries.value(), queries_of(*segment_) - first_);
+    first_row_ = segment_->first_row;
   }
 
   [[nodiscard]] __device__ int count() const { return count_; }
+  [[nodiscard]] __device__ int splits() const { return 1 << split_bits_; }
+  [[nodiscard]] __device__ int split() const { return split_; }
 
   [[nodiscard]] __device__ KeyRange keys_of(int query) const {
-    return visible_keys(*segment_, (first_ + query) / op_.group(), op_.window);
+    return visible_keys(*segment_, (first_ + query) / plan_.group, op_.window);
   }
 
-  /// No query of the tile sees a key from here on, and the cache may hold anything there.
-  [[nodiscard]] __device__ int valid_end() const { return keys_of(count_ - 1).end; }
+  /// The keys of this block's split. They start at a multiple of `tile_keys`. No query of the tile sees a key past the
+  /// last split's end, and the cache may hold anything there.
+  [[nodiscard]] __device__ KeyRange split_keys(int tile_keys) const {
+    const int end = keys_of(count_ - 1).end;
+    const int first_tile = keys_of(0).begin / tile_keys;
+    const int tiles = ceil_div(end, tile_keys) - first_tile;
+    const auto start_of = [&](int split) { return (first_tile + ((tiles * split) >> split_bits_)) * tile_keys; };
+    return {start_of(split_), min(end, start_of(split_ + 1))};
+  }
 
   [[nodiscard]] __device__ std::size_t cache_offset(int key) const {
-    return op_.cache_offset(*segment_, key, block_y());
+    return op_.cache_offset(*segment_, key, kv_head_);
   }
 
-  /// The query's index in [row][head].
+  /// A query's index in [row][head].
   [[nodiscard]] __device__ int head_index(int query) const {
-    const int in_segment = first_ + query;
-    const int row = segment_->first_row + in_segment / op_.group();
-    return row * op_.heads + block_y() * op_.group() + in_segment % op_.group();
-  }
-
-  /// The keys of this block's split. They start at a multiple of `tile_keys`.
-  [[nodiscard]] __device__ KeyRange split_keys(int tile_keys, const KeySplits& splits) const {
-    const int first_tile = keys_of(0).begin / tile_keys;
-    const int tiles = ceil_div(valid_end(), tile_keys) - first_tile;
-    const auto start_of = [&](int split) { return (first_tile + tiles * split / splits.count) * tile_keys; };
-    return {start_of(block_z()), min(valid_end(), start_of(block_z() + 1))};
-  }
-
-  /// Normalises and stores a warp's outputs: as attention's result in bf16, or as one split's partial result in fp16.
-  template <int TileKeys>
-  __device__ void store(const FlashState<kSliceChannels, TileKeys>& warp, int first_query, int first_channel,
-                        const KeySplits& splits) const {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int query = first_query + warp.own_query(half);
-      const float denominator = warp.denominator(half);
-      const float factor = denominator == 0 ? 0 : 1 / denominator;  // A query may see none of a split's keys.
-      const int result = head_index(query) * splits.count + block_z();
-      // Of the lanes that share a query, the one that holds channel 0 stores its softmax.
-      if (splits.count > 1 && query < count_ && first_channel + warp.own_column(0) == 0) {
-        splits.softmax[result] = {warp.max_score[half], denominator};
-      }
-
-      std::uint16_t* results = splits.count > 1 ? splits.outputs : &op_.out->bits;
-      std::uint16_t* out = results + area(result, op_.head_size) + first_channel;
-      const auto pair = [&](int n) {
-        const float2 value = warp.scaled_output(half, n, factor);
-        return splits.count > 1 ? to_f16x2(value.x, value.y) : to_bf16x2(value.x, value.y);
-      };
-      // After a transpose, each lane of a quad has a whole N tile, which is one 16-byte store.
-#pragma unroll
-      for (int n = 0; n < kSliceChannels / kMmaN; n += kQuadLanes) {
-        const uint4 channels = quad_transpose({pair(n), pair(n + 1), pair(n + 2), pair(n + 3)});
-        if (query < count_) reinterpret_cast<uint4*>(out)[n + lane_index() % kQuadLanes] = channels;
-      }
-    }
+    const int row = (first_ + query) / plan_.group;
+    return (first_row_ + row) * op_.heads + (kv_head_ - row) * plan_.group.value() + first_ + query;
   }
 
  private:
   const Attention& op_;
+  const AttentionPlan& plan_;
   const Segment* segment_ = nullptr;
+  int kv_head_ = 0;
+  int split_bits_ = 0;
+  int first_row_ = 0;
+  int split_ = 0;
   int first_ = 0;  // Among the segment's queries.
   int count_ = 0;
 };

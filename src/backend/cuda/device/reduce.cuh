@@ -31,6 +31,11 @@ __device__ T warp_reduce(T value, Combine combine) {
   return value;
 }
 
+/// The warp's largest value, of values that are not negative. Their bits have the same order.
+__device__ inline float warp_max_magnitude(float value) {
+  return __uint_as_float(__reduce_max_sync(kAllLanes, __float_as_uint(value)));
+}
+
 template <class T, class Combine>
 __device__ T quad_reduce(T value, Combine combine) {
   return warp_reduce<kQuadLanes>(value, combine);

@@ -21,11 +21,11 @@ __global__ void pack_share_kernel(const AllReduce op, const Experts experts, Bf1
   const int channel = 4 * thread_index();
   const std::size_t at = area(row, op.width) + channel;
   store4(share + at, load4(op.values + at));
-  if (experts.top_k == 0) return;
+  if (experts.routing.top_k == 0) return;
 
   float4 mixture{};
-  for (int index = row * experts.top_k; index < (row + 1) * experts.top_k; ++index) {
-    const Choice choice = experts.choices[index];
+  for (int index = row * experts.routing.top_k; index < (row + 1) * experts.routing.top_k; ++index) {
+    const Choice choice = experts.routing.choices[index];
     if (!experts.holds(choice.expert)) continue;
     mixture = mixture + load4(experts.out + area(index, op.width) + channel) * choice.weight;
   }

@@ -1,15 +1,13 @@
-// The MoE's router, in two kernels. For a canvas, both are bound by latency.
+// The MoE's router. A canvas is bound by latency, and a prefill by L2.
 //
-//   router   The GEMM scores[rows][experts] = in[rows][hidden] weightsᵀ. A block takes 16 experts and 16 rows, and its
-//            warps split K. The weights go straight into registers while the previous kernel still runs.
-//   top_k    A warp holds one row's scores in registers, and removes the best one `top_k` times. The softmax over the
-//            chosen experts is fused.
-#include <cfloat>
+//   router   The GEMM scores[rows][experts] = in[rows][hidden] weightsᵀ. A block takes 16 experts, and 16 rows at
+//            a time. Its warps split K. The weights go straight into registers while the previous kernel still runs.
+//            If each block has only one turn, the last to finish 16 rows also chooses their experts.
+//   top_k    Otherwise this kernel chooses them. Either way, a warp takes a row.
 #include <cstring>
 
+#include "backend/cuda/device/choose_experts.cuh"
 #include "backend/cuda/device/mma.cuh"
-#include "backend/cuda/device/reduce.cuh"
-#include "backend/cuda/device/sort_key.cuh"
 #include "backend/cuda/kernels/kernels.h"
 #include "backend/cuda/launch/launch.cuh"
 
@@ -28,8 +26,6 @@ using OperandPart = uint4[kLoadsPerWarp][2];
 static_assert(kRegistersOf<OperandPart> < register_budget(kGemmThreads), "The weights wait in registers.");
 
 constexpr int kTopKWarps = 4;
-constexpr int kLaneScores = kMaxExperts / kWarpSize;
-static_assert(kMaxTopK <= kWarpSize, "Each lane keeps one choice.");
 
 /// A lane loads eight neighbouring columns. That is not the order that mma expects, but both operands are permuted
 /// alike and so the sums are right. What lies outside the matrix becomes zero.
@@ -45,15 +41,12 @@ __device__ void load_operand(const Bf16* matrix, int first_row, int rows, int co
   }
 }
 
-/// The grid is [tiles of experts][tiles of rows]. The experts are mma's M, and the rows two N tiles.
-__global__ void __launch_bounds__(kGemmThreads) router_kernel(const Route op, float* scores) {
+/// The experts are mma's M, and the rows two N tiles.
+__device__ void score_rows(const Route& op, const OperandPart& weights, int first_row, float* scores) {
   __shared__ Accumulator partials[kGemmWarps][kWarpSize][2];
   static_assert(sizeof partials <= kStaticSharedBytes);
-  OperandPart weights;
   OperandPart inputs;
-  load_operand(op.router.row(0), kTileSide * block_x(), op.router.rows, op.router.columns, weights);
-  await_inputs();
-  load_operand(op.in, kTileSide * block_y(), op.rows, op.router.columns, inputs);
+  load_operand(op.router_in(), first_row, op.norm.rows, op.router.columns, inputs);
 
   Accumulator sums[2]{};
 #pragma unroll
@@ -73,68 +66,57 @@ __global__ void __launch_bounds__(kGemmThreads) router_kernel(const Route op, fl
   const int n_tile = index / 4;
   const int value = index % 4;
   const int expert = kTileSide * block_x() + lane / kQuadLanes + value / 2 * kMmaHalfM;
-  const int row = kTileSide * block_y() + n_tile * kMmaN + lane % kQuadLanes * 2 + index % 2;
-  if (lane >= kWarpSize || expert >= op.router.rows || row >= op.rows) return;
+  const int row = first_row + n_tile * kMmaN + lane % kQuadLanes * 2 + index % 2;
+  if (lane >= kWarpSize || expert >= op.router.rows || row >= op.norm.rows) return;
   float sum = 0;
 #pragma unroll
   for (const auto& of_warp : partials) sum += of_warp[lane][n_tile].values[value];
   scores[area(row, op.router.rows) + expert] = sum;
 }
 
-__global__ void top_k_kernel(const Route op, const float* all_scores) {
-  __shared__ float expert_scales[kMaxExperts];
-  for (int i = thread_index(); i < op.router.rows; i += thread_count()) expert_scales[i] = op.expert_scales[i];
-  __syncthreads();
+/// The grid is [tiles of experts][blocks that take the tiles of rows in turn]. `arrivals` is [tile of rows], or null if
+/// another kernel chooses.
+__global__ void __launch_bounds__(kGemmThreads)
+    router_kernel(const __grid_constant__ Route op, float* scores, int* arrivals) {
+  static_assert(kGemmWarps == kTileSide);
+  const int own_row = kTileSide * block_y() + warp_index();
+  const RowRouter router(op, min(own_row, op.norm.rows - 1));
+  OperandPart weights;
+  load_operand(op.router.row(0), kTileSide * block_x(), op.router.rows, op.router.columns, weights);
   await_inputs();
+  for (int first_row = kTileSide * block_y(); first_row < op.norm.rows;
+       first_row += kTileSide * static_cast<int>(gridDim.y)) {
+    score_rows(op, weights, first_row, scores);
+    __syncthreads();
+  }
+  if (arrivals == nullptr) return;
+  const bool is_last = thread_index() == 0 && count_arrival(arrivals + block_y()) == block_count_x();
+  if (__syncthreads_or(static_cast<int>(is_last)) != 0 && own_row < op.norm.rows)
+    router.choose(scores + area(own_row, op.router.rows));
+}
+
+__global__ void top_k_kernel(const __grid_constant__ Route op, const float* scores) {
   const int row = block_x() * kTopKWarps + warp_index();
-  if (row >= op.rows) return;
-  const float* scores = all_scores + area(row, op.router.rows);
-  const auto own_expert = [](int i) { return i * kWarpSize + lane_index(); };
-
-  // A key of 0 marks an expert that is taken or does not exist. A NaN becomes the lowest number, and can be chosen.
-  std::uint32_t keys[kLaneScores];
-#pragma unroll
-  for (int i = 0; i < kLaneScores; ++i) {
-    const int expert = own_expert(i);
-    keys[i] = expert < op.router.rows ? ordered_bits(fmaxf(scores[expert], -FLT_MAX)) : 0;
-  }
-
-  int expert = 0;  // Lane `k` keeps choice `k`.
-  for (int k = 0; k < op.top_k; ++k) {
-    std::uint32_t lane_key = 0;
-    int lane_best = 0;
-#pragma unroll
-    for (int i = 0; i < kLaneScores; ++i) {
-      lane_best = keys[i] > lane_key ? own_expert(i) : lane_best;
-      lane_key = max(lane_key, keys[i]);
-    }
-    const bool has_best_key = lane_key == __reduce_max_sync(kAllLanes, lane_key);
-    const int best = __reduce_min_sync(kAllLanes, has_best_key ? lane_best : kMaxExperts);
-#pragma unroll
-    for (int i = 0; i < kLaneScores; ++i) keys[i] = own_expert(i) == best ? 0 : keys[i];
-    if (k == lane_index()) expert = best;
-  }
-
-  const bool has_choice = lane_index() < op.top_k;
-  const float score = scores[expert] * op.score_scale;
-  const float max_score = __shfl_sync(kAllLanes, score, 0);
-  const float exponential = has_choice ? expf(score - max_score) : 0;
-  const float denominator = warp_reduce(exponential, Sum{});
-  if (!has_choice) return;
-  op.choices[area(row, op.top_k) + lane_index()] = {expert, exponential / denominator * expert_scales[expert]};
+  const RowRouter router(op, min(row, op.norm.rows - 1));
+  await_inputs();
+  if (row < op.norm.rows) router.choose(scores + area(row, op.router.rows));
 }
 
 }  // namespace
 
-void router_gemm(Queue& queue, const Route& op, float* scores) {
-  const dim3 blocks(ceil_div(op.router.rows, kTileSide), ceil_div(op.rows, kTileSide));
-  launch(queue, "moe.router", router_kernel, {blocks, kGemmThreads}, op, scores);
-}
-
-void choose_experts(Queue& queue, const Route& op, const float* scores) {
-  const LaunchConfig config{.blocks = dim3(ceil_div(op.rows, kTopKWarps)),
-                            .threads = kTopKWarps * kWarpSize,
-                            .starts_early = op.rows <= kFewRows};
+void score_and_choose_experts(Queue& queue, const Route& op) {
+  const int rows = op.norm.rows;
+  auto* scores = queue.scratch<float>(area(rows, op.router.rows));
+  const int expert_tiles = ceil_div(op.router.rows, kTileSide);
+  const int row_tiles = ceil_div(rows, kTileSide);
+  const int row_blocks = std::clamp(queue.sm_count() / expert_tiles, 1, row_tiles);
+  const dim3 blocks(expert_tiles, row_blocks);
+  const bool has_one_turn = row_blocks == row_tiles;
+  launch(queue, "moe.router", router_kernel, {blocks, kGemmThreads}, op, scores,
+         has_one_turn ? queue.counters(row_tiles) : nullptr);
+  if (has_one_turn) return;
+  const LaunchConfig config{
+      .blocks = dim3(ceil_div(rows, kTopKWarps)), .threads = kTopKWarps * kWarpSize, .starts_early = false};
   launch(queue, "moe.top_k", top_k_kernel, config, op, scores);
 }
 

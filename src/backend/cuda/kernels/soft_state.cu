@@ -1,7 +1,8 @@
 // The end of the head. Self-conditioning feeds each canvas row's expected embedding to the next step, and these kernels
 // store it in the canvas's slot: [slot][canvas length][hidden].
 //
-//   store    normalises the result of the dense GEMM of the softmax and the embedding table. It is bound by latency.
+//   store    sums and normalises the splits of the dense GEMM of the softmax and the embedding table. It is bound by
+//            latency.
 //   gather   replaces that GEMM with a sum over the few likely tokens. It is bound by reading the softmax.
 //
 // A block takes one row, and a thread four channels.
@@ -26,11 +27,17 @@ __device__ void store_channels(const Head& op, float4 soft_embedding, float norm
          soft_embedding * (op.soft_scale * normaliser));
 }
 
-__global__ void store_kernel(const Head op, const float* soft_embeddings, const float* normalisers) {
+__global__ void store_kernel(const Head op, const PlainGemm gemm, const float* normalisers) {
   await_inputs();
   if (is_padding(op)) return;
   const int row = block_x();
-  store_channels(op, load4(soft_embeddings + area(row, op.table.columns) + 4 * thread_index()), normalisers[row]);
+  float4 soft_embedding{};
+#pragma unroll
+  for (int split = 0; split < kMaxPlainSplits; ++split) {
+    const float* part = gemm.float_out + area(split * gemm.rows + row, op.table.columns);
+    if (split < gemm.splits) soft_embedding = soft_embedding + load4(part + 4 * thread_index());
+  }
+  store_channels(op, soft_embedding, normalisers[row]);
 }
 
 __global__ void gather_kernel(const Head op, const Bf16* all_exps, const float* normalisers) {
@@ -78,8 +85,8 @@ LaunchConfig block_for_each_row(const Head& op) { return {dim3(op.batch.shape.ca
 
 }  // namespace
 
-void store_soft_state(Queue& queue, const Head& op, const float* soft_embeddings, const float* normalisers) {
-  launch(queue, "head.soft_state", store_kernel, block_for_each_row(op), op, soft_embeddings, normalisers);
+void store_soft_state(Queue& queue, const Head& op, const PlainGemm& gemm, const float* normalisers) {
+  launch(queue, "head.soft_state", store_kernel, block_for_each_row(op), op, gemm, normalisers);
 }
 
 void gather_soft_state(Queue& queue, const Head& op, const HeadSoftmax& softmax) {

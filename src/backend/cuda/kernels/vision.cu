@@ -154,8 +154,7 @@ __global__ void __launch_bounds__(kAttentionThreads, kAttentionBlocksPerSm)
     prefetch(tile + 1);
     Warp::Scores scores{};
     warp.compute_scores(keys[tile % 2], kStride, scores);
-    warp.update_softmax(scores, tile * kTileKeys);
-    warp.add_values(values[tile % 2], kStride, scores);
+    warp.add_values(values[tile % 2], kStride, warp.take_softmax(scores, tile * kTileKeys));
   }
 
 #pragma unroll

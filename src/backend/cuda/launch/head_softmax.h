@@ -16,9 +16,14 @@ struct HeadSoftmax {
   float* normalisers;  ///< [canvas row]
 };
 
-/// Whether the exponentials of all of the batch's canvases fit the plain scale.
-inline bool has_plain_scale(const Head& op) {
-  return !op.batch.shape.keeps_logits && op.softcap <= kLargestPlainSoftcap;
+/// Whether a canvas's exponentials fit the plain scale. Each canvas decides for itself, whatever shares its pass.
+FRESCO_HOST_DEVICE inline bool fits_plain_scale(const Head& op, const Denoising& rule) {
+  return !is_cold(rule) && op.softcap <= kLargestPlainSoftcap;
 }
+
+inline bool any_fits_plain_scale(const Head& op) {
+  return op.batch.shape.has_warm_canvas && op.softcap <= kLargestPlainSoftcap;
+}
+inline bool all_fit_plain_scale(const Head& op) { return any_fits_plain_scale(op) && !op.batch.shape.has_cold_canvas; }
 
 }  // namespace fresco::cuda

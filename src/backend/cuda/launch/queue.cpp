@@ -61,7 +61,13 @@ void* Queue::take_scratch(std::size_t bytes) {
   const std::size_t offset = scratch_used_;
   scratch_used_ += round_up(bytes, kAlignment);
   scratch_wanted_ = std::max(scratch_wanted_, scratch_used_);
-  return static_cast<std::byte*>(scratch_.get()) + offset;
+  return static_cast<std::byte*>(scratch_.get()) + counter_bytes_ + offset;
+}
+
+int* Queue::counters(int count) {
+  // Each launch's counters get lines of their own in L2.
+  return static_cast<int*>(scratch_.get()) +
+         std::exchange(counters_used_, counters_used_ + round_up<std::size_t>(count, kWarpSize));
 }
 
 void Queue::record_collective(RankGroup& group, int rank, const std::function<void()>& work) {
@@ -94,13 +100,13 @@ void Queue::grow_scratch(std::size_t bytes) {
 
 Queue::Pass Queue::compile(const Backend::Wiring& wiring) {
   scratch_wanted_ = 0;
+  counter_bytes_ = 0;
   group_ = nullptr;
   record(wiring, /*measuring=*/true);
-  const std::size_t wanted = agree_on_scratch();
-  const bool grows = wanted > scratch_bytes_;
-  if (grows) grow_scratch(wanted);
-  // The first recording serves unless it points into the old scratch, or has left out a collective.
-  if (grows || group_ != nullptr) record(wiring, /*measuring=*/false);
+  counter_bytes_ = round_up(counters_used_ * sizeof(int), kAlignment);
+  scratch_wanted_ += counter_bytes_;
+  if (const std::size_t wanted = agree_on_scratch(); wanted > scratch_bytes_) grow_scratch(wanted);
+  record(wiring, /*measuring=*/false);
   for (PassPart& part : recorded_) {
     cudaGraphExec_t executable = nullptr;
     check(cudaGraphInstantiate(&executable, part.graph.get()), "instantiating a graph");
@@ -117,9 +123,11 @@ void Queue::begin_recording() {
 
 void Queue::record(const Backend::Wiring& wiring, bool measuring) {
   measuring_ = measuring;
+  counters_used_ = 0;
   recorded_.clear();
   begin_recording();
   try {
+    if (counter_bytes_ > 0) check(cudaMemsetAsync(scratch_.get(), 0, counter_bytes_, stream()), "clearing counters");
     wiring();
   } catch (...) {
     cudaGraph_t graph = nullptr;

@@ -13,9 +13,8 @@ namespace fresco::cuda {
 
 /// The stream that kernels are launched on, the CUDA graphs that are recorded from it, and the kernels' scratch memory.
 ///
-/// Operations are only ever called while a graph is being recorded. The first recording of a pass also measures how
-/// much scratch they ask for. If that is more than there is, the scratch grows and the pass is recorded again before
-/// anything runs.
+/// Operations are only ever called while a graph is being recorded. A pass is recorded twice. The first recording
+/// only measures how much scratch and how many counters it needs, so that there is room for them in the second.
 class Queue {
  public:
   Queue(int sm_count, Architecture architecture);
@@ -38,12 +37,18 @@ class Queue {
     return static_cast<T*>(take_scratch(count * sizeof(T)));
   }
 
+  /// Counters that are zero when the pass starts, and that no other launch of the pass uses.
+  int* counters(int count);
+
   /// Records `side` and `main` as two branches of the graph, which may run at the same time.
   void fork_and_join(const std::function<void()>& side, const std::function<void()>& main);
 
   /// Lets the `side` branch of the next operation start here already, beside the rest of this operation. This
   /// operation's scratch then stays valid through the next.
   void allow_early_fork();
+
+  /// Whether the previous operation has allowed this one an early fork.
+  [[nodiscard]] bool forks_early() const { return early_fork_.has_value(); }
 
   /// Records `work`, which all ranks of `group` do together. It is called only in the last recording of a pass, when
   /// the scratch is valid. NCCL demands that all ranks record the same passes equally often. So the ranks agree on one
@@ -95,6 +100,9 @@ class Queue {
   DeviceMemory scratch_ = allocate_device(scratch_bytes_);
   std::size_t scratch_used_ = 0;    // By the current operation.
   std::size_t scratch_wanted_ = 0;  // By the most demanding operation of the pass.
+  // The counters lie at the start of the scratch.
+  std::size_t counters_used_ = 0;
+  std::size_t counter_bytes_ = 0;
 
   std::optional<Nodes> next_early_fork_;  // For the next operation.
   std::optional<Nodes> early_fork_;       // For the current one.

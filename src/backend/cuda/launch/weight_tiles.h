@@ -1,49 +1,128 @@
-// How the weights of fresco's own GEMMs lie in memory, on every card.
+// How the text model's matrices lie in memory, on every card.
 //
 // A matrix has one row for each output channel, and its columns are the GEMM's K dimension.
 //
-//                 64 columns
 //                +----------+----------+-- ... --+
 //   block tile 0 | K tile 0 | K tile 1 |         |  128 rows, which are 8 warp tiles of 16 rows
 //                +----------+----------+-- ... --+
 //   block tile 1 |          |          |         |
 //                +----------+----------+-- ... --+
 //
-// A K tile holds its rows' codes, and then the scales of their quantisation groups. The K tiles of a block tile follow
-// each other, so a thread block streams one contiguous range. If the encoding has a scale for each row, those come
-// after the last block tile.
+// A K tile meets 128 bytes of each token: 64 columns of bf16, or 128 of e4m3. It holds its warp tiles' codes, and then
+// its rows' group scales. The K tiles of a block tile follow each other, so a thread block streams one contiguous
+// range. If the encoding has a scale for each row, those come after the last block tile.
 //
-// In a warp tile, lane `4 g + t` dequantises columns `16 t` to `16 t + 15` of rows `g` and `g + 8`. Those 16 columns
-// are neighbours in the checkpoint too, and share one scale at every group size. Tensor cores expect the columns in
-// another order, so the activations are permuted to match (see device/pack_tokens.cuh).
+// Weights that the tensor cores multiply as they are, in bf16 or e4m3, lie as rows of 128 bytes in Hopper's swizzle.
+//
+// Other codes are dequantised in registers. They lie in the order of the tensor cores' A operand, so the activations
+// need no reordering. A lane has 16 registers of that operand for a K tile, and each takes two neighbouring codes. The
+// first codes of all registers form a stream of bits through the lower halves of the lane's words, and the second ones
+// through the upper halves. One mask therefore picks a whole register.
+//
+// Either way, the lanes of quad `g` get the warp tile's rows `2 g` and `2 g + 1`. In a gated matrix, those are the gate
+// and the up projection of one output.
 #pragma once
 
 #include "backend/backend.h"
+#include "backend/cuda/launch/architecture.h"
 
 namespace fresco::cuda {
 
 inline constexpr int kBlockTileRows = 128;
 inline constexpr int kWarpTileRows = 16;
 inline constexpr int kWarpTilesPerBlockTile = kBlockTileRows / kWarpTileRows;
-inline constexpr int kKTileColumns = 64;
+inline constexpr int kKTileTokenBytes = 128;
+inline constexpr int kLaneRegisters = 16;
 
-constexpr int k_tile_code_bytes(Encoding encoding) { return kBlockTileRows * encoding.code_bytes(kKTileColumns); }
-constexpr int k_tile_bytes(Encoding encoding) {
-  return k_tile_code_bytes(encoding) + kBlockTileRows * encoding.group_bytes(kKTileColumns);
+/// How the weights are encoded, and what the tensor cores multiply. That is bf16 for all formats but `fp8`.
+enum class Format : std::uint8_t {
+  bf16,
+  fp8,          ///< Weights and tokens are both e4m3.
+  fp8_as_bf16,  ///< The e4m3 weights are widened, and the tokens stay bf16.
+  affine3,
+  affine4,
+  affine8,
+  nvfp4,
+};
+
+Format format_of(const WeightView& weight);
+
+/// Calls `visit.operator()<format>()`, so that code can be compiled for each format.
+#ifdef __CUDACC__
+#pragma nv_exec_check_disable
+#endif
+template <class Visit>
+[[gnu::always_inline]] FRESCO_HOST_DEVICE inline auto with_format(Format format, Visit visit) {
+  switch (format) {
+    case Format::fp8:
+      return visit.template operator()<Format::fp8>();
+    case Format::fp8_as_bf16:
+      return visit.template operator()<Format::fp8_as_bf16>();
+    case Format::affine3:
+      return visit.template operator()<Format::affine3>();
+    case Format::affine4:
+      return visit.template operator()<Format::affine4>();
+    case Format::affine8:
+      return visit.template operator()<Format::affine8>();
+    case Format::nvfp4:
+      return visit.template operator()<Format::nvfp4>();
+    case Format::bf16:
+      break;
+  }
+  return visit.template operator()<Format::bf16>();
 }
 
-/// The scale of each row, or null if the encoding has none. They end the matrix, whether it is tiled or not.
+constexpr bool needs_dequantising(Format format) { return format != Format::bf16 && format != Format::fp8; }
+
+/// The bits of one code, which is also the number of a lane's words. In `fp8`, two bytes count as one code.
+constexpr int code_bits(Format format) {
+  switch (format) {
+    case Format::affine3:
+      return 3;
+    case Format::affine4:
+    case Format::nvfp4:
+      return 4;
+    case Format::fp8_as_bf16:
+    case Format::affine8:
+      return 8;
+    case Format::fp8:
+    case Format::bf16:
+      return 16;
+  }
+  __builtin_unreachable();
+}
+
+/// Where a chunk of 16 bytes lies among rows of 128 bytes, in Hopper's swizzle. That also suits ldmatrix.
+constexpr int swizzled_offset(int row, int chunk) { return row * kKTileTokenBytes + (chunk ^ (row & 7)) * 16; }
+
+/// Where a lane's word lies among those of its warp tile. A lane loads four words at once if it has a multiple of four.
+constexpr int word_index(int bits, int lane, int word) {
+  const int load_words = bits % 4 == 0 ? 4 : 1;
+  return (word / load_words * kWarpSize + lane) * load_words + word % load_words;
+}
+
+constexpr int warp_tile_bytes(int bits) { return bits * kWarpSize * int{sizeof(std::uint32_t)}; }
+constexpr int k_tile_code_bytes(int bits) { return kWarpTilesPerBlockTile * warp_tile_bytes(bits); }
+
+constexpr int k_tile_columns(bool takes_fp8) { return kKTileTokenBytes / (takes_fp8 ? 1 : int{sizeof(Bf16)}); }
+
+inline int k_tile_bytes(const WeightView& weight) {
+  const int columns = k_tile_columns(weight.takes_fp8);
+  return kBlockTileRows * (weight.encoding.code_bytes(columns) + weight.encoding.group_bytes(columns));
+}
+
+inline std::size_t bytes_of(const WeightView& weight) {
+  return area(weight.rows, weight.encoding.row_bytes(weight.columns));
+}
+
+/// The scale of each row, or null if the encoding has none.
 inline const float* row_scales_of(const WeightView& weight) {
   if (!weight.encoding.has_row_scale()) return nullptr;
-  const std::byte* end = weight.data + area(weight.rows, weight.encoding.row_bytes(weight.columns));
-  return reinterpret_cast<const float*>(end) - weight.rows;
+  return reinterpret_cast<const float*>(weight.data + bytes_of(weight)) - weight.rows;
 }
 
 /// Writes one block tile of the matrix to `k_tiles`, and its rows' scales, if it has any, to `row_scales`.
-///
-/// The rows are reordered for the epilogue. The two rows of a lane become two neighbouring outputs, which it stores
-/// together. In a gated matrix they become the gate and the up projection of one output, which it multiplies.
-void write_block_tile(const Matrix& matrix, const WeightRole& role, int block_tile, std::byte* k_tiles,
-                      float* row_scales);
+void write_block_tile(const Matrix& matrix, const WeightRole& role, const WeightView& layout, int block_tile,
+                      std::byte* k_tiles, float* row_scales);
 
 }  // namespace fresco::cuda

@@ -12,7 +12,7 @@
 //
 // Keys come in tiles of 32. A tile's values load during Q Kᵀ, and the next tile's keys during P V. The kernel is bound
 // by shared memory, because every warp reads each key and value.
-#include "backend/cuda/device/query_tile.cuh"
+#include "backend/cuda/device/attention_results.cuh"
 #include "backend/cuda/launch/launch.cuh"
 #include "backend/cuda/sm80/kernels.h"
 
@@ -39,6 +39,11 @@ struct Shared {
   float4 partial_scores[kSlices > 1 ? kWarps : 1][kScoreTiles][kWarpSize];
 };
 static_assert(sizeof(Shared<512>) <= kPortableSharedBytes);
+
+__device__ uint4* dynamic_shared() {
+  extern __shared__ uint4 memory[];
+  return memory;
+}
 
 template <int HeadSize>
 __device__ int warp_first_channel() {
@@ -68,19 +73,16 @@ template <int HeadSize>
 __device__ void main_loop(const Attention& op, const QueryTile& tile, KeyRange keys, Warp& warp) {
   constexpr bool kIsSliced = Shared<HeadSize>::kSlices > 1;
   constexpr int kStride = Shared<HeadSize>::kStride;
-  extern __shared__ uint4 memory[];
-  auto& shared = *reinterpret_cast<Shared<HeadSize>*>(memory);
-  const int valid_end = tile.valid_end();
+  auto& shared = *reinterpret_cast<Shared<HeadSize>*>(dynamic_shared());
   const int first_channel = warp_first_channel<HeadSize>();
-  if (keys.begin >= keys.end) return;
   const bool is_idle = warp_first_query<HeadSize>() >= tile.count();  // Such a warp only helps to load.
 
   std::size_t cache_offset = tile.cache_offset(keys.begin);
-  load_tile<HeadSize>(shared.keys, op.keys + cache_offset, valid_end - keys.begin);
+  load_tile<HeadSize>(shared.keys, op.keys + cache_offset, keys.end - keys.begin);
   for (int key = keys.begin; key < keys.end; key += kTileKeys) {
     // S = Q Kᵀ, while the values load.
     await_block_copies();
-    load_tile<HeadSize>(shared.values, op.values + cache_offset, valid_end - key);
+    load_tile<HeadSize>(shared.values, op.values + cache_offset, keys.end - key);
     const int next_key = key + kTileKeys;
     if (next_key < keys.end) cache_offset = tile.cache_offset(next_key);
     Warp::Scores scores{};
@@ -95,24 +97,22 @@ __device__ void main_loop(const Attention& op, const QueryTile& tile, KeyRange k
 
     // O += P V, while the next keys load.
     await_block_copies();
-    if (next_key < keys.end) load_tile<HeadSize>(shared.keys, op.keys + cache_offset, valid_end - next_key);
+    if (next_key < keys.end) load_tile<HeadSize>(shared.keys, op.keys + cache_offset, keys.end - next_key);
     if (is_idle) continue;
     if constexpr (kIsSliced) {
       const int partner = warp_index() ^ 1;
 #pragma unroll
       for (int n = 0; n < kScoreTiles; ++n) scores[n] = scores[n] + shared.partial_scores[partner][n][lane_index()];
     }
-    warp.update_softmax(scores, key);
-    warp.add_values(&shared.values[0][first_channel], kStride, scores);
+    warp.add_values(&shared.values[0][first_channel], kStride, warp.take_softmax(scores, key));
   }
 }
 
-/// The grid is [query tiles][KV heads][splits].
 template <int HeadSize>
 __global__ void __launch_bounds__(kThreads)
-    attention_kernel(const __grid_constant__ Attention op, const KeySplits splits) {
-  const QueryTile tile(op, block_x(), Shared<HeadSize>::kTileQueries);
-  const KeyRange keys = tile.count() > 0 ? tile.split_keys(kTileKeys, splits) : KeyRange{};
+    attention_kernel(const __grid_constant__ Attention op, const __grid_constant__ AttentionPlan plan) {
+  const QueryTile tile(op, plan);
+  const KeyRange keys = tile.count() > 0 ? tile.split_keys(kTileKeys) : KeyRange{};
   await_inputs();
   if (tile.count() == 0) return;
 
@@ -124,26 +124,30 @@ __global__ void __launch_bounds__(kThreads)
     const int query = first_query + Warp::own_query(half);
     if (query >= tile.count()) continue;
     warp.visible[half] = tile.keys_of(query);
-    warp.load_query(half, op.out + area(tile.head_index(query), HeadSize) + first_channel);
+    warp.load_query(half, plan.queries + area(tile.head_index(query), HeadSize) + first_channel);
   }
   main_loop<HeadSize>(op, tile, keys, warp);
-  if (first_query < tile.count()) tile.store(warp, first_query, first_channel, splits);
+  const AttentionResults results{
+      .op = op, .plan = plan, .tile = tile, .slices = Shared<HeadSize>::kSlices, .warps = kWarps};
+  static_assert(kWarps * sizeof(ResultStaging) <= sizeof(Shared<HeadSize>));
+  __syncthreads();  // The keys and values have been read.
+  results.store(warp, first_query, first_channel / kSliceChannels,
+                reinterpret_cast<ResultStaging*>(dynamic_shared())[warp_index()]);
 }
 
 template <int HeadSize>
-KeySplits launch_attention(Queue& queue, const Attention& op) {
-  const QueryTileCount tiles(op, Shared<HeadSize>::kTileQueries);
-  const KeySplits splits = plan_key_splits(queue, op, tiles.at_least * op.kv_heads);
-  const dim3 blocks(tiles.at_most, op.kv_heads, splits.count);
+void launch_attention(Queue& queue, const Attention& op, const Bf16* queries) {
+  static_assert(Shared<HeadSize>::kTileQueries * Shared<HeadSize>::kSlices == kBlockResults);
+  AttentionPlan plan{.queries = queries, .tile_queries = Divisor(Shared<HeadSize>::kTileQueries)};
+  const dim3 blocks(finish_plan(queue, op, plan));
   const char* name = op.window > 0 ? "attention.sliding" : "attention.global";
-  launch(queue, name, attention_kernel<HeadSize>, {blocks, kThreads, sizeof(Shared<HeadSize>)}, op, splits);
-  return splits;
+  launch(queue, name, attention_kernel<HeadSize>, {blocks, kThreads, sizeof(Shared<HeadSize>)}, op, plan);
 }
 
 }  // namespace
 
-KeySplits attention(Queue& queue, const Attention& op) {
-  return op.head_size == 256 ? launch_attention<256>(queue, op) : launch_attention<512>(queue, op);
+void attention(Queue& queue, const Attention& op, const Bf16* queries) {
+  (op.head_size == 256 ? launch_attention<256> : launch_attention<512>)(queue, op, queries);
 }
 
 }  // namespace fresco::cuda::sm80

@@ -1,9 +1,9 @@
-// The dense and grouped GEMM on mma.sync, for every format. launch/gemm.h gives the shapes. Dequantisation, the scales,
-// GeGLU and the MoE's unsorting are fused.
+// The dense and grouped GEMM on mma.sync, for every format. launch/gemm.h gives the shapes. The gather of an expert's
+// tokens, dequantisation, the scales and GeGLU are fused.
 //
 // A block takes one block tile and one token tile, at the narrowest of four widths that holds its tokens:
 //
-//                         K tile, 64 columns       16 to 64 tokens
+//                         K tile                   16 to 64 tokens
 //                        +------------------+     +---------------+
 //   2 warp tiles, warp 0 |     weights,     |     |               |
 //   2 warp tiles, warp 1 |   dequantised    | ->  | accumulators, |
@@ -17,9 +17,11 @@
 //
 // A dense matrix may have too few block tiles to fill the card. Its blocks then have up to three K slices. A slice is
 // four warps with a pipeline of their own. The slices take the K tiles in turn, and add up their sums at the end.
+// That changes the order of a sum, so the number of slices follows from the matrix alone.
 #include <algorithm>
 
 #include "backend/cuda/device/epilogue.cuh"
+#include "backend/cuda/device/locate.cuh"
 #include "backend/cuda/launch/launch.cuh"
 #include "backend/cuda/sm80/kernels.h"
 
@@ -30,6 +32,7 @@ constexpr int kSliceWarps = 4;
 constexpr int kSliceThreads = kSliceWarps * kWarpSize;
 constexpr int kTilesPerWarp = kWarpTilesPerBlockTile / kSliceWarps;
 constexpr int kStages = 4;
+constexpr int kMaxTileTokens = 64;
 /// One ldmatrix loads two N tiles, so the widths are multiples of this.
 constexpr int kWidthStep = 2 * kMmaN;
 
@@ -39,7 +42,7 @@ constexpr int kMaxDenseSlices = 3;
 constexpr int kGroupedBlocksPerSm = 4;
 
 using Sums = Accumulator[kTilesPerWarp][kMaxTileTokens / kMmaN];
-using Weights = WeightFragments<Format::bf16>[kTilesPerWarp];
+using Weights = WeightFragments[kTilesPerWarp];
 static_assert(kRegistersOf<Sums> + kRegistersOf<Weights> < register_budget(kSliceThreads, kGroupedBlocksPerSm));
 static_assert(kMaxDenseSlices <= kNamedBarriers, "Each slice has a barrier.");
 static_assert((kStages & (kStages - 1)) == 0, "A mask finds a step's stage.");
@@ -55,6 +58,11 @@ __device__ std::byte* pipelines() {
   return reinterpret_cast<std::byte*>(memory);
 }
 
+/// Where a tile's token lies in the input.
+__device__ int in_row(const Gemm& gemm, const TokenTile& tile, int token) {
+  return gemm.lists.is_grouped() ? gemm.in_rows(tile)[token] : tile.first + token;
+}
+
 /// A slice starts to copy a range whose size lies between `LeastBytes` and `MostBytes`. Both addresses, and
 /// `remaining_bytes`, count from the thread's own first chunk.
 template <int LeastBytes, int MostBytes>
@@ -67,24 +75,41 @@ __device__ void copy_range(std::uint32_t shared, const std::byte* global, int re
   }
 }
 
-template <Format F, int Width>
+template <Format F, bool SmallGroups>
+__device__ void load_warp_tile(const std::byte* k_tile, int scale_groups, int warp_tile, WeightFragments& a) {
+  if constexpr (needs_dequantising(F)) {
+    using Stored = StoredWeights<F, SmallGroups>;
+    Stored stored;
+    stored.load(Stored::Place::of(scale_groups, warp_tile) + shared_address(k_tile));
+    stored.dequantise(a);
+  } else {
+    const LdmatrixPlace own = place_in_kn();  // An A operand is loaded as a transposed B operand is.
+#pragma unroll
+    for (int step = 0; step < kMmaSteps; ++step) {
+      a[step] =
+          ldmatrix(k_tile + swizzled_offset(warp_tile * kWarpTileRows + own.row, 2 * step + own.column / kChunkBf16));
+    }
+  }
+}
+
+template <Format F, bool SmallGroups, int Width>
 __device__ void multiply_k_tile(const std::byte* stage, int scale_groups, Sums& sums) {
-  const std::byte* weights = stage + Width * kTokenBytes<F>;
-  WeightFragments<F> a[kTilesPerWarp];
+  const std::byte* weights = stage + Width * kKTileTokenBytes;
+  WeightFragments a[kTilesPerWarp];
 #pragma unroll
   for (int i = 0; i < kTilesPerWarp; ++i) {
     const int warp_tile = warp_index() % kSliceWarps * kTilesPerWarp + i;
-    dequantise_warp_tile<F>(weights, scale_groups, warp_tile, a[i]);
+    load_warp_tile<F, SmallGroups>(weights, scale_groups, warp_tile, a[i]);
   }
 
   const LdmatrixPlace own = place_in_nk();
 #pragma unroll
-  for (int step = 0; step < kMmaSteps<F>; ++step) {
+  for (int step = 0; step < kMmaSteps; ++step) {
     const int chunk = 2 * step + own.column / kChunkBf16;
-    const std::byte* first = stage + own.row * kTokenBytes<F> + swizzled_chunk_offset(chunk, own.row, F == Format::fp8);
+    const std::byte* first = stage + swizzled_offset(own.row, chunk);
 #pragma unroll
     for (int token = 0; token < Width; token += kWidthStep) {
-      const Fragment b = ldmatrix(first + token * kTokenBytes<F>);
+      const Fragment b = ldmatrix(first + token * kKTileTokenBytes);
 #pragma unroll
       for (int i = 0; i < kTilesPerWarp; ++i) {
         if constexpr (F == Format::fp8) {
@@ -98,23 +123,35 @@ __device__ void multiply_k_tile(const std::byte* stage, int scale_groups, Sums& 
 }
 
 /// Multiplies the slice's K tiles. Past the tile's last token a stage holds stale data, whose sums are never stored.
-template <Format F, int Width, bool Dense>
-__device__ void main_loop(const Gemm& gemm, const TokenTile& tile, int block_tile, KSlice slice, Sums& sums) {
-  constexpr int kMostTokenBytes = Width * kTokenBytes<F>;
-  constexpr int kLeastTokenBytes = (Width - kWidthStep) * kTokenBytes<F>;
+template <Format F, bool SmallGroups, int Width, bool Dense>
+__device__ void main_loop(const Gemm& gemm, const TokenTile& tile, KSlice slice, Sums& sums) {
+  constexpr int kMostTokenBytes = Width * kKTileTokenBytes;
   // The size of a K tile depends on its quantisation groups, of which the smallest have 16 columns.
-  constexpr Encoding kLargest = F == Format::bf16 ? kBf16 : affine(kCodeBits<F>, kRunColumns);
-  constexpr int kLeastWeightBytes = k_tile_code_bytes(kLargest);
-  constexpr int kMostWeightBytes = k_tile_bytes(kLargest);
+  constexpr int kLeastWeightBytes = k_tile_code_bytes(kCodeBits<F>);
+  constexpr int kMostScaleBytes = needs_dequantising(F) ? kBlockTileRows * kMmaSteps * sizeof(AffineGroup) : 0;
+  constexpr int kMostWeightBytes = kLeastWeightBytes + kMostScaleBytes;
   static_assert(kStages * (kMostTokenBytes + kMostWeightBytes) <= kPortableSharedBytes, "One slice always fits.");
   static_assert(kStages * (kMostTokenBytes + kLeastWeightBytes) >= kBlockTileRows * Width * sizeof(float),
                 "A slice's pipeline can hold its sums for `reduce_slices`.");
 
   const int own_byte = kChunkBytes * (thread_index() % kSliceThreads);
   const int stage_bytes = kMostTokenBytes + gemm.k_tile_bytes;
-  const int steps = ceil_div(gemm.k_tiles() - slice.index, slice.count);
-  const std::byte* weights = gemm.block_tile(block_tile) + slice.index * gemm.k_tile_bytes + own_byte;
-  const std::byte* tokens = gemm.in.at(slice.index, tile.first_token) + own_byte;
+  const int steps = ceil_div(gemm.k_tiles - slice.index, slice.count);
+  const std::byte* weights = gemm.block_tile(tile.expert, block_x()) + slice.index * gemm.k_tile_bytes + own_byte;
+
+  // A thread copies the same chunk of one token in each round. Past the tile's end, it copies nothing.
+  constexpr int kTokenChunks = kKTileTokenBytes / kChunkBytes;
+  constexpr int kRoundTokens = kSliceThreads / kTokenChunks;
+  const int own_token = thread_index() % kSliceThreads / kTokenChunks;
+  const int own_chunk = thread_index() % kTokenChunks;
+  const int token_byte = swizzled_offset(own_token, own_chunk) - own_byte;
+  const std::byte* tokens = gemm.tokens() + slice.index * kKTileTokenBytes + own_chunk * kChunkBytes;
+  int rows[Width / kRoundTokens];
+#pragma unroll
+  for (int round = 0; round < Width / kRoundTokens; ++round) {
+    rows[round] = in_row(gemm, tile, min(own_token + round * kRoundTokens, tile.tokens - 1));
+  }
+
   const auto stage_offset = [&](int step) {
     const int stage = step & (kStages - 1);
     return prevent_hoisting((slice.index * kStages + stage) * stage_bytes);
@@ -124,10 +161,15 @@ __device__ void main_loop(const Gemm& gemm, const TokenTile& tile, int block_til
       const auto base = static_cast<int>(shared_address(pipelines()));
       const std::uint32_t to = prevent_hoisting(base + stage_offset(step) + own_byte);
       copy_range<kLeastWeightBytes, kMostWeightBytes>(to + kMostTokenBytes, weights, gemm.k_tile_bytes - own_byte);
-      copy_range<kLeastTokenBytes, kMostTokenBytes>(to, tokens, tile.tokens * kTokenBytes<F> - own_byte);
+#pragma unroll
+      for (int round = 0; round < Width / kRoundTokens; ++round) {
+        const std::byte* from = tokens + std::int64_t{prevent_hoisting(rows[round])} * gemm.token_bytes();
+        const bool exists = (round + 1) * kRoundTokens < Width || own_token + round * kRoundTokens < tile.tokens;
+        if (exists) copy_async(to + token_byte + round * kRoundTokens * kKTileTokenBytes, from);
+      }
     }
     weights += slice.count * gemm.k_tile_bytes;
-    tokens += area(gemm.in.capacity, slice.count * kTokenBytes<F>);
+    tokens += slice.count * kKTileTokenBytes;
     commit_copies();
   };
 
@@ -139,7 +181,7 @@ __device__ void main_loop(const Gemm& gemm, const TokenTile& tile, int block_til
     sync_named_barrier(slice.index, kSliceThreads);
     // A grouped GEMM is bound by memory, so it loads first. A dense one is bound by the tensor cores.
     if (!Dense) prefetch(step + kStages - 1);
-    multiply_k_tile<F, Width>(pipelines() + stage_offset(step), gemm.scale_groups, sums);
+    multiply_k_tile<F, SmallGroups, Width>(pipelines() + stage_offset(step), gemm.scale_groups, sums);
     if (Dense) prefetch(step + kStages - 1);
   }
 }
@@ -169,95 +211,129 @@ __device__ void reduce_slices(KSlice slice, int tokens, Sums& sums) {
   for (int other = 1; slice.index == 0 && other < slice.count; ++other) for_each_accumulator(other, add);
 }
 
-template <class T>
-__device__ const T* offset_unless_null(const T* values, int offset) {
-  return values != nullptr ? values + offset : nullptr;
+/// A warp stores its sums straight from registers.
+template <bool Gated>
+__device__ void store_sums(const Gemm& gemm, const TokenTile& tile, const Sums& sums) {
+  using Epilogue = LaneEpilogue<Gated>;
+  const float* row_scales = gemm.block_tile_scales(tile.expert, block_x());
+  const int first_warp_tile = warp_index() * kTilesPerWarp;
+  static_assert(kTilesPerWarp == 2);
+  const Epilogue epilogues[]{{gemm, row_scales, first_warp_tile}, {gemm, row_scales, first_warp_tile + 1}};
+
+  // The lanes look up the tokens together, so that no store waits for a load of its own.
+  int out_rows[kMaxTileTokens / kWarpSize];
+  float token_scales[kMaxTileTokens / kWarpSize];
+#pragma unroll
+  for (int i = 0; i < kMaxTileTokens / kWarpSize; ++i) {
+    const int token = min(i * kWarpSize + lane_index(), tile.tokens - 1);
+    out_rows[i] = gemm.lists.is_grouped() ? gemm.out_rows(tile)[token] : tile.first + token;
+    token_scales[i] = gemm.in.is_fp8() ? gemm.in.fp8_scales[in_row(gemm, tile, token)] : 1;
+  }
+#pragma unroll
+  for (int n = 0; n < kMaxTileTokens / kMmaN; ++n) {
+    if (n * kMmaN >= tile.tokens) break;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const int token = n * kMmaN + lane_index() % kQuadLanes * 2 + i;
+      const int row = __shfl_sync(kAllLanes, out_rows[n * kMmaN / kWarpSize], token);
+      const float token_scale = __shfl_sync(kAllLanes, token_scales[n * kMmaN / kWarpSize], token);
+      Bf16* out = gemm.out + area(row, gemm.outputs()) + block_x() * Epilogue::kBlockTileOutputs;
+#pragma unroll
+      for (int j = 0; j < kTilesPerWarp; ++j) {
+        auto* place = reinterpret_cast<Epilogue::Result*>(out + epilogues[j].first_output());
+        if (token < tile.tokens)
+          *place = epilogues[j].result(sums[j][n].values[i] * token_scale, sums[j][n].values[2 + i] * token_scale);
+      }
+    }
+  }
 }
 
-/// The grid is [block tiles of one expert][token tiles].
-template <Format F, bool Dense>
+/// The grid is [block tiles of one expert][token tiles of all experts].
+template <Format F, bool SmallGroups, bool Dense>
 __global__ void __launch_bounds__((Dense ? kMaxDenseSlices : 1) * kSliceThreads, Dense ? 1 : kGroupedBlocksPerSm)
-    gemm_kernel(const __grid_constant__ Gemm gemm) {
+    gemm_kernel(const __grid_constant__ Gemm gemm, int dense_width) {
   await_inputs();
-  if (block_y() >= gemm.token_tiles.count()) return;
+  const int width = Dense ? dense_width : kMaxTileTokens;
+  const auto tiles_of = [&](int expert) { return ceil_div(gemm.lists.load(expert), width); };
+  const auto [expert, index] = Dense ? Place{0, block_y()} : locate(block_y(), gemm.lists.experts, tiles_of);
+  if (expert == gemm.lists.experts) return;
+  const TokenTile tile{expert, index * width, min(width, gemm.lists.load(expert) - index * width)};
   const KSlice slice = Dense ? KSlice{thread_index() / kSliceThreads, thread_count() / kSliceThreads} : KSlice{0, 1};
-  const TokenTile tile = gemm.token_tiles[block_y()];
-  const int block_tile = tile.expert * gemm.block_tiles + block_x();
 
   Sums sums{};
   switch (round_up(tile.tokens, kWidthStep)) {
     case 16:
-      main_loop<F, 16, Dense>(gemm, tile, block_tile, slice, sums);
+      main_loop<F, SmallGroups, 16, Dense>(gemm, tile, slice, sums);
       break;
     case 32:
-      main_loop<F, 32, Dense>(gemm, tile, block_tile, slice, sums);
+      main_loop<F, SmallGroups, 32, Dense>(gemm, tile, slice, sums);
       break;
     case 48:
-      main_loop<F, 48, Dense>(gemm, tile, block_tile, slice, sums);
+      main_loop<F, SmallGroups, 48, Dense>(gemm, tile, slice, sums);
       break;
     default:
-      main_loop<F, kMaxTileTokens, Dense>(gemm, tile, block_tile, slice, sums);
+      main_loop<F, SmallGroups, kMaxTileTokens, Dense>(gemm, tile, slice, sums);
   }
   if (slice.count > 1) reduce_slices(slice, tile.tokens, sums);
   if (slice.index > 0) return;
-
-  const EpilogueInputs inputs{.row_scales = offset_unless_null(gemm.row_scales, block_tile * kBlockTileRows),
-                              .token_scales = offset_unless_null(gemm.in.scales, tile.first_token),
-                              .out_indices = offset_unless_null(gemm.out_indices, tile.first_token)};
-#pragma unroll
-  for (int i = 0; i < kTilesPerWarp; ++i) {
-    store_warp_tile(gemm, tile, block_x(), warp_index() * kTilesPerWarp + i, inputs, sums[i]);
+  if (gemm.gated) {
+    store_sums<true>(gemm, tile, sums);
+  } else {
+    store_sums<false>(gemm, tile, sums);
   }
 }
 
-using Kernel = void (*)(Gemm);
+using Kernel = void (*)(Gemm, int);
 
 template <bool Dense>
-Kernel kernel_for(Format format) {
-  switch (format) {
-    case Format::bf16:
-      return gemm_kernel<Format::bf16, Dense>;
-    case Format::fp8:
-      return gemm_kernel<Format::fp8, Dense>;
-    case Format::fp8_as_bf16:
-      return gemm_kernel<Format::fp8_as_bf16, Dense>;
-    case Format::affine3:
-      return gemm_kernel<Format::affine3, Dense>;
-    case Format::affine4:
-      return gemm_kernel<Format::affine4, Dense>;
-    case Format::affine8:
-      return gemm_kernel<Format::affine8, Dense>;
-    case Format::nvfp4:
-      return gemm_kernel<Format::nvfp4, Dense>;
-  }
-  __builtin_unreachable();
+Kernel kernel_for(const Gemm& gemm) {
+  return with_format(gemm.format, [&]<Format F>() -> Kernel {
+    return gemm.scale_groups > 1 ? gemm_kernel<F, is_affine(F), Dense> : gemm_kernel<F, false, Dense>;
+  });
 }
 
-/// As many slices as still let all blocks run at once, and leave each enough K tiles to pay for filling its pipeline.
-int dense_slices(const Queue& queue, const Gemm& gemm, int pipeline_bytes) {
-  constexpr int kLeastKTilesPerSlice = 30;
-  const int slices_per_sm = std::min(kMaxDenseSlices, max_shared_bytes() / pipeline_bytes);
-  const int blocks = gemm.block_tiles * gemm.token_tiles.max_count;
+int pipeline_bytes(const Gemm& gemm, int width) { return kStages * (gemm.k_tile_bytes + width * kKTileTokenBytes); }
+
+/// Wider token tiles dequantise each weight less often, and narrower ones make more blocks to fill the card with.
+int dense_width(const Queue& queue, const Gemm& gemm, int rows) {
+  constexpr int kDequantisationInTokens = 48;  // Dequantising a K tile takes as long as multiplying this many tokens.
+  return std::ranges::min({kMaxTileTokens, 48, 32, 16}, {}, [&](int width) {
+    const int waves = ceil_div(gemm.block_tiles * ceil_div(rows, width), queue.sm_count());
+    return waves * (width + kDequantisationInTokens);
+  });
+}
+
+/// As many slices as still let all blocks of a usual canvas run at once, and leave each slice enough K tiles to pay for
+/// filling its pipeline.
+int dense_slices(const Queue& queue, const Gemm& gemm) {
+  constexpr int kUsualRows = 256;
+  constexpr int kLeastKTilesPerSlice = 16;
+  const int slices_per_sm = std::min(kMaxDenseSlices, max_shared_bytes() / pipeline_bytes(gemm, kMaxTileTokens));
+  const int blocks = gemm.block_tiles * ceil_div(kUsualRows, dense_width(queue, gemm, kUsualRows));
   const int that_fit = slices_per_sm * queue.sm_count() / std::max(blocks, queue.sm_count());
-  const int that_pay = gemm.k_tiles() / kLeastKTilesPerSlice;
-  return std::max(1, std::min(that_fit, that_pay));
+  return std::max(1, std::min(that_fit, gemm.k_tiles / kLeastKTilesPerSlice));
 }
 
 }  // namespace
 
 void run_gemm(Queue& queue, const char* name, const Gemm& gemm) {
-  const bool dense = !gemm.token_tiles.is_grouped();
-  const int stage_bytes = gemm.k_tile_bytes + gemm.token_tiles.tile_tokens * gemm.in.token_bytes();
-  const int pipeline_bytes = kStages * stage_bytes;
-  const int slices = dense ? dense_slices(queue, gemm, pipeline_bytes) : 1;
-  const Kernel kernel = dense ? kernel_for<true>(gemm.format) : kernel_for<false>(gemm.format);
-  const dim3 blocks(gemm.block_tiles, gemm.token_tiles.max_count);
-  launch(queue, name, kernel, {blocks, slices * kSliceThreads, slices * pipeline_bytes}, gemm);
+  const int width = dense_width(queue, gemm, gemm.lists.rows);
+  const int slices = dense_slices(queue, gemm);
+  const dim3 blocks(gemm.block_tiles, ceil_div(gemm.lists.rows, width));
+  const LaunchConfig config{blocks, slices * kSliceThreads, slices * pipeline_bytes(gemm, width)};
+  launch(queue, name, kernel_for<true>(gemm), config, gemm, width);
+}
+
+void run_grouped_gemm(Queue& queue, const char* name, const Gemm& gemm, int choices) {
+  // At worst, each expert's tokens end with a partial tile.
+  const dim3 blocks(gemm.block_tiles, choices / kMaxTileTokens + std::min(choices, gemm.lists.experts));
+  const int widest = std::min(kMaxTileTokens, round_up(gemm.lists.rows, kWidthStep));
+  launch(queue, name, kernel_for<false>(gemm), {blocks, kSliceThreads, pipeline_bytes(gemm, widest)}, gemm, 0);
 }
 
 int compiled_capability() {
   cudaFuncAttributes attributes{};
-  check(cudaFuncGetAttributes(&attributes, gemm_kernel<Format::fp8, false>), "looking for this card's kernels");
+  check(cudaFuncGetAttributes(&attributes, gemm_kernel<Format::fp8, false, false>), "looking for this card's kernels");
   return attributes.ptxVersion;
 }
 

@@ -1,29 +1,28 @@
-// Launchers of GEMM, attention and the head on mma.sync and cp.async. They support every card, shape and format, so
-// they are the last choice, and have no `supports_` test.
+// Launchers of the GEMMs, attention and the head on mma.sync and cp.async. They run on every card.
 #pragma once
-
-#include <array>
 
 #include "backend/cuda/launch/gemm.h"
 #include "backend/cuda/launch/head_softmax.h"
-#include "backend/cuda/launch/key_splits.h"
+#include "backend/cuda/launch/plain_gemm.h"
 #include "backend/cuda/launch/queue.h"
 
 namespace fresco::cuda::sm80 {
 
-inline constexpr int kMaxTileTokens = 64;
-/// The widths of token tile that the GEMM is compiled for.
-inline constexpr std::array kTokenTileWidths{kMaxTileTokens, 48, 32, 16};
-
-/// A dense or grouped GEMM, whose tokens are already packed.
+/// A dense GEMM with tiled weights.
 void run_gemm(Queue& queue, const char* name, const Gemm& gemm);
 
-/// Reads the queries from `op.out`. If it splits the keys, the splits must be combined afterwards.
-KeySplits attention(Queue& queue, const Attention& op);
+/// The experts' lists have at most `choices` tokens together.
+void run_grouped_gemm(Queue& queue, const char* name, const Gemm& gemm, int choices);
+
+void plain_gemm(Queue& queue, const char* name, const PlainGemm& gemm);
+
+/// `queries` are what `rope_and_cache` left.
+void attention(Queue& queue, const Attention& op, const Bf16* queries);
 
 /// The head after its GEMM. From logits before the softcap, it gives each row's statistics, its draw, its most likely
-/// tokens and its softmax.
-void softmax_and_sample(Queue& queue, const Head& op, const float* logits, const HeadSoftmax& softmax);
+/// tokens and its softmax. With `skips_plain_scale`, it leaves out the canvases that fit the plain scale.
+void softmax_and_sample(Queue& queue, const Head& op, const float* logits, const HeadSoftmax& softmax,
+                        bool skips_plain_scale);
 
 /// The compute capability, such as 89, for which the code that the current card runs was compiled.
 int compiled_capability();

@@ -1,39 +1,20 @@
 // The head: logits[canvas rows][vocabulary] = in[canvas rows][hidden] tableᵀ. The softcap and the softmax are fused
 // into the GEMM's epilogue, so the logits never leave the registers. The vocabulary is cut into tiles of 256 tokens.
 //
-//   logits   A persistent GEMM on wgmma, bound by the tensor cores. For each row and tile it stores the exponentials,
-//            as bf16 on the plain scale (see launch/head_softmax.h), and a summary with the tile's maximum and sums.
+//   logits   The GEMM of plain_pipeline.cuh. For each row and tile it stores the exponentials, as bf16 on the plain
+//            scale (see launch/head_softmax.h), and a summary with the tile's maximum and sums.
 //   sample   Gives a row's statistics from its summaries, and its draw, which picks a run of tiles, then a tile, then a
 //            token. A block takes a row.
 //   top_k    Lists a row's most likely tokens, if its canvas asks for them. A block takes a row.
-//
-// In `logits`, a cluster of two blocks takes 256 rows and one tile at a time. Each block loads the embeddings of half
-// of the tile's tokens, and TMA multicasts them to both:
-//
-//                              128 tokens,         128 tokens,
-//                           loaded by block 0   loaded by block 1
-//                         +-------------------+-------------------+
-//   block 0, warpgroup 0  |                                       |  64 rows
-//   block 0, warpgroup 1  |             accumulators              |  64 rows
-//   block 1, warpgroup 0  |                                       |  64 rows
-//   block 1, warpgroup 1  |                                       |  64 rows
-//                         +---------------------------------------+
 #include "backend/cuda/device/softmax.cuh"
 #include "backend/cuda/launch/launch.cuh"
 #include "backend/cuda/sm90/kernels.h"
-#include "backend/cuda/sm90/pipeline.cuh"
-#include "backend/cuda/sm90/wgmma.cuh"
+#include "backend/cuda/sm90/plain_pipeline.cuh"
 
 namespace fresco::cuda::sm90 {
 namespace {
 
-constexpr int kClusterBlocks = 2;
-constexpr int kConsumerWarpgroups = 2;
-constexpr int kConsumerWarps = kConsumerWarpgroups * kWarpgroupWarps;
-constexpr int kThreads = (kConsumerWarpgroups + 1) * kWarpgroupThreads;
-constexpr int kBlockRows = kConsumerWarpgroups * kWgmmaM;
-constexpr int kTileTokens = 256;
-constexpr int kStages = 4;
+constexpr int kTileTokens = kPlainTileOutputs;
 constexpr int kSampleThreads = 1024;
 constexpr int kSampleBlocksPerSm = 2;
 
@@ -42,25 +23,7 @@ constexpr int kVocabularyGranule = 64;
 constexpr int kGranuleNTiles = kVocabularyGranule / kMmaN;
 
 /// A warp's logits for one tile, before the softcap.
-using Logits = Accumulator[kTileTokens / kMmaN];
-
-constexpr int kProducerRegisters = 40;
-constexpr int kConsumerRegisters = 232;
-using Registers = RegisterSplit<kThreads, kProducerRegisters, kConsumerRegisters>;
-static_assert(kRegistersOf<Logits> < kConsumerRegisters);
-
-/// 64 columns of both operands.
-struct Stage {
-  Bf16 rows[kBlockRows][kBoxColumns];
-  Bf16 embeddings[kTileTokens][kBoxColumns];
-};
-
-struct Shared {
-  Stage stages[kStages];
-  Barrier full[kStages];
-  Barrier empty[kStages];
-};
-static_assert(sizeof(Shared) <= kHopperSharedBytes);
+using Logits = PlainSums;
 
 constexpr int kSectorBytes = 32;
 
@@ -75,68 +38,17 @@ struct alignas(kSectorBytes) TileSummary {
 static_assert(sizeof(TileSummary) == kSectorBytes);
 
 struct FusedHead {
-  CUtensorMap rows;
-  CUtensorMap table;
   int tiles;
   TileSummary* summaries;  ///< [row][tile]
   HeadSoftmax softmax;
 };
 
-__device__ int block_in_cluster() { return block_x() % kClusterBlocks; }
-__device__ int block_first_row() { return (block_y() * kClusterBlocks + block_in_cluster()) * kBlockRows; }
-
-/// The clusters take the tiles in turn.
-template <class Visit>
-__device__ void for_own_tiles(const FusedHead& head, Visit visit) {
-  for (int tile = block_x() / kClusterBlocks; tile < head.tiles; tile += block_count_x() / kClusterBlocks) visit(tile);
+__device__ bool has_temperature(const Denoising* rule) {
+  return rule != nullptr && draws(*rule) && rule->temperature != 1;
 }
 
-__device__ void produce(const Head& op, const FusedHead& head, Shared& shared) {
-  const int first_token = block_in_cluster() * kTileTokens / kClusterBlocks;
-  RingCursor<kStages> cursor;
-  for_own_tiles(head, [&](int tile) {
-    for (int column = 0; column < op.table.columns; column += kBoxColumns, cursor.advance()) {
-      Stage& stage = shared.stages[cursor.stage];
-      Barrier& full = shared.full[cursor.stage];
-      shared.empty[cursor.stage].wait_for_previous(cursor.parity);
-      full.arrive_expecting(sizeof(Stage));
-      tma_multicast_box(stage.embeddings[first_token], head.table, tile * kTileTokens + first_token, column, full);
-      tma_copy_box(stage.rows, head.rows, block_first_row(), column, full);
-    }
-  });
-}
-
-/// Computes one tile's logits. The wgmmas of one stage stay in flight while those of the next are started.
-__device__ void main_loop(int k_tiles, Shared& shared, RingCursor<kStages>& cursor, Logits& logits) {
-  // Both producers write to each stage, so both must hear that it is empty.
-  const auto release = [&](int stage) {
-    if (lane_index() < kClusterBlocks) shared.empty[stage].arrive_in_block(lane_index());
-  };
-  const int first_row = warpgroup_index() * kBlockRows / kConsumerWarpgroups;
-  int previous_stage = 0;
-  fence_registers(logits);
-  for (int k_tile = 0; k_tile < k_tiles; ++k_tile, cursor.advance()) {
-    shared.full[cursor.stage].wait(cursor.parity);
-    const MatrixDescriptor a = describe_matrix<kBoxRowBytes>(shared.stages[cursor.stage].rows[first_row]);
-    const MatrixDescriptor b = describe_matrix<kBoxRowBytes>(shared.stages[cursor.stage].embeddings);
-    wgmma_fence();
-#pragma unroll
-    for (int step = 0; step < kBoxColumns / kMmaK; ++step) {
-      const int offset = step * descriptor_offset(kMmaKBytes);
-      wgmma<kTileTokens>(logits, a + offset, b + offset);
-    }
-    wgmma_commit();
-    wgmma_wait<1>();
-    if (k_tile > 0) release(previous_stage);
-    previous_stage = cursor.stage;
-  }
-  wgmma_wait();
-  fence_registers(logits);
-  release(previous_stage);
-}
-
-/// The epilogue for one of a lane's two rows, which it shares with its quad. `rule` is null for a padding row. Only if
-/// the draw has a temperature of its own does it need exponentials of its own.
+/// The epilogue for one of a lane's two rows, which it shares with its quad. `rule` is null for a row that is left
+/// alone. Only if the draw has a temperature of its own does it need exponentials of its own.
 template <bool HasTemperature>
 __device__ void softmax_epilogue(const Head& op, const FusedHead& head, const Logits& logits, int half, int row,
                                  const Denoising* rule, int tile) {
@@ -166,7 +78,7 @@ __device__ void softmax_epilogue(const Head& op, const FusedHead& head, const Lo
     const float gap = finite_softcap(logit, op.softcap) - max_logit;
     const float exponential = fast_exp2(gap * sharpness);
     sums.mass += fmaf(logit, 0, exponential);  // An infinite logit makes it NaN, so that the row reports a failure.
-    sums.moment += exponential * gap;
+    sums.moment = fmaf(exponential, gap, sums.moment);
     if constexpr (HasTemperature) sums.draw_mass += fast_exp2(gap * sharpness_of_draw);
     return exponential * stored_scale;
   };
@@ -188,66 +100,40 @@ __device__ void softmax_epilogue(const Head& op, const FusedHead& head, const Lo
 
   const SoftmaxSums total{.mass = quad_reduce(sums.mass, Sum{}),
                           .moment = quad_reduce(sums.moment, Sum{}) * sharpness / kLog2E,
-                          .draw_mass = quad_reduce(HasTemperature ? sums.draw_mass : sums.mass, Sum{})};
+                          .draw_mass = quad_reduce(has_temperature(rule) ? sums.draw_mass : sums.mass, Sum{})};
   if (rule != nullptr && lane_index() % kQuadLanes == 0)
     head.summaries[area(row, head.tiles) + tile] = {argmax, max_logit, total};
 }
 
-/// Null for a padding row.
-__device__ const Denoising* rule_of(const Head& op, int row) {
-  const int segment = row < op.batch.shape.canvas_rows ? op.batch.rows[row].segment : kPadding;
-  return segment == kPadding ? nullptr : &op.batch.segments[segment].denoising;
+/// Null for a row that these kernels leave alone: padding, or one that does not fit the plain scale.
+__device__ const Denoising* rule_of(const Head& op, int segment) {
+  if (segment == kPadding) return nullptr;
+  const Denoising& rule = op.batch.segments[segment].denoising;
+  return fits_plain_scale(op, rule) ? &rule : nullptr;
 }
 
-__device__ bool has_temperature(const Denoising* rule) {
-  return rule != nullptr && draws(*rule) && rule->temperature != 1;
-}
-
-__device__ void consume(const Head& op, const FusedHead& head, Shared& shared) {
-  const int upper_row = block_first_row() + kMmaM * warp_index() + lane_index() / kQuadLanes;
-  const Denoising* rules[] = {rule_of(op, upper_row), rule_of(op, upper_row + kMmaHalfM)};
-  const bool lane_has_temperature = has_temperature(rules[0]) || has_temperature(rules[1]);
-  const bool warp_has_temperature = __any_sync(kAllLanes, static_cast<int>(lane_has_temperature)) != 0;
-
-  RingCursor<kStages> cursor;
-  for_own_tiles(head, [&](int tile) {
-    Logits logits{};
-    main_loop(op.table.columns / kBoxColumns, shared, cursor, logits);
+__global__ void __launch_bounds__(kPlainThreads, 1)
+    logits_kernel(const __grid_constant__ PlainWork work, const __grid_constant__ Head op,
+                  const __grid_constant__ FusedHead head) {
+  run_plain_pipeline<false>(work, [&](const PlainItem& item, auto multiply) {
+    const int upper_row = item.first_row + kMmaM * warp_index() + lane_index() / kQuadLanes;
+    const auto segment_of = [&](int row) {
+      return row < op.batch.shape.canvas_rows ? op.batch.rows[row].segment : kPadding;
+    };
+    const int segments[]{segment_of(upper_row), segment_of(upper_row + kMmaHalfM)};
+    Logits logits;
+    multiply(logits);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int row = upper_row + kMmaHalfM * half;
-      if (warp_has_temperature) {
-        softmax_epilogue<true>(op, head, logits, half, row, rules[half], tile);
+      const Denoising* rule = rule_of(op, segments[half]);
+      if (__any_sync(kAllLanes, static_cast<int>(has_temperature(rule))) != 0) {
+        softmax_epilogue<true>(op, head, logits, half, row, rule, item.tile);
       } else {
-        softmax_epilogue<false>(op, head, logits, half, row, rules[half], tile);
+        softmax_epilogue<false>(op, head, logits, half, row, rule, item.tile);
       }
     }
   });
-}
-
-/// The grid is [clusters times their blocks][runs of 256 rows].
-__global__ void __launch_bounds__(kThreads, 1)
-    logits_kernel(const __grid_constant__ Head op, const __grid_constant__ FusedHead head) {
-  extern __shared__ __align__(kSwizzleAlignment) uint4 memory[];
-  auto& shared = *reinterpret_cast<Shared*>(memory);
-  if (const int stage = thread_index(); stage < kStages) {
-    shared.full[stage].init(1);
-    shared.empty[stage].init(kClusterBlocks * kConsumerWarps);
-    fence_async_proxy();
-  }
-  sync_cluster();
-  await_inputs();
-
-  // Both branches end with a barrier, because neither block may end while the other still signals it.
-  if (warpgroup_index() == kConsumerWarpgroups) {
-    Registers::become_producer();
-    if (thread_index() % kWarpgroupThreads == 0) produce(op, head, shared);
-    sync_cluster();
-  } else {
-    Registers::become_consumer();
-    consume(op, head, shared);
-    sync_cluster();
-  }
 }
 
 /// Each thread takes a run of neighbouring tiles.
@@ -255,7 +141,7 @@ __global__ void __launch_bounds__(kSampleThreads, kSampleBlocksPerSm)
     sample_kernel(const Head op, const __grid_constant__ FusedHead head) {
   await_inputs();
   const int row = block_x();
-  if (op.batch.rows[row].segment == kPadding) return;
+  if (rule_of(op, op.batch.rows[row].segment) == nullptr) return;
   const Segment& segment = op.batch.segments[op.batch.rows[row].segment];
   const Denoising& rule = segment.denoising;
   const int index = row - segment.first_row;
@@ -340,8 +226,8 @@ __global__ void __launch_bounds__(kTileTokens) top_k_kernel(const Head op, const
   __shared__ Token tokens[kMaxCandidates];
   __shared__ float logits[kMaxCandidates];
   const int row = block_x();
-  const int segment = op.batch.rows[row].segment;
-  const int wanted = segment == kPadding ? 0 : op.batch.segments[segment].denoising.ranked_tokens;
+  const Denoising* rule = rule_of(op, op.batch.rows[row].segment);
+  const int wanted = rule != nullptr ? rule->ranked_tokens : 0;
   await_inputs();
   if (wanted == 0) return;
 
@@ -383,20 +269,10 @@ __global__ void __launch_bounds__(kTileTokens) top_k_kernel(const Head op, const
 
 void fused_head(Queue& queue, const Head& op, const HeadSoftmax& softmax) {
   const int rows = op.batch.shape.canvas_rows;
-  const int hidden = op.table.columns;
-  const int tiles = ceil_div(op.table.rows, kTileTokens);
-  const FusedHead head{.rows = make_tensor_map(op.in, rows, hidden, kBlockRows),
-                       .table = make_tensor_map(op.table.row(0), op.table.rows, hidden, kTileTokens / kClusterBlocks),
-                       .tiles = tiles,
-                       .summaries = queue.scratch<TileSummary>(area(rows, tiles)),
-                       .softmax = softmax};
-
-  const int clusters = std::min(tiles, queue.sm_count() / kClusterBlocks);
-  const LaunchConfig config{.blocks = dim3(clusters * kClusterBlocks, ceil_div(rows, kClusterBlocks * kBlockRows)),
-                            .threads = kThreads,
-                            .shared_bytes = sizeof(Shared),
-                            .cluster_blocks = kClusterBlocks};
-  launch(queue, "head.logits", logits_kernel, config, op, head);
+  const PlainWork work = describe_plain_work({.rows = rows, .in = op.in, .weight = op.table});
+  const int tiles = work.gemm.output_tiles();
+  const FusedHead head{.tiles = tiles, .summaries = queue.scratch<TileSummary>(area(rows, tiles)), .softmax = softmax};
+  launch(queue, "head.logits", logits_kernel, plain_launch_config(queue, work), work, op, head);
   launch(queue, "head.sample", sample_kernel, {dim3(rows), kSampleThreads}, op, head);
   launch(queue, "head.top_k", top_k_kernel, {dim3(rows), kTileTokens}, op, head);
 }
