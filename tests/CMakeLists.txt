@@ -33,10 +33,12 @@ add_executable(fresco_tests
   backend/attention_test.cpp
   backend/feed_forward_test.cpp
   backend/head_test.cpp
+  backend/invariance_test.cpp
   backend/logit_row_test.cpp
   backend/rowwise_test.cpp
   backend/vision_test.cpp
   model/model_test.cpp
+  model/real_shape_test.cpp
   schedule/prefix_test.cpp
   schedule/sequence_test.cpp
   runtime/memory_plan_test.cpp
@@ -61,13 +63,13 @@ gtest_discover_tests(fresco_tests
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
   DISCOVERY_MODE PRE_TEST
   NO_PRETTY_VALUES
-  TEST_FILTER "-PlannedMemory.*"
+  TEST_FILTER "-PlannedMemory.*:RealShape.*"
   PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1" TIMEOUT 300)
-# These measure the memory in use on the whole card, which any other test would change.
+# These need the card alone. They measure the memory in use on all of it, or take most of that memory.
 gtest_discover_tests(fresco_tests
   DISCOVERY_MODE PRE_TEST
   NO_PRETTY_VALUES
-  TEST_FILTER "PlannedMemory.*"
+  TEST_FILTER "PlannedMemory.*:RealShape.*"
   PROPERTIES RUN_SERIAL ON TIMEOUT 300)
 
 foreach(folder checkpoint cli hub image packaging server tools)
