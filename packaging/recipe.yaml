@@ -45,7 +45,7 @@ requirements:
     - simdutf 8.*
     - zlib 1.*
     - if: cuda == "ON"
-      then: [cuda-version 13.0.*, cuda-cudart-dev, cuda-cudart-static, libcublas-dev 13.1.*]
+      then: [cuda-version 13.0.*, cuda-cudart-dev, cuda-cudart-static]
 
 tests:
   - script:
