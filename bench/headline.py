@@ -21,6 +21,7 @@ STEPS = {
     "4-bit experts": ["--quantize", "int4"],
     "NVFP4 experts": ["--quantize", "nvfp4"],
 }
+LAYOUTS = ["fp8-dynamic", "mlx-8bit", "mlx-4bit", "awq", "nvfp4-nvidia", "nvfp4-redhat", "gguf-q8_0", "gguf-q4_k_m"]
 BATCH = ["--prompt-tokens", "1024", "--experts-touched", "128"]
 
 
@@ -43,7 +44,7 @@ def main() -> None:
     parser.add_argument("fresco")
     parser.add_argument("--chart", type=Path, help="where to write the chart, as SVG")
     parser.add_argument("--steps", default="100")
-    parser.add_argument("--rows", nargs="+", default=["steps", "others", "batches", "peer"])
+    parser.add_argument("--rows", nargs="+", default=["steps", "layouts", "others", "batches", "peer"])
     parser.add_argument("--requests", nargs="+", type=int, default=[1, 2, 4, 8, 16, 32])
     options, flags = parser.parse_known_args()
 
@@ -62,17 +63,25 @@ def main() -> None:
         row(f"{name}: step", report["step_ms"], floor=report["floor_ms"])
         row(f"{name}: prefill of {report['prompt_tokens']:,} tokens", report["prefill_ms"])
         row(f"{name}: a block of 12 steps with its commit", report["block_steps"], "steps")
+    for layout in LAYOUTS if "layouts" in options.rows else []:
+        report = bench("--layout", layout)
+        row(f"{layout}: step", report["step_ms"], floor=report["floor_ms"])
     if "others" in options.rows:
+        for name in ("FP8", "4-bit experts"):
+            report = bench(*STEPS[name], "--routing", "skewed")
+            row(f"{name}: step with skewed routing", report["step_ms"], floor=report["floor_ms"])
         report = bench(*STEPS["FP8"], "--prompt-tokens", "32768")
         row("FP8: step after 32,768 tokens", report["step_ms"], floor=report["floor_ms"])
         report = bench(*STEPS["FP8"], "--mode", "autoregressive")
         row("FP8: autoregressive step", report["step_ms"], floor=report["floor_ms"])
-        report = bench(*STEPS["4-bit experts"], "--cuda-kernels", "sm80")
-        row("4-bit experts: step on Ampere's kernels", report["step_ms"], floor=report["floor_ms"])
+        row("FP8: autoregressive prefill", report["prefill_ms"])
+        report = bench("--layout", "mlx-4bit", "--cuda-kernels", "sm80")
+        row("mlx-4bit: step on Ampere's kernels", report["step_ms"], floor=report["floor_ms"])
     for name in ("FP8", "bf16") if "batches" in options.rows else ():
         for requests in options.requests:
             report = bench(*STEPS[name], *BATCH, "--parallel", str(requests))
             row(f"{name}: step, for each of {requests}", report["step_ms"] / requests)
+            row(f"{name}: a block of 12 steps, when all {requests} commit at once", report["block_steps"], "steps")
     if options.chart:
         options.chart.write_text(chart(steps))
     if "peer" in options.rows:

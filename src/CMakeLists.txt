@@ -118,7 +118,7 @@ set_target_properties(fresco_shared PROPERTIES OUTPUT_NAME fresco EXPORT_NAME fr
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 # The libraries below leave it to the program which engine it links: fresco_shared, or for tests the static fresco.
-fresco_library(fresco_benchmark benchmark SOURCES benchmark.cpp workload.cpp PUBLIC fresco_headers)
+fresco_library(fresco_benchmark benchmark SOURCES benchmark.cpp layouts.cpp workload.cpp PUBLIC fresco_headers)
 
 fresco_library(fresco_net net SOURCES certificates.cpp PUBLIC fresco_headers CURL::libcurl)
 

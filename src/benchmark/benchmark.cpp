@@ -20,6 +20,7 @@ namespace {
 
 /// How many experts a layer of the trained model touches with a full canvas, according to its technical report.
 constexpr int kStandardExpertsTouched = 84;
+constexpr int kSkewedExpertsTouched = 72;
 /// Prefill, commit and the profile are each measured this often, after one untimed run that records their graphs.
 constexpr int kRounds = 3;
 
@@ -226,7 +227,8 @@ BenchReport bench(const Config& config, const TensorSource& tensors, const Bench
   Runner runner(std::move(backends), config, tensors, engine);
   report.load_seconds = watch.seconds();
   if (touched) {
-    const auto choices = uneven_routing(config, runner.model().max_rows(), report.parallel * report.canvas, *touched);
+    const auto choices =
+        uneven_routing(config, runner.model().max_rows(), report.parallel * report.canvas, *touched, options.routing);
     runner.ranks().for_each([&](Model& model, int /*rank*/) { model.pin_routing(choices); });
   }
 
@@ -250,9 +252,10 @@ BenchReport run_bench(const BenchOptions& options) {
   if (!options.model) {
     Config config = synthetic_config(options.layers);
     if (options.image_tokens) config.vision = synthetic_vision_config();
-    int touched = kStandardExpertsTouched;
+    int touched = options.routing == LoadSpread::skewed ? kSkewedExpertsTouched : kStandardExpertsTouched;
     if (options.mode == Mode::autoregressive) touched = std::min(touched, config.top_k * options.engine.parallel);
-    return bench(config, SyntheticTensors(), options, options.experts_touched.value_or(touched));
+    const SyntheticTensors random;
+    return bench(config, TensorsInLayout(random, options.layout), options, options.experts_touched.value_or(touched));
   }
   const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(*options.model);
   const Config config = checkpoint->config_with(options.image_tokens.has_value());

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "benchmark/layouts.h"
 #include "benchmark/workload.h"
 #include "fresco/options.h"
 #include "fresco/sampling.h"
@@ -15,12 +16,15 @@ namespace fresco {
 struct BenchOptions {
   std::optional<std::filesystem::path> model;  ///< Unset: random weights of the real model's shape.
   int layers = 30;                             ///< For random weights.
+  Layout layout;                               ///< For random weights. It is bf16 unless set.
   Mode mode = Mode::diffusion;
   int prompt_tokens = 4096;
-  std::optional<int> canvas;           ///< Unset: the model's.
-  std::optional<int> experts_touched;  ///< Unset: a checkpoint's routers decide, and random weights touch 84.
-  std::optional<int> image_tokens;     ///< If set, the vision tower is timed too, on a square image with this budget.
-  int steps = 20;                      ///< How many steps are timed.
+  std::optional<int> canvas;  ///< Unset: the model's.
+  /// Unset: a checkpoint's routers decide, and random weights touch 84, or 72 if skewed.
+  std::optional<int> experts_touched;
+  LoadSpread routing = LoadSpread::standard;  ///< How the rows are spread over those experts.
+  std::optional<int> image_tokens;  ///< If set, the vision tower is timed too, on a square image with this budget.
+  int steps = 20;                   ///< How many steps are timed.
   EngineOptions engine;
 };
 

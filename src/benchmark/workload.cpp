@@ -10,20 +10,21 @@
 namespace fresco {
 namespace {
 
-/// Zipf's law for the expert in this place of the order of popularity. The shift is chosen so that, at the real model's
-/// sizes, the busiest expert gets about five times the mean load.
-double popularity(int place) {
-  constexpr int kShift = 5;
-  return 1.0 / (place + kShift);
+/// The Zipf-Mandelbrot law for the expert in this place of the order of popularity. The constants are fitted to the
+/// figures that `LoadSpread` gives.
+double popularity(int place, LoadSpread spread) {
+  return spread == LoadSpread::standard ? 1.0 / (place + 5) : 1.0 / ((place + 12) * (place + 12));
 }
 
 int most_touched(const Config& config, int rows) { return std::min(config.experts, rows * config.top_k); }
 
 /// Divides `rows * top_k` choices among `touched` experts in proportion to their popularity, by the Sainte-Laguë
 /// method. Each expert gets at least one choice and at most `rows`.
-std::vector<int> uneven_loads(int rows, int top_k, int touched) {
+std::vector<int> uneven_loads(int rows, int top_k, int touched, LoadSpread spread) {
   std::vector<int> loads(touched, 1);
-  const auto claim = [&](int place) { return loads[place] < rows ? popularity(place) / (loads[place] + 0.5) : 0; };
+  const auto claim = [&](int place) {
+    return loads[place] < rows ? popularity(place, spread) / (loads[place] + 0.5) : 0;
+  };
   for (int given = touched; given < rows * top_k; ++given) {
     int neediest = 0;
     for (int place = 1; place < touched; ++place) {
@@ -35,8 +36,9 @@ std::vector<int> uneven_loads(int rows, int top_k, int touched) {
 }
 
 /// Appends the choices of `rows` rows, which touch the first `touched` of `experts`.
-void append_rows(std::vector<Choice>& choices, std::span<const int> experts, int rows, int top_k, int touched) {
-  const std::vector<int> loads = uneven_loads(rows, top_k, touched);
+void append_rows(std::vector<Choice>& choices, std::span<const int> experts, int rows, int top_k, int touched,
+                 LoadSpread spread) {
+  const std::vector<int> loads = uneven_loads(rows, top_k, touched, spread);
   const std::size_t first = choices.size();
   choices.resize(first + area(rows, top_k));
   // The choices are dealt out to the rows in turn, like cards. No expert has more than `rows`, so no row gets one
@@ -61,21 +63,21 @@ void check_experts_touched(const Config& config, int canvas_rows, int touched) {
   }
 }
 
-std::vector<Choice> uneven_routing(const Config& config, int rows, int canvas_rows, int touched) {
+std::vector<Choice> uneven_routing(const Config& config, int rows, int canvas_rows, int touched, LoadSpread spread) {
   // The order is shuffled, so that the busy experts are neither together in memory nor the first to run.
   std::vector<int> experts(config.experts);
   std::iota(experts.begin(), experts.end(), 0);
   std::ranges::sort(experts, {}, [](int expert) { return scramble(expert); });
 
   std::vector<Choice> choices;
-  append_rows(choices, experts, canvas_rows, config.top_k, touched);
+  append_rows(choices, experts, canvas_rows, config.top_k, touched, spread);
   if (const int block = std::min(canvas_rows, rows - canvas_rows); block > 0) {
     std::vector<int> others = experts;
     std::ranges::sort(others, {}, [&](int expert) { return scramble(config.experts + expert); });
-    append_rows(choices, others, block, config.top_k, std::min(touched, most_touched(config, block)));
+    append_rows(choices, others, block, config.top_k, std::min(touched, most_touched(config, block)), spread);
   }
   if (const int rest = rows - 2 * canvas_rows; rest > 0)
-    append_rows(choices, experts, rest, config.top_k, most_touched(config, rest));
+    append_rows(choices, experts, rest, config.top_k, most_touched(config, rest), spread);
   return choices;
 }
 

@@ -10,6 +10,12 @@
 
 namespace fresco {
 
+/// How unevenly a pinned routing loads the experts that it touches. The figures are for the real model's sizes.
+enum class LoadSpread : std::uint8_t {
+  standard,  ///< Of 84 experts, the busiest has 5.7 times the mean load.
+  skewed,    ///< As others have counted on the trained model: 60% of 72 have under 16 rows, and the busiest has 190.
+};
+
 /// Throws an `Error` if no routing of this many rows touches this many experts.
 void check_experts_touched(const Config& config, int canvas_rows, int touched);
 
@@ -19,7 +25,8 @@ void check_experts_touched(const Config& config, int canvas_rows, int touched);
 ///   least four times the mean load.
 /// - The next `canvas_rows` rows are those of a block that is being committed. They touch as many experts, chosen anew.
 /// - Any further rows occur only in prefill, and touch all experts.
-std::vector<Choice> uneven_routing(const Config& config, int rows, int canvas_rows, int touched);
+std::vector<Choice> uneven_routing(const Config& config, int rows, int canvas_rows, int touched,
+                                   LoadSpread spread = LoadSpread::standard);
 
 /// The part of `expert_bytes` that belongs to this many experts in each layer.
 std::size_t share_of(std::size_t expert_bytes, double experts, const Config& config);

@@ -335,6 +335,13 @@ CLI::App* add_bench(CLI::App& root, BenchCommand& command) {
   auto* synthetic =
       app.add_flag("--synthetic", command.synthetic, "Use random weights of the real model's shape")->excludes(model);
   add_number(app, "--layers", options.layers, 1, 1024, "Layers of the synthetic model (default: 30)")->needs(synthetic);
+  std::vector<std::pair<std::string, Layout>> layouts;
+  for (const Layout& layout : published_layouts()) layouts.emplace_back(layout.name, layout);
+  add_choice(app, "--layout", options.layout, layouts, "Encode the random weights as this published checkpoint does")
+      ->needs(synthetic);
+  add_choice(app, "--routing", options.routing, {{"standard", LoadSpread::standard}, {"skewed", LoadSpread::skewed}},
+             "How the rows are spread over the experts (default: standard)")
+      ->needs(synthetic);
   add_number(app, "--prompt-tokens", options.prompt_tokens, 1, kMaxInt, "Tokens before the canvas (default: 4096)");
   add_number(app, "--canvas", options.canvas, 1, kMaxInt, "Rows of the canvas (default: the model's)");
   add_number(app, "--experts-touched", options.experts_touched, 1, kMaxInt,

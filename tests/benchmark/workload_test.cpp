@@ -2,8 +2,10 @@
 
 #include <gtest/gtest.h>
 
+#include <map>
 #include <set>
 
+#include "benchmark/layouts.h"
 #include "checkpoint/synthetic.h"
 
 namespace fresco::test {
@@ -28,6 +30,27 @@ TEST(Workload, TheStandardRoutingIsUneven) {
   EXPECT_EQ(canvas.touched, 84);
   EXPECT_GE(canvas.busiest_load, 4 * canvas.mean_load);
   EXPECT_EQ(counts_of(config, choices).touched, 128);
+}
+
+TEST(Workload, TheSkewedRoutingIsLikeTheTrainedModels) {
+  std::vector<int> loads(128);
+  for (const Choice& choice : uneven_routing(synthetic_config(1), 256, 256, 72, LoadSpread::skewed))
+    loads[choice.expert] += 1;
+  EXPECT_EQ(std::ranges::count(loads, 0), 128 - 72);
+  EXPECT_EQ(std::ranges::max(loads), 190);
+  EXPECT_NEAR(std::ranges::count_if(loads, [](int load) { return load > 0 && load < 16; }), 0.6 * 72, 1.5);
+}
+
+// The sizes are those that `fresco inspect` gives for the published files, without the vision tower.
+TEST(Workload, EachLayoutHasItsCheckpointsSize) {
+  const std::map<std::string_view, double> published{
+      {"google", 50.5},       {"fp8-dynamic", 26.1},  {"mlx-8bit", 27.6},  {"mlx-4bit", 16.1},   {"awq", 17.6},
+      {"nvfp4-nvidia", 17.8}, {"nvfp4-redhat", 17.0}, {"gguf-q8_0", 29.1}, {"gguf-q4_k_m", 20.8}};
+  const SyntheticTensors random;
+  for (const Layout& layout : published_layouts()) {
+    const Footprint footprint = measure_weights(synthetic_config(30), TensorsInLayout(random, layout));
+    EXPECT_NEAR(gigabytes(footprint.bytes), published.at(layout.name), 0.15) << layout.name;
+  }
 }
 
 TEST(Workload, AnyPossibleCountIsTouchedExactly) {
