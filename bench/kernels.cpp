@@ -158,9 +158,10 @@ class Bench {
     }
   }
 
-  /// A canvas touches 84 experts, and more rows touch all.
+  /// A canvas touches as many experts as in `fresco bench`, and more rows touch all.
   [[nodiscard]] int touched_by(int rows) const {
-    return rows > config_.canvas_length ? config_.experts : std::min(84, rows * config_.top_k);
+    if (rows > config_.canvas_length) return config_.experts;
+    return std::min(usual_experts_touched(LoadSpread::standard), rows * config_.top_k);
   }
 
   Route route_for(int rows) {

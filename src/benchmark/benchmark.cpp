@@ -18,9 +18,6 @@
 namespace fresco {
 namespace {
 
-/// How many experts a layer of the trained model touches with a full canvas, according to its technical report.
-constexpr int kStandardExpertsTouched = 84;
-constexpr int kSkewedExpertsTouched = 72;
 /// Prefill, commit and the profile are each measured this often, after one untimed run that records their graphs.
 constexpr int kRounds = 3;
 
@@ -252,7 +249,7 @@ BenchReport run_bench(const BenchOptions& options) {
   if (!options.model) {
     Config config = synthetic_config(options.layers);
     if (options.image_tokens) config.vision = synthetic_vision_config();
-    int touched = options.routing == LoadSpread::skewed ? kSkewedExpertsTouched : kStandardExpertsTouched;
+    int touched = usual_experts_touched(options.routing);
     if (options.mode == Mode::autoregressive) touched = std::min(touched, config.top_k * options.engine.parallel);
     const SyntheticTensors random;
     return bench(config, TensorsInLayout(random, options.layout), options, options.experts_touched.value_or(touched));

@@ -16,6 +16,9 @@ enum class LoadSpread : std::uint8_t {
   skewed,    ///< As others have counted on the trained model: 60% of 72 have under 16 rows, and the busiest has 190.
 };
 
+/// How many experts a layer touches with a full canvas. The standard figure is from the model's technical report.
+constexpr int usual_experts_touched(LoadSpread spread) { return spread == LoadSpread::standard ? 84 : 72; }
+
 /// Throws an `Error` if no routing of this many rows touches this many experts.
 void check_experts_touched(const Config& config, int canvas_rows, int touched);
 
