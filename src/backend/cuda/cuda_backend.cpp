@@ -81,7 +81,7 @@ class CudaBackend final : public Backend {
   [[nodiscard]] DeviceTraits traits() const override {
     return {.name = name_,
             .row_granule = 64,
-            .prompt_chunk = is_sm90() ? 4096 : 2048,
+            .prompt_chunk = queue_.is_sm90() ? 4096 : 2048,
             .is_card = true,
             .has_fp8 = cuda::has_fp8_tensor_cores(queue_.architecture()),
             .ranks_here = ranks_here_};
@@ -193,7 +193,7 @@ class CudaBackend final : public Backend {
     queue_.begin_operation();
     auto* queries = queue_.scratch<Bf16>(area(op.batch.shape.rows * op.heads, op.head_size));
     cuda::rope_and_cache(queue_, op, queries);
-    (is_sm90() ? sm90::attention : sm80::attention)(queue_, op, queries);
+    (queue_.is_sm90() ? sm90::attention : sm80::attention)(queue_, op, queries);
   }
 
   void gated_mlp(const GatedMlp& op) override {
@@ -234,7 +234,7 @@ class CudaBackend final : public Backend {
                                     .normalisers = queue_.scratch<float>(rows)};
 
     // Each canvas takes the same way whatever shares its pass, so a batch may need both.
-    const bool fuses = is_sm90() && cuda::any_fits_plain_scale(op);
+    const bool fuses = queue_.is_sm90() && cuda::any_fits_plain_scale(op);
     if (fuses) sm90::fused_head(queue_, op, softmax);
     if (!fuses || !cuda::all_fit_plain_scale(op)) {
       auto* logits = queue_.scratch<float>(area(rows, op.table.rows));
@@ -261,8 +261,6 @@ class CudaBackend final : public Backend {
   void pool_patches(const PoolPatches& op) override { cuda::pool_patches(queue_.begin_operation(), op); }
 
  private:
-  [[nodiscard]] bool is_sm90() const { return queue_.architecture() == Architecture::sm90; }
-
   /// The current card belongs to the thread, and a backend is made on one thread and run on another.
   void make_current() const { check(cudaSetDevice(card_), "selecting the card"); }
 

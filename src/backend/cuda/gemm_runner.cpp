@@ -18,11 +18,11 @@ WeightView GemmRunner::layout_of(const Matrix& matrix, const WeightRole& role) c
 }
 
 void GemmRunner::plain(const char* name, const PlainGemm& gemm) {
-  (is_sm90() ? sm90::plain_gemm : sm80::plain_gemm)(queue_, name, gemm);
+  (queue_.is_sm90() ? sm90::plain_gemm : sm80::plain_gemm)(queue_, name, gemm);
 }
 
 void GemmRunner::tiled(const char* name, const Gemm& gemm) {
-  (is_sm90() ? sm90::linear : sm80::run_gemm)(queue_, name, gemm);
+  (queue_.is_sm90() ? sm90::linear : sm80::run_gemm)(queue_, name, gemm);
 }
 
 void GemmRunner::linear(const Linear& op) {
@@ -69,7 +69,7 @@ void GemmRunner::gated_mlp(const GatedMlp& op) {
 
 void GemmRunner::experts(const Experts& op) {
   const MlpGemms routed = describe_routed_experts(op);
-  if (is_sm90()) return sm90::moe(queue_, describe_dense_mlp(op.shared), routed);
+  if (queue_.is_sm90()) return sm90::moe(queue_, describe_dense_mlp(op.shared), routed);
 
   // Each GEMM is a launch, and the shared expert runs beside the others in a branch of the graph.
   const int choices = op.rows() * op.routing.top_k;

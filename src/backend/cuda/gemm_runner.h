@@ -21,7 +21,6 @@ class GemmRunner {
   void experts(const Experts& op);
 
  private:
-  [[nodiscard]] bool is_sm90() const { return queue_.architecture() == Architecture::sm90; }
   void tiled(const char* name, const Gemm& gemm);
 
   // These two take what lies between the GEMMs from scratch.

@@ -7,8 +7,6 @@
 
 namespace fresco::cuda {
 
-/// A chunk is 16 bytes, which is what one cp.async moves and what one lane of an ldmatrix points at.
-constexpr int kChunkBytes = 16;
 constexpr int kChunkBf16 = 8;
 
 __device__ inline std::uint32_t shared_address(const void* pointer) {

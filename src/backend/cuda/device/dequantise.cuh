@@ -30,9 +30,6 @@ constexpr __device__ float epilogue_factor(Format format) {
   return format == Format::nvfp4 ? 0x1p8F : 0x1p32F;
 }
 
-/// Multiplying a 16-bit pattern by this repeats it in both halves of a word.
-constexpr std::uint32_t kBothHalves = 0x10001;
-
 struct Bf16x2 {
   std::uint32_t bits;
 
@@ -123,7 +120,6 @@ class StoredWeights {
 
   /// The two codes of register `index`, as bf16 that still lack their group's scale.
   [[nodiscard]] __device__ Bf16x2 pair(int index) const {
-    constexpr int kHalfBits = 16;
     const int word = index * kBits / kHalfBits;
     const int shift = index * kBits % kHalfBits;
     const auto low_bits = [](int count) { return ((1U << count) - 1) * kBothHalves; };

@@ -9,10 +9,6 @@ namespace fresco::cuda {
 
 constexpr unsigned kAllLanes = 0xFFFFFFFFU;
 
-/// A quad is four neighbouring lanes. In a tensor core's fragments, a quad shares a row, so
-/// `lane / kQuadLanes` gives a lane's row, and `lane % kQuadLanes` its place within that row.
-constexpr int kQuadLanes = 4;
-
 __device__ inline int thread_index() { return static_cast<int>(threadIdx.x); }
 __device__ inline int thread_count() { return static_cast<int>(blockDim.x); }
 __device__ inline int warp_index() { return thread_index() / kWarpSize; }

@@ -17,6 +17,11 @@ constexpr bool has_fp8_tensor_cores(Architecture architecture) { return architec
 constexpr bool has_dependent_launch(Architecture architecture) { return architecture == Architecture::sm90; }
 
 inline constexpr int kWarpSize = 32;
+/// A quad is four neighbouring lanes. In a tensor core's fragments, a quad shares a row, so
+/// `lane / kQuadLanes` gives a lane's row, and `lane % kQuadLanes` its place within that row.
+inline constexpr int kQuadLanes = 4;
+/// A chunk is 16 bytes, which is what one cp.async moves and what one lane of an ldmatrix points at.
+inline constexpr int kChunkBytes = 16;
 inline constexpr int kMaxBlockThreads = 1024;
 inline constexpr int kRegistersPerSm = 64 * 1024;
 

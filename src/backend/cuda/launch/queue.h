@@ -22,6 +22,7 @@ class Queue {
   [[nodiscard]] cudaStream_t stream() const { return stream_.get(); }
   [[nodiscard]] int sm_count() const { return sm_count_; }
   [[nodiscard]] Architecture architecture() const { return architecture_; }
+  [[nodiscard]] bool is_sm90() const { return architecture_ == Architecture::sm90; }
   /// Whether a kernel may start before the previous one has ended. A profile times them one after the other.
   [[nodiscard]] bool overlaps_launches() const { return has_dependent_launch(architecture_) && !profiling_; }
 

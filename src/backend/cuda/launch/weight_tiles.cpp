@@ -7,9 +7,6 @@
 namespace fresco::cuda {
 namespace {
 
-constexpr int kQuadLanes = 4;
-constexpr int kHalfBits = 16;
-
 /// The row of the checkpoint's matrix that becomes `row` of the tiled one.
 int source_row(const Matrix& matrix, const WeightRole& role, int row) {
   if (role.use != WeightRole::Use::gate_up) return row;
@@ -37,7 +34,6 @@ std::array<std::uint32_t, kQuadLanes> deal_codes(const std::uint8_t* from) {
 /// Writes the words of one quad, from the codes that its two rows have in a K tile.
 template <int Bits>
 void write_quad(const std::array<const std::uint8_t*, 2>& rows, int quad, std::byte* warp_tile) {
-  constexpr std::uint32_t kBothHalves = 0x10001;
   std::array<std::array<std::uint32_t, Bits>, kQuadLanes> words{};
 #pragma GCC unroll 16
   for (int index = 0; index < kLaneRegisters; ++index) {
@@ -61,7 +57,6 @@ void write_quad(const std::array<const std::uint8_t*, 2>& rows, int quad, std::b
 
 /// The same for weights that are not dequantised. A lane's second row lies half a warp tile below its first.
 void write_swizzled_rows(const std::array<const std::uint8_t*, 2>& rows, int quad, std::byte* warp_tile) {
-  constexpr int kChunkBytes = 16;
   for (int half = 0; half < 2; ++half) {
     for (int chunk = 0; chunk < kKTileTokenBytes / kChunkBytes; ++chunk) {
       std::memcpy(warp_tile + swizzled_offset(quad + half * kWarpTileRows / 2, chunk),

@@ -33,6 +33,9 @@ inline constexpr int kWarpTileRows = 16;
 inline constexpr int kWarpTilesPerBlockTile = kBlockTileRows / kWarpTileRows;
 inline constexpr int kKTileTokenBytes = 128;
 inline constexpr int kLaneRegisters = 16;
+inline constexpr int kHalfBits = 16;
+/// Multiplying a 16-bit pattern by this repeats it in both halves of a word.
+inline constexpr std::uint32_t kBothHalves = 0x10001;
 
 /// How the weights are encoded, and what the tensor cores multiply. That is bf16 for all formats but `fp8`.
 enum class Format : std::uint8_t {
