@@ -1,20 +1,14 @@
 """What release bc98f21 wrote: a store with a lock file and no record, and `quantize`'s output."""
 
 import hashlib
+import json
 import os
 import shutil
+import tarfile
+from statistics import median
 
 import pytest
 from support.stand_in_hub import files_in, gguf
-
-# SHA-256 of the names and contents of the files that it saves for the demo model.
-QUANTISED = {
-    "fp8": "5685ed950f0ed9afd76e73fe24d4a3f1c8df68bbdc12018dc13b6fdad18d7295",
-    "int8": "d6175d798fc2ba9c35abbd26268f4c05ef24720b4e35f1a403fa41eadc24c0c8",
-    "int4": "25088488d785ac1fa7e2520903a667324ffafdf6f11133768b459e671e9d1622",
-    "nvfp4": "105f62d7f8633fc6020379701267cb9a55b207a1cd0b4a246ed06001ded4206a",
-    "int3": "363500f11af1b2f94bf16ce576799cc24277adfbdb35bd2e4f55d9fab65d1e86",
-}
 
 
 def write_download(folder, files, pieces=None):
@@ -94,12 +88,13 @@ def test_a_second_quant_leaves_the_first_removable(fresco, hub, store):
     assert fresco("rm", "acme/x").returncode == 0 and list(store.iterdir()) == []
 
 
-@pytest.mark.parametrize("quantization", QUANTISED)
+@pytest.mark.parametrize("quantization", ["fp8", "int8", "int4", "nvfp4", "int3"])
 def test_its_quantised_checkpoints_load(fresco, home, store, quantization):
-    """They are still written to the byte. A change to that must bring the old files here."""
-    assert fresco("quantize", "--quantize", quantization, "-o", home / "saved").returncode == 0
-    files = sorted(files_in(home / "saved").items())
-    assert hashlib.sha256(b"".join(name.encode() + data for name, data in files)).hexdigest() == QUANTISED[quantization]
-    shutil.copytree(home / "saved", store / "me/saved")
+    """They are of the probe model, with matrices that repeat so that they compress. Their top logits lie beside them."""
+    with tarfile.open("tests/hub/first-format.tar.xz") as archive:
+        archive.extractall(home / "saved", filter="data")
+    shutil.copytree(home / "saved" / quantization, store / "me/saved")
     assert fresco("list").stdout.startswith("me/saved ")
-    assert "How can I help" in fresco("generate", "-m", "me/saved", "-p", "Hello!", "--seed", "1").stdout
+    recorded = json.loads((home / f"saved/{quantization}.json").read_text())
+    logits = fresco.first_step("me/saved", "--device", "cpu")["top_logit"]
+    assert median(abs(a - b) for a, b in zip(logits, recorded, strict=True)) < 0.01
