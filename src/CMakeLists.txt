@@ -17,7 +17,8 @@ fresco_library(fresco_base base
   PUBLIC fresco_headers
   PRIVATE hwy::hwy hwy::hwy_contrib OpenSSL::Crypto simdutf::simdutf)
 
-fresco_library(fresco_quant quant SOURCES matrix.cpp row.cpp PUBLIC fresco_base PRIVATE hwy::hwy)
+fresco_library(fresco_quant quant SOURCES matrix.cpp rounding.cpp row.cpp PUBLIC fresco_base PRIVATE hwy::hwy)
+set_property(SOURCE quant/rounding.cpp PROPERTY COMPILE_OPTIONS -Wno-psabi)  # its vectors never leave the file
 
 fresco_library(fresco_checkpoint checkpoint
   SOURCES checkpoint.cpp config.cpp damage.cpp gguf.cpp gguf_blocks.cpp gguf_checkpoint.cpp output_folder.cpp

@@ -8,6 +8,7 @@
 #include <numeric>
 #include <utility>
 
+#include "quant/rounding.h"
 #include "quant/small_floats.h"
 
 namespace fresco {

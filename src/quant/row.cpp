@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 
+#include "quant/rounding.h"
 #include "quant/small_floats.h"
 
 namespace fresco {
@@ -12,111 +13,6 @@ namespace {
 using Kind = Encoding::Kind;
 
 static_assert(std::endian::native == std::endian::little, "checkpoints are little-endian");
-
-struct Range {
-  float least;
-  float most;
-};
-
-// It keeps eight running results, because a compiler may not reorder a single one into vector code. Comparisons drop
-// NaN, so `value * 0` is summed as well: that sum is NaN if a value is not finite, and otherwise 0.
-[[gnu::always_inline]] inline Range range_of(std::span<const float> values) {
-  constexpr std::size_t kLanes = 8;
-  std::array<float, kLanes> least{};
-  std::array<float, kLanes> most{};
-  std::array<float, kLanes> spoiled{};
-  least.fill(values.front());
-  most.fill(values.front());
-  for (std::size_t first = 0; first < values.size(); first += kLanes) {
-#pragma GCC unroll 1
-    for (std::size_t i = 0; i < kLanes; ++i) {
-      const float value = values[first + i];
-      least[i] = least[i] < value ? least[i] : value;
-      most[i] = most[i] > value ? most[i] : value;
-      spoiled[i] += value * 0;
-    }
-  }
-  float zero_or_nan = 0;
-  for (const float lane : spoiled) zero_or_nan += lane;
-  return {std::ranges::min(least) + zero_or_nan, std::ranges::max(most) + zero_or_nan};
-}
-
-float rounded_to_bf16(float value) { return to_float(to_bf16(value)); }
-float reciprocal(float scale) { return scale > 0 ? 1 / scale : 0; }
-
-/// The calling thread's buffer for a row's codes, unpacked to one in each byte.
-std::span<std::uint8_t> loose_codes(int columns) {
-  thread_local std::vector<std::uint8_t> codes;
-  codes.resize(columns);
-  return codes;
-}
-
-template <class Code>
-[[gnu::always_inline]] inline void convert(std::span<const float> values, std::uint8_t* __restrict codes, Code code) {
-  for (std::size_t i = 0; i < values.size(); ++i) codes[i] = code(values[i]);
-}
-
-// Each encoder first rounds its scales to the precision in which files and backends hold them. It then fits the codes
-// to the rounded scales.
-
-[[gnu::always_inline]] inline void encode_fp8(EncodedRow& row, std::span<const float> values) {
-  row.row_scale = rounded_to_bf16(peak_of(values) / kLargestE4m3);
-  const float factor = reciprocal(row.row_scale);
-  convert(values, row.codes.data(), [factor](float value) { return to_e4m3(value * factor); });
-}
-
-[[gnu::always_inline]] inline void encode_affine(EncodedRow& row, std::span<const float> values) {
-  const auto largest_code = static_cast<float>((1 << row.encoding.bits) - 1);
-  const std::span loose = loose_codes(row.columns);
-  for (int group = 0; group < std::ssize(row.scales); ++group) {
-    const std::size_t first = area(group, row.encoding.group);
-    const std::span group_values = values.subspan(first, row.encoding.group);
-    const auto [least, most] = range_of(group_values);
-    const float offset = rounded_to_bf16(least);
-    row.offsets[group] = offset;
-    row.scales[group] = rounded_to_bf16((most - offset) / largest_code);
-    const float factor = reciprocal(row.scales[group]);
-    convert(group_values, &loose[first], [=](float value) {
-      const float level = (value - offset) * factor + 0.5F;
-      const float positive = level > 0 ? level : 0;
-      return static_cast<std::uint8_t>(static_cast<int>(positive < largest_code ? positive : largest_code));
-    });
-  }
-  pack_codes(row.encoding.bits, loose, row.codes.data());
-}
-
-[[gnu::always_inline]] inline void encode_nvfp4(EncodedRow& row, std::span<const float> values, float tensor_peak) {
-  // Files hold the reciprocal of this scale. It is rounded up to a power of two, whose reciprocal is exact.
-  if (tensor_peak != 0) row.row_scale = std::exp2(std::ceil(std::log2(tensor_peak / (kLargestE2m1 * kLargestE4m3))));
-  const std::span loose = loose_codes(row.columns);
-  for (int group = 0; group < std::ssize(row.scales); ++group) {
-    const std::size_t first = area(group, row.encoding.group);
-    const std::span group_values = values.subspan(first, row.encoding.group);
-    row.scales[group] = from_e4m3(to_e4m3(peak_of(group_values) / kLargestE2m1 * reciprocal(row.row_scale)));
-    const float factor = reciprocal(row.scales[group] * row.row_scale);
-    convert(group_values, &loose[first], [factor](float value) { return to_e2m1(value * factor); });
-  }
-  pack_codes(row.encoding.bits, loose, row.codes.data());
-}
-
-// Quantising at load spends its time here. AVX2 halves that time, and gives the same bits because FMA stays off.
-#ifndef __SANITIZE_THREAD__  // the loader would run the code that picks a clone before the sanitizer has started
-[[gnu::target_clones("avx2", "default")]]
-#endif
-void encode_values(EncodedRow& row, std::span<const float> values, float tensor_peak) {
-  switch (row.encoding.kind) {
-    case Kind::bf16:
-      std::ranges::transform(values, reinterpret_cast<Bf16*>(row.codes.data()),
-                             [](float value) { return to_bf16(value); });
-      return;
-    case Kind::fp8:
-      return encode_fp8(row, values);
-    case Kind::affine:
-      return encode_affine(row, values);
-    case Kind::nvfp4:
-      return encode_nvfp4(row, values, tensor_peak);
-  }
-}
 
 /// Sets each value to `value_of(its code, its group)`.
 template <class ValueOf>
@@ -169,9 +65,10 @@ void unpack_codes(int bits, const std::uint8_t* packed, std::span<std::uint8_t> 
   }
 }
 
-float peak_of(std::span<const float> values) {
-  const auto [least, most] = range_of(values);
-  return std::max(-least, most);
+std::span<std::uint8_t> loose_codes(int columns) {
+  thread_local std::vector<std::uint8_t> codes;
+  codes.resize(columns);
+  return codes;
 }
 
 void EncodedRow::reset(Encoding to, int width) {
@@ -206,7 +103,7 @@ void EncodedRow::decode(std::span<float> out) const {
 
 void EncodedRow::encode(Encoding to, std::span<const float> values, float tensor_peak) {
   reset(to, static_cast<int>(values.size()));
-  encode_values(*this, values, tensor_peak);
+  round_values(*this, values, tensor_peak);
 }
 
 void EncodedRow::widen(Encoding to) {

@@ -22,8 +22,9 @@ struct EncodedRow {
 
   void decode(std::span<float> out) const;
 
-  /// Rounds each value to the nearest that `to` has. NVFP4's row scale comes from `tensor_peak`, the largest magnitude
-  /// in the row's tensor. A value that is not finite makes its whole group NaN, so that it cannot go unnoticed.
+  /// Fits the scales of `to`, and rounds each value to the nearest code. NVFP4's row scale comes from `tensor_peak`,
+  /// the largest magnitude in the row's tensor. A value that is not finite makes its whole group NaN, so that it cannot
+  /// go unnoticed.
   void encode(Encoding to, std::span<const float> values, float tensor_peak = 0);
 
   /// Converts an affine row to more bits or smaller groups, without changing its values.
@@ -38,7 +39,7 @@ struct EncodedRow {
 void pack_codes(int bits, std::span<const std::uint8_t> codes, std::uint8_t* packed);
 void unpack_codes(int bits, const std::uint8_t* packed, std::span<std::uint8_t> codes);
 
-/// The largest magnitude, or NaN if a value is not finite. The number of values must be a multiple of 8.
-float peak_of(std::span<const float> values);
+/// The calling thread's buffer for a row's codes, unpacked to one in each byte.
+std::span<std::uint8_t> loose_codes(int columns);
 
 }  // namespace fresco

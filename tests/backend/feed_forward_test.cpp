@@ -5,6 +5,7 @@
 #include <set>
 
 #include "backend/cpu/gemm.h"
+#include "quant/rounding.h"
 #include "quant/small_floats.h"
 #include "runtime/devices.h"
 #include "support/backend_fixture.h"

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "quant/rounding.h"
 #include "quant/small_floats.h"
 #include "support/backend_fixture.h"
 

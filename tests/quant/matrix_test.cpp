@@ -71,10 +71,28 @@ RC_GTEST_PROP(Codes, ComeBackFromTheirStreamOfBits, ()) {
 TEST(MatrixTest, EachEncodingErrsAsItsBitsSuggest) {
   const Matrix source = gaussian(32, 256);
   for (const auto& [encoding, error] :
-       {std::pair{affine(8), 0.0055}, {kFp8, 0.026}, {affine(4), 0.09}, {kNvfp4, 0.095}, {affine(3), 0.195}}) {
-    EXPECT_NEAR(relative_error(values_of(source.recoded(encoding)), values_of(source)), error, error / 8)
+       {std::pair{affine(8), 0.0055}, {kFp8, 0.0248}, {affine(4), 0.085}, {kNvfp4, 0.084}, {affine(3), 0.173}}) {
+    EXPECT_NEAR(relative_error(values_of(source.recoded(encoding)), values_of(source)), error, error / 30)
         << encoding.bits;
   }
+}
+
+TEST(MatrixTest, AGroupIsRoundedAsItWouldBeAlone) {
+  const Matrix source = gaussian(1, 11 * 64);
+  const Floats whole = values_of(source.recoded(affine(3)));
+  for (int first = 0; first < source.columns(); first += 64) {
+    EXPECT_EQ(values_of(source.some_columns(first, 64).recoded(affine(3))), Floats(&whole[first], &whole[first] + 64));
+  }
+}
+
+TEST(MatrixTest, ValuesThatHaveACodeAreKept) {
+  Floats values(64);
+  for (int i = 0; i < 64; ++i) values[i] = static_cast<float>(i % 16) / 8 - 1;
+  EXPECT_EQ(values_of(matrix_of(values, 64).recoded(affine(4))), values);
+  for (int i = 0; i < 64; ++i) values[i] = from_e2m1(i % 16) * 3;
+  EXPECT_EQ(values_of(matrix_of(values, 64).recoded(kNvfp4)), values);
+  std::ranges::fill(values, 0.75F);
+  EXPECT_EQ(values_of(matrix_of(values, 64).recoded(affine(4))), values);
 }
 
 TEST(MatrixTest, ZerosStayZerosAndDamageStaysVisible) {

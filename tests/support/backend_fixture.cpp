@@ -8,6 +8,7 @@
 #include <numeric>
 #include <regex>
 
+#include "quant/rounding.h"
 #include "quant/small_floats.h"
 #include "runtime/devices.h"
 
