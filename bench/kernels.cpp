@@ -26,12 +26,16 @@ constexpr int kRepeats = 12;
 constexpr int kRounds = 7;
 constexpr int kMostRows = 4096;
 constexpr std::array kRowCounts{1, 256, 512, 2048, kMostRows};
-constexpr std::array<std::pair<const char*, Encoding>, 6> kEncodings{{{"bf16", kBf16},
-                                                                      {"fp8", kFp8},
-                                                                      {"int8", affine(8)},
-                                                                      {"int4", affine(4)},
-                                                                      {"int4g32", affine(4, 32)},
-                                                                      {"nvfp4", kNvfp4}}};
+constexpr auto kEncodings = std::to_array<std::pair<const char*, Encoding>>({{"bf16", kBf16},
+                                                                             {"fp8", kFp8},
+                                                                             {"int8", affine(8)},
+                                                                             {"int4", affine(4)},
+                                                                             {"int4g32", affine(4, 32)},
+                                                                             {"int5g32", affine(5, 32)},
+                                                                             {"q6_k", centred(6)},
+                                                                             {"q3_k", centred(3)},
+                                                                             {"iq4", kIq4},
+                                                                             {"nvfp4", kNvfp4}});
 
 /// The least that a case must do.
 struct Cost {

@@ -1,5 +1,6 @@
 #include "benchmark/layouts.h"
 
+#include <algorithm>
 #include <array>
 
 namespace fresco {
@@ -7,8 +8,9 @@ namespace {
 
 constexpr Layout::Mlp both(Encoding encoding) { return {encoding, encoding}; }
 
-// Q4_K_M's down projections are Q5_0 or Q8_0, which both load as 8 bits. Its few Q6_K matrices are left out.
-constexpr Layout::Mlp kQ4KM{affine(4, 32), affine(8, 32)};
+// Q4_K_M's down projections are Q5_0 in about half of the layers, and Q8_0 in the others. Its few Q6_K matrices are
+// left out.
+constexpr Layout::Mlp kQ4KM{affine(4, 32), affine(5, 32), affine(8, 32)};
 
 constexpr std::array kLayouts{
     Layout{"google", both(kBf16), both(kBf16), kBf16, both(kBf16)},
@@ -28,7 +30,11 @@ std::span<const Layout> published_layouts() { return kLayouts; }
 
 Encoding Layout::encoding_of(std::string_view tensor) const {
   const auto has = [&](std::string_view part) { return tensor.find(part) != std::string_view::npos; };
-  const auto of = [&](const Mlp& mlp) { return has("down_proj") ? mlp.down : mlp.gate_up; };
+  const bool is_in_odd_layer = std::ranges::any_of(std::array{"1.", "3.", "5.", "7.", "9."}, has);
+  const auto of = [&](const Mlp& mlp) {
+    if (!has("down_proj")) return mlp.gate_up;
+    return is_in_odd_layer ? mlp.down_in_odd_layers : mlp.down;
+  };
   if (stays_bf16(tensor)) return kBf16;
   if (is_experts(tensor)) return of(experts);
   if (has(".self_attn.")) return attention;

@@ -13,6 +13,7 @@ struct Layout {
   struct Mlp {
     Encoding gate_up;
     Encoding down;
+    Encoding down_in_odd_layers = down;
   };
 
   std::string_view name;

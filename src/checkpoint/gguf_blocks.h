@@ -1,4 +1,4 @@
-// GGUF's tensor types. Each quantised one that fresco reads is affine, and so loads without loss.
+// GGUF's tensor types. Each quantised one keeps its codes as it loads.
 #pragma once
 
 #include "checkpoint/raw_tensors.h"
@@ -11,7 +11,8 @@ struct BlockType {
   int values;  ///< In one block.
   int bytes;   ///< Of one block.
   Encoding encoding;
-  /// Unpacks a block into one code in each byte, and each group's scale and offset. It is null for unquantised types.
+  /// Unpacks a block into one code in each byte, and each group's scale and offset, if any. It is null for unquantised
+  /// types.
   void (*unpack)(const std::uint8_t* block, std::uint8_t* codes, float* scales, float* offsets);
 };
 

@@ -88,7 +88,10 @@ class GgufCheckpoint final : public Checkpoint {
     }
     config_ = read_shape();
     config_.global.rotated_pairs = rotated_pairs(config_.global.head_size / 2);
-    config_.generation.stop_tokens = stop_tokens();
+    GenerationConfig& generation = config_.generation;
+    generation.stop_tokens = stop_tokens();
+    generation.top_k = gguf_.metadata["general.sampling.top_k"].integer(0, kMaxVocabulary, generation.top_k);
+    generation.top_p = gguf_.metadata["general.sampling.top_p"].number(0, 1, generation.top_p);
   }
 
   [[nodiscard]] Config config() const override { return config_; }

@@ -6,11 +6,15 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
+#include "quant/rounding.h"
+#include "quant/small_floats.h"
+
 namespace fresco {
 namespace {
 
 constexpr std::string_view kSchemes =
-    "plain bf16, f16 or f32, MLX affine, compressed-tensors FP8, INT4, INT8 and NVFP4, ModelOpt NVFP4, and GGUF";
+    "plain bf16, f16 or f32, MLX affine, mxfp4, nvfp4 and mxfp8, compressed-tensors FP8, INT4, INT8 and NVFP4, "
+    "ModelOpt NVFP4, and GGUF";
 
 bool is_one_of(const Field& field, std::initializer_list<std::string_view> texts) {
   return field.is_text() && std::ranges::find(texts, field.text()) != texts.end();
@@ -35,7 +39,8 @@ std::string name_compressed_tensors(const Field& settings) {
 class Numbers {
  public:
   explicit Numbers(const RawTensor& tensor)
-      : type_(tensor.dtype == "F8_E4M3" ? NumberType::e4m3 : tensor.number_type()), bytes_(tensor.bytes) {}
+      : Numbers(tensor, tensor.dtype == "F8_E4M3" ? NumberType::e4m3 : tensor.number_type()) {}
+  Numbers(const RawTensor& tensor, NumberType type) : type_(type), bytes_(tensor.bytes) {}
 
   [[nodiscard]] float at(int index) const { return load_number(type_, bytes_.get(), index); }
   void read_row(int row, std::span<float> out) const { load_numbers(type_, bytes_.get(), row * out.size(), out); }
@@ -44,6 +49,25 @@ class Numbers {
   NumberType type_;
   std::shared_ptr<const char> bytes_;
 };
+
+constexpr int kMxGroup = kMxfp4.group;
+
+/// Turns a row of MXFP8 into FP8 with one scale. All the scales are powers of two, so only exponents change. That is
+/// exact for every value above 2^-13 of the row's largest.
+void fold_into_row_scale(const Numbers& group_scales, int row, EncodedRow& out) {
+  thread_local std::vector<float> values;
+  values.resize(out.columns);
+  out.decode(values);
+  const int groups = out.columns / kMxGroup;
+  for (int group = 0; group < groups; ++group) {
+    const float scale = group_scales.at(row * groups + group);
+    for (float& value : std::span(values).subspan(area(group, kMxGroup), kMxGroup)) value *= scale;
+  }
+  if (const float peak = peak_of(values); peak != 0)
+    out.row_scale = std::exp2(std::ceil(std::log2(peak / kLargestE4m3)));
+  std::ranges::transform(values, out.codes.begin(),
+                         [scale = out.row_scale](float value) { return to_e4m3(value / scale); });
+}
 
 /// The tensors of one linear layer.
 class Module {
@@ -54,14 +78,15 @@ class Module {
   [[nodiscard]] bool exists() const { return has("weight") || has("weight_packed"); }
 
   [[nodiscard]] Matrix read() const {
-    for (const auto* part : {"weight_zero_point", "weight_g_idx", "weight_scale_inv", "pre_quant_scale", "qweight"}) {
+    for (const auto* part :
+         {"weight_zero_point", "weight_g_idx", "weight_scale_inv", "pre_quant_scale", "qweight", "global_scale"}) {
       if (has(part)) take(part).refuse(fmt::format("is of another scheme; fresco supports {}", kSchemes));
     }
     // These are marked as used and not read: activations are quantised dynamically, and the config gives the shapes.
     for (const auto* part : {"input_scale", "input_global_scale", "weight_shape"}) {
       if (has(part)) take(part);
     }
-    if (has("scales")) return mlx();
+    if (has("scales")) return take("scales").dtype == "U8" ? mlx_floats() : mlx_affine();
     if (has("weight_scale_2")) return nvfp4(take("weight"), scalar("weight_scale_2"));
     if (has("weight_global_scale")) return nvfp4(take("weight_packed"), 1 / scalar("weight_global_scale"));
     if (has("weight_packed")) return symmetric_integers();
@@ -114,7 +139,7 @@ class Module {
             }};
   }
 
-  [[nodiscard]] Matrix mlx() const {
+  [[nodiscard]] Matrix mlx_affine() const {
     take("weight").expect_dtype("U32");
     const Encoding encoding = affine_encoding(take("weight"), take("scales"), {2, 3, 4, 5, 6, 8});
     const Numbers scales = group_numbers("scales", encoding);
@@ -123,6 +148,20 @@ class Module {
       scales.read_row(row, out.scales);
       offsets.read_row(row, out.offsets);
     });
+  }
+
+  /// MLX stores these scales as plain bytes. They are e4m3 for groups of 16, and e8m0 for groups of 32.
+  [[nodiscard]] Matrix mlx_floats() const {
+    const RawTensor& words = take("weight");
+    words.expect_dtype("U32");
+    const Encoding sizes = affine_encoding(words, take("scales"), {4, 8});
+    const Numbers scales(take("scales"), sizes.group == kNvfp4.group ? NumberType::e4m3 : NumberType::e8m0);
+    if (sizes == affine(8, kMxGroup)) {
+      return matrix(words, kFp8, [scales](int row, EncodedRow& out) { fold_into_row_scale(scales, row, out); });
+    }
+    if (sizes.bits != 4 || sizes.group > kMxGroup) words.refuse("is none of mxfp4, nvfp4 and mxfp8; quantise it again");
+    return matrix(words, sizes.group == kMxGroup ? kMxfp4 : kNvfp4,
+                  [scales](int row, EncodedRow& out) { scales.read_row(row, out.scales); });
   }
 
   [[nodiscard]] Matrix symmetric_integers() const {
@@ -189,6 +228,7 @@ std::string name_modelopt_scheme(const Field& settings) {
 
 std::string name_scheme(const Field& config) {
   if (const Field mlx = config["quantization"]; mlx.present()) {
+    if (is_one_of(mlx["mode"], {"mxfp4", "nvfp4", "mxfp8"})) return "MLX " + mlx["mode"].text();
     if (mlx["mode"].present() && !is_one_of(mlx["mode"], {"affine"})) mlx["mode"].refuse(kSchemes);
     return fmt::format("MLX {}-bit", mlx["bits"].integer(2, 8));
   }

@@ -33,17 +33,7 @@ void append_groups(const EncodedRow& row, std::string& out) {
   for (const float value : row.*Member) append_value(Round(value), out);
 }
 
-bool is_saved_as_mlx(Encoding encoding) {
-  switch (encoding.kind) {
-    case Encoding::Kind::affine:
-      return true;
-    case Encoding::Kind::bf16:
-    case Encoding::Kind::fp8:
-    case Encoding::Kind::nvfp4:
-      break;
-  }
-  return false;
-}
+bool is_saved_as_mlx(Encoding encoding) { return encoding.kind == Encoding::Kind::affine; }
 
 /// For FP8 or NVFP4.
 json compressed_tensors_group(Encoding encoding, const char* targets) {
@@ -127,7 +117,9 @@ void CheckpointWriter::add(const std::string& name, const Shape& shape, const Ma
       add_part(at + ".weight", "F8_E4M3", shape, append_codes);
       add_part(at + ".weight_scale", "BF16", with_columns(1), append_row_scale);
       break;
-    case Encoding::Kind::nvfp4:
+    case Encoding::Kind::centred:
+      throw std::logic_error("no recipe has this encoding");
+    case Encoding::Kind::table:  // Of those, recipes have only NVFP4.
       add_part(at + ".weight_packed", "U8", with_columns(code_bytes), append_codes);
       add_part(at + ".weight_scale", "F8_E4M3", by_group, append_groups<&EncodedRow::scales, to_e4m3>);
       add_part(at + ".weight_global_scale", "F32", {1}, append_inverse_row_scale);

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <mutex>
 #include <numeric>
+#include <optional>
 #include <utility>
 
 #include "quant/rounding.h"
@@ -38,18 +39,24 @@ std::span<const float> decode_row(const Matrix& matrix, int index, EncodedRow& r
   return values;
 }
 
-bool both_affine(Encoding a, Encoding b) {
-  return a.kind == Encoding::Kind::affine && b.kind == Encoding::Kind::affine;
+/// The smallest affine encoding that holds the same values, if there is one.
+std::optional<Encoding> as_affine(Encoding encoding) {
+  if (encoding.is_integer()) return affine(encoding.bits, encoding.group);
+  if (encoding.kind == Encoding::Kind::table && !encoding.has_row_scale()) return affine(8, encoding.group);
+  return {};
 }
 
 bool holds_exactly(Encoding to, Encoding from) {
-  return both_affine(to, from) && to.bits >= from.bits && from.group % to.group == 0;
+  const std::optional<Encoding> least = as_affine(from);
+  return least && to.kind == Encoding::Kind::affine && to.bits >= least->bits && least->group % to.group == 0;
 }
 
 Encoding holding_both(Encoding a, Encoding b) {
   if (a == b) return a;
-  if (!both_affine(a, b)) return kBf16;
-  return affine(std::max(a.bits, b.bits), std::gcd(a.group, b.group));
+  const std::optional<Encoding> first = as_affine(a);
+  const std::optional<Encoding> second = as_affine(b);
+  if (!first || !second) return kBf16;
+  return affine(std::max(first->bits, second->bits), std::gcd(a.group, b.group));
 }
 
 /// A tensor's largest magnitude, found by the first thread that needs it.
@@ -70,6 +77,8 @@ void load_numbers(NumberType type, const char* bytes, std::size_t first, std::sp
       return load_as<float>(bytes, first, out, std::identity{});
     case NumberType::e4m3:
       return load_as<std::uint8_t>(bytes, first, out, [](std::uint8_t code) { return from_e4m3(code); });
+    case NumberType::e8m0:
+      return load_as<std::uint8_t>(bytes, first, out, [](std::uint8_t code) { return from_e8m0(code); });
   }
 }
 

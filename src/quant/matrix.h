@@ -11,7 +11,7 @@
 namespace fresco {
 
 /// How a file stores plain numbers.
-enum class NumberType : std::uint8_t { bf16, f16, f32, e4m3 };
+enum class NumberType : std::uint8_t { bf16, f16, f32, e4m3, e8m0 };
 
 /// Converts the elements from index `first` on to floats. `bytes` are little-endian, and need no alignment.
 void load_numbers(NumberType type, const char* bytes, std::size_t first, std::span<float> out);

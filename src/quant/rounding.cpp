@@ -225,6 +225,15 @@ Grids refitted_grids(const Groups& groups, float largest_code) {
   return best;
 }
 
+/// Gives the function from a value to the nearest integer code.
+auto integer_coder(Encoding encoding, float scale, float offset) {
+  return [=, factor = reciprocal(scale), largest_code = static_cast<float>((1 << encoding.bits) - 1)](float value) {
+    const float level = (value - offset) * factor + 0.5F;
+    const float positive = level > 0 ? level : 0;
+    return static_cast<std::uint8_t>(static_cast<int>(positive < largest_code ? positive : largest_code));
+  };
+}
+
 void round_to_affine(EncodedRow& row, std::span<const float> values) {
   // With 8 bits, rounding the scale and the offset to bf16 would undo a fit.
   const bool refits = row.encoding.bits < 8;
@@ -232,11 +241,29 @@ void round_to_affine(EncodedRow& row, std::span<const float> values) {
   const auto fit = [&](const Groups& groups) {
     return refits ? refitted_grids(groups, largest_code) : spanning_grids(groups, largest_code);
   };
-  round_groups(row, values, fit, [&](int group) {
-    return [=, offset = row.offsets[group], factor = reciprocal(row.scales[group])](float value) {
-      const float level = (value - offset) * factor + 0.5F;
-      const float positive = level > 0 ? level : 0;
-      return static_cast<std::uint8_t>(static_cast<int>(positive < largest_code ? positive : largest_code));
+  round_groups(row, values, fit,
+               [&](int group) { return integer_coder(row.encoding, row.scales[group], row.offsets[group]); });
+}
+
+// `--quantize` offers neither of the next two encodings. Benchmarks need them, so they are rounded in the plainest way.
+
+auto scaling_peaks_to(float level) {
+  return [level](const Groups& groups) { return Grids{nearest_bf16(range_of(groups).peak() / level)}; };
+}
+
+void round_to_centred(EncodedRow& row, std::span<const float> values) {
+  const auto middle = static_cast<float>(row.encoding.middle_code());
+  round_groups(row, values, scaling_peaks_to(middle - 0.5F),
+               [&](int group) { return integer_coder(row.encoding, row.scales[group], -middle * row.scales[group]); });
+}
+
+void round_to_table(EncodedRow& row, std::span<const float> values) {
+  const CodeTable table = row.encoding.code_table();
+  const float largest = static_cast<float>(std::ranges::max(table.levels)) * table.unit;
+  round_groups(row, values, scaling_peaks_to(largest), [&](int group) {
+    return [&table, factor = reciprocal(row.scales[group] * table.unit)](float value) {
+      const auto distance = [=](float level) { return std::abs(level - value * factor); };
+      return std::ranges::min_element(table.levels, {}, distance) - table.levels.begin();
     };
   });
 }
@@ -282,8 +309,10 @@ FRESCO_VECTOR_CLONES void round_values(EncodedRow& row, std::span<const float> v
       return round_to_fp8(row, values);
     case Kind::affine:
       return round_to_affine(row, values);
-    case Kind::nvfp4:
-      return round_to_nvfp4(row, values, tensor_peak);
+    case Kind::centred:
+      return round_to_centred(row, values);
+    case Kind::table:
+      return row.encoding == kNvfp4 ? round_to_nvfp4(row, values, tensor_peak) : round_to_table(row, values);
   }
 }
 

@@ -95,9 +95,14 @@ void EncodedRow::decode(std::span<float> out) const {
       return decode_groups(*this, out, [&](std::uint8_t code, int group) {
         return static_cast<float>(code) * scales[group] + offsets[group];
       });
-    case Kind::nvfp4:
-      return decode_groups(*this, out,
-                           [&](std::uint8_t code, int group) { return from_e2m1(code) * (scales[group] * row_scale); });
+    case Kind::centred:
+      return decode_groups(*this, out, [&](std::uint8_t code, int group) {
+        return static_cast<float>(code - encoding.middle_code()) * scales[group];
+      });
+    case Kind::table:
+      return decode_groups(*this, out, [&, table = encoding.code_table()](std::uint8_t code, int group) {
+        return static_cast<float>(table.levels[code]) * table.unit * (scales[group] * row_scale);
+      });
   }
 }
 
@@ -110,32 +115,35 @@ void EncodedRow::widen(Encoding to) {
   const Encoding from = encoding;
   const std::span loose = loose_codes(columns);
   unpack_codes(from.bits, codes.data(), loose);
+  if (from.kind == Kind::table) {
+    const CodeTable table = from.code_table();
+    for (std::uint8_t& code : loose) code = table.levels[code] + to.middle_code();
+    for (float& scale : scales) scale *= table.unit;
+  }
+  const int code_of_zero = (from.kind == Kind::table ? to : from).middle_code();
   reset(to, columns);
   pack_codes(to.bits, loose, codes.data());
   // Going backwards, no old scale is overwritten before its last use.
-  for (int group = to.groups(columns) - 1; group > 0; --group) {
-    scales[group] = scales[group * to.group / from.group];
-    offsets[group] = offsets[group * to.group / from.group];
+  for (int group = to.groups(columns) - 1; group >= 0; --group) {
+    const int old_group = group * to.group / from.group;
+    scales[group] = scales[old_group];
+    offsets[group] = from.kind == Kind::affine ? offsets[old_group] : static_cast<float>(-code_of_zero) * scales[group];
   }
 }
 
 void EncodedRow::store_groups(int first, int count, std::byte* out) const {
-  const int begin = encoding.groups(first);
-  const int end = encoding.groups(first + count);
-  switch (encoding.kind) {
-    case Kind::affine:
-      for (int group = begin; group < end; ++group) {
-        const AffineGroup pair{to_bf16(scales[group]), to_bf16(offsets[group])};
-        std::memcpy(out, &pair, sizeof pair);
-        out += sizeof pair;
-      }
-      return;
-    case Kind::nvfp4:
-      for (int group = begin; group < end; ++group) *out++ = std::byte{to_e4m3(scales[group])};
-      return;
-    case Kind::bf16:
-    case Kind::fp8:
-      return;
+  const auto append = [&out](auto value) {
+    std::memcpy(out, &value, sizeof value);
+    out += sizeof value;
+  };
+  for (int group = encoding.groups(first), end = encoding.groups(first + count); group < end; ++group) {
+    if (encoding.kind == Kind::affine) {
+      append(AffineGroup{to_bf16(scales[group]), to_bf16(offsets[group])});
+    } else if (encoding.has_e4m3_scales()) {
+      append(to_e4m3(scales[group]));
+    } else {
+      append(to_bf16(scales[group]));
+    }
   }
 }
 

@@ -27,7 +27,7 @@ struct EncodedRow {
   /// go unnoticed.
   void encode(Encoding to, std::span<const float> values, float tensor_peak = 0);
 
-  /// Converts an affine row to more bits or smaller groups, without changing its values.
+  /// Converts a row with groups to an affine encoding that holds its values exactly.
   void widen(Encoding to);
 
   /// Writes the groups' scales and offsets for `count` columns from `first` on, in `Encoding::group_bytes(count)`

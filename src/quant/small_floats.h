@@ -70,17 +70,13 @@ inline std::uint8_t to_e4m3(float value) {
   return static_cast<std::uint8_t>(saturated + is_nan + sign);
 }
 
+/// An e8m0 is a float32's exponent alone. Its least value, 2^-127, is read as zero.
+inline float from_e8m0(std::uint8_t code) {
+  return std::bit_cast<float>(std::uint32_t{code} << f32_format::kFractionBits);
+}
+
 /// The 16 codes of an e2m1 mean 0, 0.5, 1, 1.5, 2, 3, 4 and 6, and then the negatives of those.
 inline constexpr std::uint32_t kE2m1Sign = 8;
-
-inline float from_e2m1(std::uint8_t code) {
-  constexpr auto kHalf = std::bit_cast<std::uint32_t>(0.5F);
-  const std::uint32_t magnitude = code & (kE2m1Sign - 1);
-  const std::uint32_t subnormal = magnitude * kHalf;
-  const std::uint32_t normal = (magnitude << (f32_format::kFractionBits - 1)) + kHalf;
-  const std::uint32_t sign = (code & kE2m1Sign) << 28U;
-  return std::bit_cast<float>((magnitude < 2 ? subnormal : normal) | sign);
-}
 
 inline std::uint8_t to_e2m1(float value) {
   const float size = std::abs(value);

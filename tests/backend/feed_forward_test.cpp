@@ -15,7 +15,9 @@ namespace {
 
 using Use = WeightRole::Use;
 
-constexpr std::array kEncodings{kBf16, kFp8, kNvfp4, affine(3), affine(4), affine(4, 32), affine(8), affine(8, 16)};
+constexpr std::array kEncodings{kBf16,         kFp8,       kNvfp4,    kMxfp4,       kIq4,
+                                centred(3),    centred(6), affine(3), affine(4),    affine(4, 32),
+                                affine(5, 32), affine(6),  affine(8), affine(8, 16)};
 
 /// An MLP's intermediate values and an expert's result may each be rounded to bf16.
 constexpr double kMlpTolerance = 2 * kBf16Tolerance;
@@ -45,8 +47,8 @@ class FeedForward : public OnEachBackend {
     values = values_of(matrix);
     if (device() == "cpu" && role.experts > 1 && cpu::has_int8_gemm(encoding, columns))
       return {.view = put_weight(matrix, role), .values = values, .has_int8_gemm = true};
-    // Tensor cores and some processors take bf16, in which only affine values are not exact.
-    if ((device() == "cuda" || cpu::has_bf16_gemm()) && encoding.kind == Encoding::Kind::affine)
+    // Tensor cores and some processors take bf16, to which values with a group's scale are rounded.
+    if ((device() == "cuda" || cpu::has_bf16_gemm()) && encoding.group > 0 && !encoding.has_row_scale())
       values = values_of(matrix_of(values, columns));
     return {put_weight(matrix, role), values};
   }

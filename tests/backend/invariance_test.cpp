@@ -64,7 +64,7 @@ class Invariance : public OnEachBackend {
 };
 FRESCO_ON_EACH_BACKEND(Invariance);
 
-constexpr std::array kEncodings{kBf16, kFp8, kNvfp4, affine(3), affine(4), affine(8, 32)};
+constexpr std::array kEncodings{kBf16, kFp8, kNvfp4, centred(3), affine(4), affine(8, 32)};
 
 TEST_P(Invariance, OfAProjection) {
   // The first shape has so many outputs that wide tiles pay, and the second so few that its depth is split.

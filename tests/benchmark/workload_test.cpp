@@ -45,7 +45,7 @@ TEST(Workload, TheSkewedRoutingIsLikeTheTrainedModels) {
 TEST(Workload, EachLayoutHasItsCheckpointsSize) {
   const std::map<std::string_view, double> published{
       {"google", 50.5},       {"fp8-dynamic", 26.1},  {"mlx-8bit", 27.6},  {"mlx-4bit", 16.1},   {"awq", 17.6},
-      {"nvfp4-nvidia", 17.8}, {"nvfp4-redhat", 17.0}, {"gguf-q8_0", 29.1}, {"gguf-q4_k_m", 20.8}};
+      {"nvfp4-nvidia", 17.8}, {"nvfp4-redhat", 17.0}, {"gguf-q8_0", 29.1}, {"gguf-q4_k_m", 19.3}};
   const SyntheticTensors random;
   for (const Layout& layout : published_layouts()) {
     const Footprint footprint = measure_weights(synthetic_config(30), TensorsInLayout(random, layout));

@@ -82,7 +82,7 @@ TEST(GgufTest, RefusesAHeaderThatLies) {
       {file_of({entry("w", 16, 2, 8, 0)}), "tensor w are no whole blocks of Q8_0"},
       {file_of({entry("v", 2, 1, 0, 0), entry("w", 2, 1, 0, 4)}), "tensors v and w overlap"},
       {file_of({entry("w", 1, 1, 0, 0), entry("w", 1, 1, 0, 4)}), "tensor w twice"},
-      {file_of({entry("w", 256, 1, 11, 0)}), "tensor w is Q3_K; fresco supports F32, F16, BF16, Q8_0"},
+      {file_of({entry("w", 256, 1, 10, 0)}), "tensor w is Q2_K; fresco supports F32, F16, BF16, Q8_0"},
       {file_of({entry("w", 32, 1, 999, 0)}), "tensor w is of the unknown type 999"},
   };
   for (const auto& [bytes, message] : cases) EXPECT_THAT(refusal(bytes), HasSubstr(message));

@@ -21,13 +21,24 @@ TEST_P(Layouts, DecodeToTheLibrarysValues) {
     Floats expected(area(matrix.rows(), matrix.columns()));
     load_numbers(NumberType::f32, tensor.bytes.get(), 0, expected);
     EXPECT_LE(matrix.encoding().bits, 8) << name;
-    EXPECT_TRUE(is_close(values_of(matrix), expected, 3e-7)) << name;
+    // MXFP8 becomes FP8 with one scale for each row, which rounds the smallest values of a row.
+    EXPECT_TRUE(is_close(values_of(matrix), expected, GetParam() == "mlx-mxfp8" ? 0x1p-17 : 3e-7)) << name;
   }
 }
 
+TEST(GgufLayout, BringsItsSamplerSettings) {
+  const std::optional<std::string> folder = environment_variable("FRESCO_TEST_LAYOUTS");
+  if (!folder) GTEST_SKIP() << "FRESCO_TEST_LAYOUTS is not set";
+  const GenerationConfig settings = open_checkpoint(*folder + "/gemma4-q8_0.gguf")->config().generation;
+  EXPECT_EQ(settings.top_k, 64);
+  EXPECT_FLOAT_EQ(settings.top_p, 0.95F);
+  EXPECT_EQ(open_checkpoint(*folder + "/q8_0.gguf")->config().generation.top_k, 0);
+}
+
 INSTANTIATE_TEST_SUITE_P(, Layouts,
-                         testing::Values("mlx-4bit", "mlx-8bit", "mlx-3bit", "fp8-dynamic", "awq", "nvfp4-redhat",
-                                         "nvfp4-nvidia", "q8_0.gguf", "k-quants.gguf"));
+                         testing::Values("mlx-4bit", "mlx-8bit", "mlx-3bit", "mlx-5bit", "mlx-mxfp4", "mlx-nvfp4",
+                                         "mlx-mxfp8", "fp8-dynamic", "awq", "nvfp4-redhat", "nvfp4-nvidia", "q8_0.gguf",
+                                         "k-quants.gguf"));
 
 }  // namespace
 }  // namespace fresco::test

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 LAYOUTS = ["mlx-4bit", "mlx-8bit", "fp8-dynamic", "awq", "nvfp4-redhat", "nvfp4-nvidia", "q8_0.gguf"]
+LAYOUTS += ["mlx-5bit", "mlx-mxfp4", "mlx-nvfp4", "mlx-mxfp8"]
 QUANTIZATIONS = ["fp8", "int8", "int4", "nvfp4", "int3"]
 ANSWERS = {
     "Why is the sky blue?": "Rayleigh scattering.",
@@ -90,7 +91,7 @@ def group(**weights):
     [
         ({"quantization_config": {"quant_method": "gptq"}}, 'quant_method is "gptq"; fresco supports plain bf16'),
         ({"quantization_config": {"quant_method": "modelopt", "quant_algo": "W4A8_AWQ"}}, "ModelOpt NVFP4, and GGUF"),
-        ({"quantization": {"mode": "mxfp4", "bits": 4}}, 'mode is "mxfp4"'),
+        ({"quantization": {"mode": "mxfp6", "bits": 6}}, 'mode is "mxfp6"'),
         (group(symmetric=False), "symmetric is false"),
         (group(strategy="block"), 'strategy is "block"'),
     ],

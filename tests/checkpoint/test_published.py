@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import struct
 from pathlib import Path
 
@@ -15,6 +16,20 @@ GGUF_TYPES = {
     "Q8_0": (8, 32, 34),
     "Q4_K": (12, 256, 144),
     "Q6_K": (14, 256, 210),
+    "Q3_K": (11, 256, 110),
+    "Q5_K": (13, 256, 176),
+    "Q5_1": (7, 32, 24),
+    "IQ4_NL": (20, 32, 18),
+    "IQ4_XS": (23, 256, 136),
+}
+# The types of most matrices, of `attn_v`, and of rows that are no multiple of 256: in a third of the layers, and else.
+GGUF_MIXES = {
+    "Q8_0": ("Q8_0", "Q8_0", "Q8_0", "Q8_0"),
+    "Q6_K": ("Q6_K", "Q6_K", "Q8_0", "Q8_0"),
+    "Q5_K_M": ("Q5_K", "Q6_K", "Q8_0", "Q5_1"),
+    "Q4_K_M": ("Q4_K", "Q6_K", "Q8_0", "Q5_0"),
+    "IQ4_XS": ("IQ4_XS", "Q5_K", "IQ4_NL", "IQ4_NL"),
+    "Q3_K_M": ("Q3_K", "Q4_K", "Q5_0", "Q5_0"),
 }
 
 
@@ -29,6 +44,11 @@ def table(path):
     if not path.exists():
         pytest.skip(f"FRESCO_TEST_DATA has no formats/{path.parent.name}")
     return [line.split("\t") for line in path.read_text().splitlines()[1:]]
+
+
+def check_loaded_size(report, stored):
+    """The embedding is widened to bf16, and all else grows by at most 15%."""
+    assert float(re.search(r"loaded +([\d.]+) GB", report)[1]) * 1e9 <= 1.15 * stored + 262144 * 2816 * 2
 
 
 def write_sparse(path, start, size):
@@ -67,6 +87,7 @@ def test_safetensors(fresco, formats, tmp_path, layout, count, name, loaded):
     report = fresco("inspect", tmp_path).stdout
     assert f"tensors   {count} in {end / 1e9:.2f} GB, all accounted for\n" in report
     assert f"layout    {name}\n" in report and f"loaded    {loaded}" in report and "with vision" in report
+    check_loaded_size(report, end)
 
 
 def gguf_text(text):
@@ -89,16 +110,19 @@ def gguf_value(key, kind, count, value):
     return struct.pack("<II", 4, int(value)) if kind == "UINT32" else struct.pack("<If", 6, float(value))
 
 
-def as_q4_k_m(name, dtype, dims):
+def retype(mix, name, dtype, dims):
+    usual, values, some_narrow, narrow = GGUF_MIXES[mix]
     if dtype == "F32":
         return dtype
     if dims[0] % 256:
-        return "Q8_0" if name.startswith("blk.1") else "Q5_0"
-    return "Q6_K" if name.startswith("token_embd") or "attn_v" in name else "Q4_K"
+        return some_narrow if name.startswith("blk.1") else narrow
+    if name.startswith("token_embd"):
+        return "Q8_0" if mix == "Q8_0" else "Q6_K"
+    return values if "attn_v" in name else usual
 
 
-@pytest.mark.parametrize("retype", [lambda name, dtype, dims: dtype, as_q4_k_m], ids=["Q8_0", "Q4_K_M"])
-def test_gguf(fresco, formats, tmp_path, retype):
+@pytest.mark.parametrize("mix", GGUF_MIXES)
+def test_gguf(fresco, formats, tmp_path, mix):
     metadata = table(formats / "gguf/metadata.tsv")
     tensors = sorted(table(formats / "gguf/tensors.tsv"), key=lambda row: row[0] != "rope_freqs.weight")
     header = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), len(metadata))
@@ -106,7 +130,7 @@ def test_gguf(fresco, formats, tmp_path, retype):
     end = 0
     for name, dtype, sizes, _google in tensors:
         dims = [int(size) for size in sizes.split(",")]
-        number, values, size = GGUF_TYPES[retype(name, dtype, dims)]
+        number, values, size = GGUF_TYPES[retype(mix, name, dtype, dims)]
         header += gguf_text(name) + struct.pack(f"<I{len(dims)}QIQ", len(dims), *dims, number, end)
         end += math.ceil(math.prod(dims) // values * size / 32) * 32
     header += bytes(-len(header) % 32)
@@ -115,3 +139,4 @@ def test_gguf(fresco, formats, tmp_path, retype):
     report = fresco("inspect", tmp_path / "model.gguf").stdout
     assert f"tensors   692 in {end / 1e9:.2f} GB, all accounted for\n" in report
     assert "30 layers of width 2816, 8 of 128 experts, 262144 tokens, text only" in report
+    check_loaded_size(report, end)

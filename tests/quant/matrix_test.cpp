@@ -47,6 +47,10 @@ void check_rounding(int largest_code, float (*from)(std::uint8_t), std::uint8_t 
   EXPECT_EQ(to(1e30F), largest_code);
 }
 
+float from_e2m1(std::uint8_t code) {
+  return static_cast<float>(kNvfp4.code_table().levels[code]) * kNvfp4.code_table().unit;
+}
+
 TEST(SmallFloats, RoundToNearestEvenAndSaturate) {
   check_rounding(0x7E, from_e4m3, to_e4m3);
   check_rounding(7, from_e2m1, to_e2m1);
@@ -96,7 +100,7 @@ TEST(MatrixTest, ValuesThatHaveACodeAreKept) {
 }
 
 TEST(MatrixTest, ZerosStayZerosAndDamageStaysVisible) {
-  for (const Encoding encoding : {kFp8, kNvfp4, affine(4)}) {
+  for (const Encoding encoding : {kFp8, kNvfp4, affine(4), kIq4, centred(3)}) {
     Floats values(128);
     EXPECT_EQ(values_of(matrix_of(values, 64).recoded(encoding)), values);
     for (const float bad : {NAN, INFINITY}) {
@@ -122,6 +126,20 @@ TEST(MatrixTest, AStackKeepsTheValuesOfUnlikeAffineParts) {
   EXPECT_EQ(stack.encoding(), affine(6, 16));
   EXPECT_EQ(values_of(stack.recoded(runnable(stack.encoding()))), expected);
   EXPECT_EQ(Matrix::stack({parts[0], gaussian(1, 128)}).encoding(), kBf16);
+}
+
+TEST(MatrixTest, AStackKeepsTheValuesOfCentredPartsAndOfTables) {
+  for (const auto& [first, second, both] : {std::tuple{centred(3), affine(4, 32), affine(4, 16)},
+                                            {centred(6), centred(3), affine(6, 16)},
+                                            {kIq4, affine(5, 32), affine(8, 32)},
+                                            {kMxfp4, centred(6), affine(8, 16)}}) {
+    const std::vector parts{gaussian(2, 128).recoded(first), gaussian(1, 128).recoded(second)};
+    Floats expected;
+    for (const Matrix& part : parts) std::ranges::copy(values_of(part), std::back_inserter(expected));
+    EXPECT_LT(relative_error(values_of(parts[0]), values_of(gaussian(2, 128))), 0.2);
+    EXPECT_EQ(Matrix::stack(parts).encoding(), both);
+    EXPECT_EQ(values_of(Matrix::stack(parts)), expected);
+  }
 }
 
 TEST(MatrixTest, OnlyAlignedBf16IsUsedInPlace) {

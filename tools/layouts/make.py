@@ -101,18 +101,24 @@ class Maker:
     def others(self, quantised: Tensors) -> Tensors:
         return {name: value for name, value in self.tensors.items() if name not in quantised}
 
-    def mlx(self, layout: str, bits: int, dense_bits: int, group: int = 64) -> None:
+    def mlx(self, layout: str, bits: int, dense_bits: int, group: int = 64, mode: str = "affine") -> None:
         arrays: Any = mx.load(str(self.model / "model.safetensors"))
-        settings: dict[str, Any] = {"group_size": group, "bits": bits, "mode": "affine"}
+        settings: dict[str, Any] = {"group_size": group, "bits": bits, "mode": mode}
         values = {}
         for name in pick(self.tensors, EXPERTS, CONDITIONING, ATTENTION, MLP, TABLES):
             module = name.removesuffix(".weight")
-            own = {"group_size": group, "bits": bits if re.search(f"{EXPERTS}|{CONDITIONING}", name) else dense_bits}
+            own: dict[str, Any] = {
+                "group_size": group,
+                "bits": bits if re.search(f"{EXPERTS}|{CONDITIONING}", name) else dense_bits,
+            }
             if own["bits"] != bits:
                 settings[module] = own
-            codes, scales, biases = mx.quantize(arrays.pop(name), **own)
-            arrays |= {f"{module}.weight": codes, f"{module}.scales": scales, f"{module}.biases": biases}
-            decoded = mx.dequantize(codes, scales.astype(mx.float32), biases.astype(mx.float32), **own)
+            codes, *numbers = mx.quantize(arrays.pop(name), mode=mode, **own)
+            arrays |= dict(
+                zip((f"{module}.{part}" for part in ("weight", "scales", "biases")), (codes, *numbers), strict=False)
+            )
+            exact = [array.astype(mx.float32) if mode == "affine" else array for array in numbers]
+            decoded = mx.dequantize(codes, *exact, mode=mode, dtype=mx.float32, **own)
             values[name] = torch.tensor(np.array(decoded))
         folder = self.start(layout, values, quantization=settings, quantization_config=settings)
         mx.save_safetensors(str(folder / "model.safetensors"), arrays, metadata={"format": "mlx"})
@@ -191,6 +197,9 @@ class Maker:
                     continue
                 prefix = prefix.removesuffix("enc_")
             writer.add_tensor(prefix + GGUF_NAMES[rest], data, raw_dtype=kind)
+        if architecture == "gemma4":
+            writer.add_sampling_top_k(64)
+            writer.add_sampling_top_p(0.95)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()
@@ -251,7 +260,9 @@ class Maker:
         random = np.random.default_rng(0)
         hidden = self.config["text_config"]["hidden_size"]
         wide = [GgufType.Q4_K, GgufType.Q4_K, GgufType.Q6_K, GgufType.Q5_K, GgufType.Q4_K]
+        wide += [GgufType.Q3_K, GgufType.Q3_K, GgufType.IQ4_XS]
         narrow = [GgufType.Q5_0, GgufType.Q8_0, GgufType.Q5_1, GgufType.Q4_0, GgufType.Q4_1]
+        narrow += [GgufType.IQ4_NL, GgufType.MXFP4]
         tensors = {}
         for name, array in self.text_arrays().items():
             shape = [256 if size == hidden else size for size in array.shape]
@@ -280,7 +291,13 @@ def random_blocks(random: np.random.Generator, shape: list[int], kind: GgufType)
         GgufType.Q4_K: {0: 2e-4, 2: 1.5e-3},
         GgufType.Q5_K: {0: 1e-4, 2: 1.55e-3},
         GgufType.Q6_K: {208: 4e-5},
+        GgufType.Q3_K: {108: 1.2e-3},
+        GgufType.IQ4_NL: {0: 7e-4},
+        GgufType.IQ4_XS: {0: 4e-5},
+        GgufType.MXFP4: {},
     }
+    if kind == GgufType.MXFP4:
+        blocks[:, 0] = random.integers(120, 123, len(blocks))
     for offset, factor in factors[kind].items():
         blocks[:, offset : offset + 2] = (factor * random.uniform(0.5, 1.5, (len(blocks), 1))).astype("<f2").view("u1")
     return blocks.reshape(*shape[:-1], -1)
@@ -293,6 +310,10 @@ def main() -> None:
     maker.mlx("mlx-4bit", 4, 8)
     maker.mlx("mlx-8bit", 8, 8)
     maker.mlx("mlx-3bit", 3, 6, group=32)
+    maker.mlx("mlx-5bit", 5, 6)
+    maker.mlx("mlx-mxfp4", 4, 4, group=32, mode="mxfp4")
+    maker.mlx("mlx-nvfp4", 4, 4, group=16, mode="nvfp4")
+    maker.mlx("mlx-mxfp8", 8, 8, group=32, mode="mxfp8")
     maker.compressed_tensors("fp8-dynamic", "FP8_DYNAMIC", torch.bfloat16, EXPERTS, MLP, ATTENTION)
     maker.compressed_tensors("awq", "W4A16", torch.float16, EXPERTS, ATTENTION)
     maker.compressed_tensors("nvfp4-redhat", "NVFP4", torch.bfloat16, EXPERTS, MLP)

@@ -23,7 +23,7 @@ inline constexpr int kLanes = hn::MaxLanes(Floats());
 /// The input channels of one weight tile, and so the most columns that are decoded at once.
 inline constexpr int kTileInputs = 256;
 
-/// Codes are decoded up to eight at a time, because eight codes of 3 or 4 bits fit one 32-bit load.
+/// Codes are decoded up to eight at a time, because eight codes fill whole bytes.
 using Eight = hn::CappedTag<float, 8>;
 using Codes = hn::RebindToUnsigned<Eight>;
 inline constexpr int kCodeLanes = hn::MaxLanes(Codes());
@@ -35,13 +35,20 @@ HWY_INLINE T load(const std::uint8_t* bytes) {
   return value;
 }
 
-/// One code in each lane, from `column` on. It may read a byte past the codes, which is safe as the row's groups
+/// One code in each lane, from `column` on. It may read a few bytes past the codes, which is safe as the row's groups
 /// follow.
 template <int Bits>
 HWY_INLINE hn::Vec<Codes> load_codes(const std::uint8_t* row, int column) {
   const Codes codes;
   if constexpr (Bits == 8) {
     return hn::PromoteTo(codes, hn::LoadU(hn::Rebind<std::uint8_t, Codes>(), row + column));
+  } else if constexpr (Bits > 4) {
+    // A lane has room for four codes.
+    const auto eight_codes = load<std::uint64_t>(row + area(column / 8, Bits)) >> (column % 8 * Bits);
+    const auto words = hn::IfThenElse(hn::FirstN(codes, 4), hn::Set(codes, static_cast<std::uint32_t>(eight_codes)),
+                                      hn::Set(codes, static_cast<std::uint32_t>(eight_codes >> (4 * Bits))));
+    const auto shifts = (hn::Iota(codes, 0) & hn::Set(codes, 3)) * hn::Set(codes, Bits);
+    return (words >> shifts) & hn::Set(codes, (1U << Bits) - 1);
   } else {
     const auto eight_codes = load<std::uint32_t>(row + area(column / 8, Bits));
     const auto word = hn::Set(codes, eight_codes >> (column % 8 * Bits));
@@ -51,46 +58,46 @@ HWY_INLINE hn::Vec<Codes> load_codes(const std::uint8_t* row, int column) {
   }
 }
 
-/// Decodes floats of `Bits` bits: a sign, an exponent with this `Bias`, and `Fraction` bits.
-template <int Bits, int Fraction, int Bias>
-HWY_INLINE hn::Vec<Eight> small_float(hn::Vec<Codes> code) {
-  constexpr int kShift = f32_format::kFractionBits - Fraction;
-  constexpr std::uint32_t kRebias = (f32_format::kBias - Bias) << f32_format::kFractionBits;
-  constexpr float kLeastNormal = 2.0F / (1 << Bias);
+HWY_INLINE hn::Vec<Eight> decode_e4m3(hn::Vec<Codes> code) {
+  using namespace e4m3_format;
   const Codes codes;
-  const auto magnitude = code & hn::Set(codes, (1U << (Bits - 1)) - 1);
+  const auto magnitude = code & hn::Set(codes, kSign - 1);
   const auto as_normal = hn::BitCast(Eight(), hn::ShiftLeft<kShift>(magnitude) + hn::Set(codes, kRebias));
   // Read as a normal number, a subnormal lands halfway between its value and the least normal number. Undoing that
   // gives a smaller value only for subnormals, so the minimum picks the right one.
   const auto as_subnormal = as_normal + as_normal - hn::Set(Eight(), kLeastNormal);
-  const auto sign = hn::BitCast(Eight(), hn::ShiftLeft<32 - Bits>(code ^ magnitude));
+  const auto sign = hn::BitCast(Eight(), hn::ShiftLeft<24>(code ^ magnitude));
   return hn::Or(hn::Min(as_normal, as_subnormal), sign);
 }
 
 template <Encoding::Kind Kind, int Bits>
 HWY_INLINE void decode_codes(const GemmWeights& weights, const std::uint8_t* row, int first, int count, float* out) {
+  using enum Encoding::Kind;
   constexpr int kStep = 16;  // the smallest group
   const Encoding encoding = weights.encoding;
+  const CodeTable meanings = encoding.code_table();
+  const auto levels = hn::LoadDup128(hn::Repartition<std::int8_t, Codes>(), meanings.levels.data());
   const std::uint8_t* codes = row + encoding.code_bytes(first);
   const std::uint8_t* group = row + encoding.code_bytes(weights.columns) + encoding.group_bytes(first);
-  const int run = Kind == Encoding::Kind::fp8 ? count : encoding.group;  // the columns that share a scale
-  for (; count > 0; count -= run) {
-    auto scale = hn::Set(Eight(), 1);
-    auto offset = hn::Zero(Eight());
-    if constexpr (Kind == Encoding::Kind::nvfp4) scale = hn::Set(Eight(), from_e4m3(*group++));
-    if constexpr (Kind == Encoding::Kind::affine) {
-      scale = hn::Set(Eight(), to_float(load<AffineGroup>(group).scale));
-      offset = hn::Set(Eight(), to_float(load<AffineGroup>(group).offset));
-      group += sizeof(AffineGroup);
-    }
+  const int run = Kind == fp8 ? count : encoding.group;  // the columns that share a scale
+  const int run_bytes = encoding.group_bytes(run);
+  for (; count > 0; count -= run, group += run_bytes) {
+    float scale = 1;
+    float offset = 0;
+    if constexpr (Kind != fp8) scale = encoding.has_e4m3_scales() ? from_e4m3(*group) : to_float(load<Bf16>(group));
+    if constexpr (Kind == table) scale *= meanings.unit;
+    if constexpr (Kind == affine) offset = to_float(load<AffineGroup>(group).offset);
+    if constexpr (Kind == centred) offset = static_cast<float>(-encoding.middle_code()) * scale;
     for (int done = 0; done < run; done += kStep) {
       HWY_UNROLL(4)
       for (int i = 0; i < kStep; i += kCodeLanes) {
         const auto code = load_codes<Bits>(codes, i);
-        auto level = hn::ConvertTo(Eight(), hn::BitCast(hn::RebindToSigned<Eight>(), code));
-        if constexpr (Kind == Encoding::Kind::fp8) level = small_float<8, 3, 7>(code);    // e4m3
-        if constexpr (Kind == Encoding::Kind::nvfp4) level = small_float<4, 1, 1>(code);  // e2m1
-        hn::StoreU(hn::MulAdd(level, scale, offset), Eight(), out + i);
+        auto integer = hn::BitCast(hn::RebindToSigned<Eight>(), code);
+        // The lookup fills each lane's lowest byte, and the shifts extend its sign.
+        if constexpr (Kind == table)
+          integer = hn::ShiftRight<24>(hn::ShiftLeft<24>(hn::TableLookupBytes(levels, integer)));
+        const auto level = Kind == fp8 ? decode_e4m3(code) : hn::ConvertTo(Eight(), integer);
+        hn::StoreU(hn::MulAdd(level, hn::Set(Eight(), scale), hn::Set(Eight(), offset)), Eight(), out + i);
       }
       codes += area(kStep / 8, Bits);
       out += kStep;
@@ -126,11 +133,17 @@ HWY_INLINE void decode(const GemmWeights& weights, int index, int first, int cou
       return decode_bf16(reinterpret_cast<const Bf16*>(row) + first, count, out);
     case fp8:
       return decode_codes<fp8, 8>(weights, row, first, count, out);
-    case nvfp4:
-      return decode_codes<nvfp4, 4>(weights, row, first, count, out);
+    case table:
+      return decode_codes<table, 4>(weights, row, first, count, out);
+    case centred:
+      if (weights.encoding.bits == 3) return decode_codes<centred, 3>(weights, row, first, count, out);
+      HWY_ASSERT(weights.encoding.bits == 6);
+      return decode_codes<centred, 6>(weights, row, first, count, out);
     case affine:
       if (weights.encoding.bits == 3) return decode_codes<affine, 3>(weights, row, first, count, out);
       if (weights.encoding.bits == 4) return decode_codes<affine, 4>(weights, row, first, count, out);
+      if (weights.encoding.bits == 5) return decode_codes<affine, 5>(weights, row, first, count, out);
+      if (weights.encoding.bits == 6) return decode_codes<affine, 6>(weights, row, first, count, out);
       HWY_ASSERT(weights.encoding.bits == 8);
       return decode_codes<affine, 8>(weights, row, first, count, out);
   }
@@ -174,7 +187,7 @@ HWY_INLINE void look_up_pairs(const GemmWeights& weights, const std::uint8_t* ro
 
 /// Like `decode`, but it writes `count / 2` pairs of bf16.
 HWY_INLINE void decode_pairs(const GemmWeights& weights, int index, int first, int count, float* out) {
-  const auto [kind, bits, group] = weights.encoding;
+  const auto [kind, bits, group, table] = weights.encoding;
   if (kind == Encoding::Kind::bf16) {
     std::memcpy(out, stored_row(weights, index) + first * sizeof(Bf16), count * sizeof(Bf16));
   } else if (kind == Encoding::Kind::affine && bits == 4 && group >= 2 * kLanes) {

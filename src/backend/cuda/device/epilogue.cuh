@@ -21,8 +21,8 @@ class LaneEpilogue {
   __device__ LaneEpilogue(const Gemm& gemm, const float* row_scales, int warp_tile)
       : row_pair_(warp_tile * kMmaHalfM + prevent_hoisting(thread_index()) % kWarpSize / kQuadLanes) {
     if (gemm.row_scales != nullptr) scales_ = reinterpret_cast<const float2*>(row_scales)[row_pair_];
-    scales_.x *= epilogue_factor(gemm.format);
-    scales_.y *= epilogue_factor(gemm.format);
+    scales_.x *= gemm.output_factor;
+    scales_.y *= gemm.output_factor;
   }
 
   /// Where the lane's result lies among the block tile's outputs.

@@ -7,6 +7,9 @@
 // token's result is the same in any tile.
 #pragma once
 
+#include <array>
+#include <bit>
+
 #include "backend/cuda/launch/weight_tiles.h"
 
 namespace fresco::cuda {
@@ -31,11 +34,41 @@ struct TokenTile {
   int tokens;
 };
 
+/// What it takes to turn a K tile's codes into values, apart from their format.
+struct Scaling {
+  int row_words;  ///< The words that hold one row's group scales.
+  int groups;     ///< That a row has in the K tile.
+  bool centred;
+  std::array<std::uint32_t, 4> table;  ///< A table's levels plus 128, as bytes.
+
+  static Scaling of(const Encoding& encoding, int columns) {
+    constexpr std::uint32_t kSignBits = 0x80808080;
+    auto table = std::bit_cast<std::array<std::uint32_t, 4>>(encoding.code_table().levels);
+    for (std::uint32_t& levels : table) levels ^= kSignBits;
+    return {.row_words = encoding.group_bytes(columns) / int{sizeof(std::uint32_t)},
+            .groups = encoding.groups(columns),
+            .centred = encoding.kind == Encoding::Kind::centred,
+            .table = table};
+  }
+};
+
+/// Codes with group scales come out of dequantising too small by this factor. A scale that made up for all of a tiny
+/// code's exponent would overflow bf16.
+inline constexpr float kDequantisedShortfall = 0x1p32F;
+
+/// What the epilogue multiplies all sums by.
+inline float output_factor(const WeightView& weight) {
+  const Encoding& encoding = weight.encoding;
+  const float unit = encoding.kind == Encoding::Kind::table ? encoding.code_table().unit : 1;
+  return encoding.group > 0 ? unit * kDequantisedShortfall : 1;
+}
+
 struct Gemm {
   const std::byte* weights;  ///< The block tiles of all experts, one expert after the other.
   const float* row_scales;   ///< Null if the encoding has none.
   Format format;
-  int scale_groups;  ///< The quantisation groups in a K tile.
+  Scaling scaling;
+  float output_factor;
   int k_tile_bytes;
   int k_tiles;
   int block_tiles;  ///< Of one expert.
@@ -49,7 +82,8 @@ struct Gemm {
     return {.weights = weight.data,
             .row_scales = row_scales_of(weight),
             .format = format_of(weight),
-            .scale_groups = weight.encoding.groups(columns),
+            .scaling = Scaling::of(weight.encoding, columns),
+            .output_factor = cuda::output_factor(weight),
             .k_tile_bytes = cuda::k_tile_bytes(weight),
             .k_tiles = weight.columns / columns,
             .block_tiles = weight.rows / lists.experts / kBlockTileRows,

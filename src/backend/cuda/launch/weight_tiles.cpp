@@ -16,47 +16,56 @@ int source_row(const Matrix& matrix, const WeightRole& role, int row) {
   return row - in_expert + in_expert % 2 * (expert_rows / 2) + in_expert / 2;
 }
 
-/// Takes the eight codes at `from`, and gives each lane of a quad its two: one in each half of a word.
 template <int Bits>
-std::array<std::uint32_t, kQuadLanes> deal_codes(const std::uint8_t* from) {
-  std::array<std::uint32_t, kQuadLanes> pairs{};
-  constexpr std::uint32_t kMask = (1U << Bits) - 1;
-  std::uint64_t codes = 0;
-  std::memcpy(&codes, from, Bits);
-#pragma GCC unroll 4
-  for (int lane = 0; lane < kQuadLanes; ++lane) {
-    const auto two = static_cast<std::uint32_t>(codes >> (2 * lane * Bits));
-    pairs[lane] = (two & kMask) | ((two >> Bits) & kMask) << kHalfBits;
-  }
-  return pairs;
-}
+using LaneWords = std::array<std::uint32_t, Bits>;
+using RowPair = std::array<const std::uint8_t*, 2>;
 
-/// Writes the words of one quad, from the codes that its two rows have in a K tile.
-template <int Bits>
-void write_quad(const std::array<const std::uint8_t*, 2>& rows, int quad, std::byte* warp_tile) {
-  std::array<std::array<std::uint32_t, Bits>, kQuadLanes> words{};
+/// The words of one lane of a quad, from the codes that the quad's two rows have in a K tile. A code has `CodeBits`
+/// bits in its row, and takes `Bits` in its stream.
+template <int Bits, int CodeBits = Bits>
+LaneWords<Bits> lane_words(const RowPair& rows, int lane) {
+  constexpr std::uint32_t kMask = (1U << CodeBits) - 1;
+  LaneWords<Bits> words{};
 #pragma GCC unroll 16
   for (int index = 0; index < kLaneRegisters; ++index) {
+    std::uint64_t eight_codes = 0;
+    std::memcpy(&eight_codes, rows[index % 2] + area(index / 2, CodeBits), CodeBits);
+    const auto two = static_cast<std::uint32_t>(eight_codes >> (2 * lane * CodeBits));
+    const std::uint32_t pair = (two & kMask) | ((two >> CodeBits) & kMask) << kHalfBits;
+
     const int word = index * Bits / kHalfBits;
     const int shift = index * Bits % kHalfBits;
     const int fitting_bits = std::min(Bits, kHalfBits - shift);
     const std::uint32_t fitting = ((1U << fitting_bits) - 1) * kBothHalves;
-    const auto pairs = deal_codes<Bits>(rows[index % 2] + area(index / 2, Bits));
-#pragma GCC unroll 4
-    for (int lane = 0; lane < kQuadLanes; ++lane) {
-      words[lane][word] |= (pairs[lane] & fitting) << shift;
-      if (fitting_bits < Bits) words[lane][word + 1] |= (pairs[lane] & ~fitting) >> fitting_bits;
-    }
+    words[word] |= (pair & fitting) << shift;
+    if (fitting_bits < Bits) words[word + 1] |= (pair & ~fitting) >> fitting_bits;
   }
+  return words;
+}
+
+LaneWords<4> table_words(const RowPair& rows, int lane) {
+  const LaneWords<8> bytes = lane_words<8, 4>(rows, lane);
+  LaneWords<4> words{};
+  for (std::size_t i = 0; i < bytes.size(); ++i) {
+    const std::uint32_t closed_up = bytes[i] | bytes[i] >> 4U;  // Its bytes 0 and 2 have two codes each.
+    words[i / 2] |= ((closed_up & 0xFFU) | (closed_up >> 8U & 0xFF00U)) << (i % 2 * kHalfBits);
+  }
+  return words;
+}
+
+template <auto WordsOf>
+void write_quad(const RowPair& rows, int quad, std::byte* warp_tile) {
   auto* out = reinterpret_cast<std::uint32_t*>(warp_tile);
+#pragma GCC unroll 4
   for (int lane = 0; lane < kQuadLanes; ++lane) {
-#pragma GCC unroll 16
-    for (int word = 0; word < Bits; ++word) out[word_index(Bits, quad * kQuadLanes + lane, word)] = words[lane][word];
+    const auto words = WordsOf(rows, lane);
+    const auto bits = static_cast<int>(words.size());
+    for (int word = 0; word < bits; ++word) out[word_index(bits, quad * kQuadLanes + lane, word)] = words[word];
   }
 }
 
 /// The same for weights that are not dequantised. A lane's second row lies half a warp tile below its first.
-void write_swizzled_rows(const std::array<const std::uint8_t*, 2>& rows, int quad, std::byte* warp_tile) {
+void write_swizzled_rows(const RowPair& rows, int quad, std::byte* warp_tile) {
   for (int half = 0; half < 2; ++half) {
     for (int chunk = 0; chunk < kKTileTokenBytes / kChunkBytes; ++chunk) {
       std::memcpy(warp_tile + swizzled_offset(quad + half * kWarpTileRows / 2, chunk),
@@ -65,17 +74,16 @@ void write_swizzled_rows(const std::array<const std::uint8_t*, 2>& rows, int qua
   }
 }
 
-auto quad_writer(int bits) {
-  switch (bits) {
-    case 3:
-      return write_quad<3>;
-    case 4:
-      return write_quad<4>;
-    case 8:
-      return write_quad<8>;
-    default:
-      return write_swizzled_rows;
-  }
+auto quad_writer(Format format) {
+  return with_format(format, []<Format F>() {
+    if constexpr (!needs_dequantising(F)) {
+      return &write_swizzled_rows;
+    } else if constexpr (F == Format::table4) {
+      return &write_quad<table_words>;
+    } else {
+      return &write_quad<lane_words<code_bits(F)>>;
+    }
+  });
 }
 
 }  // namespace
@@ -86,10 +94,12 @@ Format format_of(const WeightView& weight) {
       return Format::bf16;
     case Encoding::Kind::fp8:
       return weight.takes_fp8 ? Format::fp8 : Format::fp8_as_bf16;
-    case Encoding::Kind::nvfp4:
-      return Format::nvfp4;
+    case Encoding::Kind::table:
+      return Format::table4;
     case Encoding::Kind::affine:
-      for (const Format format : {Format::affine3, Format::affine4, Format::affine8}) {
+    case Encoding::Kind::centred:
+      for (const Format format :
+           {Format::integer3, Format::integer4, Format::integer5, Format::integer6, Format::integer8}) {
         if (code_bits(format) == weight.encoding.bits) return format;
       }
       break;
@@ -104,7 +114,7 @@ void write_block_tile(const Matrix& matrix, const WeightRole& role, const Weight
   const int code_bytes = layout.encoding.code_bytes(columns);
   const int group_bytes = layout.encoding.group_bytes(columns);
   const int tile_bytes = k_tile_bytes(layout);
-  const auto write = quad_writer(bits);
+  const auto write = quad_writer(format_of(layout));
   std::array<EncodedRow, 2> rows;
   for (int first_row = 0; first_row < kBlockTileRows; first_row += 2) {
     for (int half = 0; half < 2; ++half) {

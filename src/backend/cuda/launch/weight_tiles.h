@@ -19,6 +19,9 @@
 // first codes of all registers form a stream of bits through the lower halves of the lane's words, and the second ones
 // through the upper halves. One mask therefore picks a whole register.
 //
+// A table's codes lie as codes of 8 bits would, but with a nibble for each byte. Looking up half a word therefore gives
+// one word of 8-bit codes.
+//
 // Either way, the lanes of quad `g` get the warp tile's rows `2 g` and `2 g + 1`. In a gated matrix, those are the gate
 // and the up projection of one output.
 #pragma once
@@ -42,10 +45,13 @@ enum class Format : std::uint8_t {
   bf16,
   fp8,          ///< Weights and tokens are both e4m3.
   fp8_as_bf16,  ///< The e4m3 weights are widened, and the tokens stay bf16.
-  affine3,
-  affine4,
-  affine8,
-  nvfp4,
+  // Integer codes of so many bits, affine or centred.
+  integer3,
+  integer4,
+  integer5,
+  integer6,
+  integer8,
+  table4,
 };
 
 Format format_of(const WeightView& weight);
@@ -61,14 +67,18 @@ template <class Visit>
       return visit.template operator()<Format::fp8>();
     case Format::fp8_as_bf16:
       return visit.template operator()<Format::fp8_as_bf16>();
-    case Format::affine3:
-      return visit.template operator()<Format::affine3>();
-    case Format::affine4:
-      return visit.template operator()<Format::affine4>();
-    case Format::affine8:
-      return visit.template operator()<Format::affine8>();
-    case Format::nvfp4:
-      return visit.template operator()<Format::nvfp4>();
+    case Format::integer3:
+      return visit.template operator()<Format::integer3>();
+    case Format::integer4:
+      return visit.template operator()<Format::integer4>();
+    case Format::integer5:
+      return visit.template operator()<Format::integer5>();
+    case Format::integer6:
+      return visit.template operator()<Format::integer6>();
+    case Format::integer8:
+      return visit.template operator()<Format::integer8>();
+    case Format::table4:
+      return visit.template operator()<Format::table4>();
     case Format::bf16:
       break;
   }
@@ -80,13 +90,17 @@ constexpr bool needs_dequantising(Format format) { return format != Format::bf16
 /// The bits of one code, which is also the number of a lane's words. In `fp8`, two bytes count as one code.
 constexpr int code_bits(Format format) {
   switch (format) {
-    case Format::affine3:
+    case Format::integer3:
       return 3;
-    case Format::affine4:
-    case Format::nvfp4:
+    case Format::integer4:
+    case Format::table4:
       return 4;
+    case Format::integer5:
+      return 5;
+    case Format::integer6:
+      return 6;
     case Format::fp8_as_bf16:
-    case Format::affine8:
+    case Format::integer8:
       return 8;
     case Format::fp8:
     case Format::bf16:

@@ -76,12 +76,12 @@ __device__ void copy_range(std::uint32_t shared, const std::byte* global, int re
 }
 
 template <Format F, bool SmallGroups>
-__device__ void load_warp_tile(const std::byte* k_tile, int scale_groups, int warp_tile, WeightFragments& a) {
+__device__ void load_warp_tile(const std::byte* k_tile, const Scaling& scaling, int warp_tile, WeightFragments& a) {
   if constexpr (needs_dequantising(F)) {
     using Stored = StoredWeights<F, SmallGroups>;
     Stored stored;
-    stored.load(Stored::Place::of(scale_groups, warp_tile) + shared_address(k_tile));
-    stored.dequantise(a);
+    stored.load(scaling, Stored::Place::of(scaling, warp_tile) + shared_address(k_tile));
+    stored.dequantise(scaling, a);
   } else {
     const LdmatrixPlace own = place_in_kn();  // An A operand is loaded as a transposed B operand is.
 #pragma unroll
@@ -93,13 +93,13 @@ __device__ void load_warp_tile(const std::byte* k_tile, int scale_groups, int wa
 }
 
 template <Format F, bool SmallGroups, int Width>
-__device__ void multiply_k_tile(const std::byte* stage, int scale_groups, Sums& sums) {
+__device__ void multiply_k_tile(const std::byte* stage, const Scaling& scaling, Sums& sums) {
   const std::byte* weights = stage + Width * kKTileTokenBytes;
   WeightFragments a[kTilesPerWarp];
 #pragma unroll
   for (int i = 0; i < kTilesPerWarp; ++i) {
     const int warp_tile = warp_index() % kSliceWarps * kTilesPerWarp + i;
-    load_warp_tile<F, SmallGroups>(weights, scale_groups, warp_tile, a[i]);
+    load_warp_tile<F, SmallGroups>(weights, scaling, warp_tile, a[i]);
   }
 
   const LdmatrixPlace own = place_in_nk();
@@ -181,7 +181,7 @@ __device__ void main_loop(const Gemm& gemm, const TokenTile& tile, KSlice slice,
     sync_named_barrier(slice.index, kSliceThreads);
     // A grouped GEMM is bound by memory, so it loads first. A dense one is bound by the tensor cores.
     if (!Dense) prefetch(step + kStages - 1);
-    multiply_k_tile<F, SmallGroups, Width>(pipelines() + stage_offset(step), gemm.scale_groups, sums);
+    multiply_k_tile<F, SmallGroups, Width>(pipelines() + stage_offset(step), gemm.scaling, sums);
     if (Dense) prefetch(step + kStages - 1);
   }
 }
@@ -288,7 +288,8 @@ using Kernel = void (*)(Gemm, int);
 template <bool Dense>
 Kernel kernel_for(const Gemm& gemm) {
   return with_format(gemm.format, [&]<Format F>() -> Kernel {
-    return gemm.scale_groups > 1 ? gemm_kernel<F, is_affine(F), Dense> : gemm_kernel<F, false, Dense>;
+    return gemm.scaling.groups > (F == Format::table4 ? 2 : 1) ? gemm_kernel < F,
+           needs_dequantising(F) && F != Format::fp8_as_bf16, Dense > : gemm_kernel<F, false, Dense>;
   });
 }
 

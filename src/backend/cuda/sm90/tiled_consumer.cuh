@@ -99,7 +99,8 @@ __device__ __forceinline__ void multiply_from_registers(const Gemm& gemm, const 
   constexpr bool kTakesTurns = Width * BlockTiles >= 64;
   RingCursor& cursor = consumer.cursor;
   const int k_tile_bytes = warp_uniform(gemm.k_tile_bytes);
-  const auto own_place = Stored::Place::of(gemm.scale_groups, consumer.warp) + ring.k_tiles * Width * kKTileTokenBytes;
+  const Scaling scaling = gemm.scaling;
+  const auto own_place = Stored::Place::of(scaling, consumer.warp) + ring.k_tiles * Width * kKTileTokenBytes;
   Stored stored[BlockTiles];
   std::uint32_t weights = 0;
   MatrixDescriptor tokens = 0;
@@ -107,7 +108,8 @@ __device__ __forceinline__ void multiply_from_registers(const Gemm& gemm, const 
   int left_in_stage = 0;
   const auto load_codes = [&] {
 #pragma unroll
-    for (int i = 0; i < BlockTiles; ++i) stored[i].load(own_place + (weights + i * ring.k_tiles * k_tile_bytes));
+    for (int i = 0; i < BlockTiles; ++i)
+      stored[i].load(scaling, own_place + (weights + i * ring.k_tiles * k_tile_bytes));
   };
   const auto begin_stage = [&] {
     weights = shared_address(ring.tokens(cursor.stage));
@@ -128,7 +130,7 @@ __device__ __forceinline__ void multiply_from_registers(const Gemm& gemm, const 
     WeightFragments a[BlockTiles];
 #pragma unroll
     for (int i = 0; i < BlockTiles; ++i) {
-      stored[i].dequantise(a[i]);
+      stored[i].dequantise(scaling, a[i]);
       fence_registers(a[i]);
     }
     fence_sums<Width, BlockTiles>(sums);
@@ -164,7 +166,7 @@ template <Format F, int Width, int BlockTiles>
 __device__ __forceinline__ void multiply_tiles(const Gemm& gemm, const TiledRing& ring, TiledConsumer& consumer,
                                                TiledSums<Width, BlockTiles>& sums) {
   if constexpr (needs_dequantising(F)) {
-    with_stored_weights<F>(warp_uniform(gemm.scale_groups), [&]<class Stored>() FRESCO_INLINE {
+    with_stored_weights<F>(warp_uniform(gemm.scaling.groups), [&]<class Stored>() FRESCO_INLINE {
       multiply_from_registers<Stored, Width, BlockTiles>(gemm, ring, consumer, sums);
     });
   } else {
