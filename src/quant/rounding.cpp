@@ -201,10 +201,9 @@ Grids refitted_grids(const Groups& groups, float largest_code) {
 
   Grids best = spanning;
   Lanes most_explained{};
-  for (const float trimmed_steps : {0.0F, 0.3F, 0.6F}) {
-    const Lanes trim = trimmed_steps * spanning.scales;
-    const Lanes least = spanning.offsets + trim;
-    const Lanes factors = reciprocal(spanning.scales - 2 * trim / largest_code);
+  for (const auto& [cut_below, cut_above] : {std::pair{0.1F, 0.1F}, {0.6F, 0.2F}, {0.2F, 0.6F}}) {  // in steps
+    const Lanes least = spanning.offsets + cut_below * spanning.scales;
+    const Lanes factors = reciprocal(spanning.scales * (1 - (cut_below + cut_above) / largest_code));
     Lanes codes{};
     Lanes squares{};
     Lanes products{};

@@ -75,7 +75,7 @@ RC_GTEST_PROP(Codes, ComeBackFromTheirStreamOfBits, ()) {
 TEST(MatrixTest, EachEncodingErrsAsItsBitsSuggest) {
   const Matrix source = gaussian(32, 256);
   for (const auto& [encoding, error] :
-       {std::pair{affine(8), 0.0055}, {kFp8, 0.0248}, {affine(4), 0.085}, {kNvfp4, 0.084}, {affine(3), 0.173}}) {
+       {std::pair{affine(8), 0.0055}, {kFp8, 0.0248}, {affine(4), 0.083}, {kNvfp4, 0.084}, {affine(3), 0.170}}) {
     EXPECT_NEAR(relative_error(values_of(source.recoded(encoding)), values_of(source)), error, error / 30)
         << encoding.bits;
   }
