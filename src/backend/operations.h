@@ -6,8 +6,9 @@
 // A row's result never depends on the rest of its batch, to the bit. So each sum has a fixed order, and each rounding a
 // fixed place, whatever the number of rows.
 //
-// A GEMM reads bf16 and accumulates in float32, with two exceptions:
+// A GEMM reads bf16 and accumulates in float32, with three exceptions:
 // - A matrix that `takes_fp8` reads its input in e4m3.
+// - A matrix that `multiplies_int8` rounds its input to int8, with a scale for each `kInt8Group` values.
 // - With routed experts of 3 or 4 affine bits, a CPU that has int8 dot products quantises each group of inputs to int8.
 #pragma once
 
@@ -20,14 +21,17 @@
 
 namespace fresco {
 
+inline constexpr int kInt8Group = 32;
+
 /// A matrix as `Backend::upload` left it: one row for each output channel.
 struct WeightView {
   const std::byte* data = nullptr;
   int rows = 0;
   int columns = 0;
   Encoding encoding;
-  bool tiled = false;      ///< It is stored in tiles, in an order that only the backend's GEMMs know.
-  bool takes_fp8 = false;  ///< Its `GemmInput` must be in e4m3.
+  bool tiled = false;            ///< It is stored in tiles, in an order that only the backend's GEMMs know.
+  bool takes_fp8 = false;        ///< Its `GemmInput` must be in e4m3.
+  bool multiplies_int8 = false;  ///< Its GEMM takes bf16, and rounds that to int8 itself.
 
   /// The address of a row of an embedding table. Such tables are always bf16 and row-major.
   [[nodiscard]] FRESCO_HOST_DEVICE const Bf16* row(int index) const {

@@ -26,7 +26,7 @@ constexpr double kMlpTolerance = 2 * kBf16Tolerance;
 struct Placed {
   WeightView view;
   Floats values;
-  bool has_int8_gemm = false;
+  int int8_group = 0;  ///< If its input is rounded to int8, how many values share a scale.
 };
 
 struct PlacedMlp {
@@ -45,12 +45,14 @@ class FeedForward : public OnEachBackend {
       values[i] *= 0.5F + 0.25F * static_cast<float>(scramble(i / 16) % 3 + i / columns % 3);
     const Matrix matrix = matrix_of(values, columns).recoded(encoding);
     values = values_of(matrix);
+    const WeightView view = put_weight(matrix, role);
+    if (view.multiplies_int8) return {view, values, kInt8Group};
     if (device() == "cpu" && role.experts > 1 && cpu::has_int8_gemm(encoding, columns))
-      return {.view = put_weight(matrix, role), .values = values, .has_int8_gemm = true};
+      return {view, values, encoding.group};
     // Tensor cores and some processors take bf16, to which values with a group's scale are rounded.
     if ((device() == "cuda" || cpu::has_bf16_gemm()) && encoding.group > 0 && !encoding.has_row_scale())
       values = values_of(matrix_of(values, columns));
-    return {put_weight(matrix, role), values};
+    return {view, values};
   }
 
   PlacedMlp place_mlp(int hidden, int width, std::pair<Encoding, Encoding> encodings, int experts,
@@ -66,9 +68,11 @@ class FeedForward : public OnEachBackend {
       const float scale = peak_of(in) * (1 / kLargestE4m3);
       for (float& value : in) value = from_e4m3(to_e4m3(value * (1 / scale))) * scale;
     }
-    for (std::size_t first = 0; weight.has_int8_gemm && first < in.size(); first += weight.view.encoding.group) {
-      const std::span group = std::span(in).subspan(first, weight.view.encoding.group);
-      const float scale = peak_of(group) * (1.0F / 127);
+    for (std::size_t first = 0; weight.int8_group > 0 && first < in.size(); first += weight.int8_group) {
+      const std::span group = std::span(in).subspan(first, weight.int8_group);
+      float scale = peak_of(group) * (1.0F / 127);
+      // A card keeps 16 bits of it.
+      if (weight.view.multiplies_int8) scale = std::bit_cast<float>(std::bit_cast<std::uint32_t>(scale) & ~0xFFU);
       for (float& value : group) value = std::nearbyint(value * (1 / scale)) * scale;
     }
     return gemv(row_of(weight.values, part, static_cast<int>(weight.values.size()) / parts), in);
@@ -82,6 +86,7 @@ class FeedForward : public OnEachBackend {
       const double x = both[i];
       const double gelu = x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
       middle[i] = static_cast<float>(gelu * both[middle.size() + i]);
+      if (mlp.down.view.multiplies_int8) middle[i] = to_float(to_bf16(middle[i]));  // which decides its int8
     }
     return is_bf16_of(actual, times(mlp.down, middle, expert, experts), kMlpTolerance);
   }
@@ -184,6 +189,47 @@ TEST_P(FeedForward, ProjectsByEachEncoding) {
 // last bits at each step, so their error grows with the depth, here three times the residual stream's width.
 TEST_P(FeedForward, ProjectsLongRows) {
   for (const Encoding encoding : kEncodings) check_projection(70, 128, 130 * 64, encoding, 3 * kBf16Tolerance);
+}
+
+// Gemma's activations have a few channels that are a thousand times the rest. In int8, each may cost the other channels
+// of its group, and no more. Their weights are zero here, so that nothing hides the loss.
+TEST_P(FeedForward, KeepsSmallChannelsBesideHugeOnes) {
+  constexpr int kRows = 9;
+  constexpr int kOutputs = 128;
+  constexpr int kInputs = 2816;
+  constexpr std::array kHuge{70, 2000};
+  for (const Encoding encoding : {affine(4), affine(8, 32), kNvfp4, centred(6)}) {
+    Floats weights = random(area(kOutputs, kInputs));
+    Floats in = random(area(kRows, kInputs));
+    for (const int channel : kHuge) {
+      for (int row = 0; row < kRows; ++row) in[area(row, kInputs) + channel] = row % 2 == 0 ? 1024 : -1024;
+      for (int row = 0; row < kOutputs; ++row) weights[area(row, kInputs) + channel] = 0;
+    }
+    const Matrix matrix = matrix_of(weights, kInputs).recoded(encoding);
+    auto* out = room_for<Bf16>(area(kRows, kOutputs));
+    run(&Backend::linear, {"test", kRows, {put_bf16(in)}, put_weight(matrix, {Use::projection}), out});
+    const Floats actual = get(out, area(kRows, kOutputs));
+    weights = values_of(matrix);
+    double squared_error = 0;
+    for (int row = 0; row < kRows; ++row) {
+      const Floats exact = gemv(weights, row_of(in, row, kInputs));
+      for (int i = 0; i < kOutputs; ++i) squared_error += std::pow(actual[area(row, kOutputs) + i] - exact[i], 2);
+    }
+    // Each lost channel adds 1 to the variance of an output.
+    EXPECT_LT(squared_error / kRows / kOutputs, 1.25 * kHuge.size() * kInt8Group) << encoding.bits << " bits";
+  }
+}
+
+TEST_P(FeedForward, PassesOnAnInputThatIsNotFinite) {
+  for (const Encoding encoding : {affine(4), kNvfp4}) {
+    Floats in = random(area(3, 128));
+    in[100] = NAN;
+    in[128 + 3] = INFINITY;
+    auto* out = room_for<Bf16>(area(3, 128));
+    run(&Backend::linear, {"test", 3, {put_bf16(in)}, place(128, 128, encoding, {Use::projection}).view, out});
+    const Floats actual = get(out, area(3, 128));
+    for (int i = 0; i < std::ssize(actual); ++i) ASSERT_EQ(std::isfinite(actual[i]), i >= 2 * 128) << i;
+  }
 }
 
 TEST_P(FeedForward, RunsAGatedMlp) {

@@ -14,7 +14,8 @@ WeightView GemmRunner::layout_of(const Matrix& matrix, const WeightRole& role) c
           .columns = matrix.columns(),
           .encoding = matrix.encoding(),
           .tiled = role.use != WeightRole::Use::plain,
-          .takes_fp8 = can_take_fp8 && role.use != WeightRole::Use::down};
+          .takes_fp8 = can_take_fp8 && role.use != WeightRole::Use::down,
+          .multiplies_int8 = matrix.encoding().group > 0 && !queue_.is_sm90()};
 }
 
 void GemmRunner::plain(const char* name, const PlainGemm& gemm) {
@@ -25,36 +26,56 @@ void GemmRunner::tiled(const char* name, const Gemm& gemm) {
   (queue_.is_sm90() ? sm90::linear : sm80::run_gemm)(queue_, name, gemm);
 }
 
+Bf16* GemmRunner::room_for_input(const WeightView& reader, int rows) {
+  const std::size_t values = area(rows, reader.columns);
+  if (!reader.multiplies_int8) return queue_.scratch<Bf16>(values);
+  return reinterpret_cast<Bf16*>(queue_.scratch<Int8Tokens>(values / sizeof(Int8Tokens::codes)));
+}
+
+GemmInput GemmRunner::input_for(const WeightView& reader, const GemmInput& in, int rows) {
+  if (!reader.multiplies_int8) return in;
+  Bf16* rounded = room_for_input(reader, rows);
+  sm80::round_to_int8(queue_, in.values, area(rows, reader.columns), reinterpret_cast<Int8Tokens*>(rounded));
+  return {rounded};
+}
+
 void GemmRunner::linear(const Linear& op) {
   if (op.weight.tiled) {
-    tiled(op.name, Gemm::of(op.weight, /*gated=*/false, op.in, {op.rows}, op.out));
+    tiled(op.name, Gemm::of(op.weight, /*gated=*/false, input_for(op.weight, op.in, op.rows), {op.rows}, op.out));
   } else {
     plain(op.name, {op.rows, op.in.values, op.weight, op.out, op.float_out});
   }
 }
 
-MlpGemms GemmRunner::describe_dense_mlp(const GatedMlp& op) {
-  auto* activations = queue_.scratch<Bf16>(area(op.rows, op.weights.width()));
-  return {Gemm::of(op.weights.gate_up, /*gated=*/true, op.in, {op.rows}, activations),
-          Gemm::of(op.weights.down, /*gated=*/false, {activations}, {op.rows}, op.out)};
+MlpGemms GemmRunner::prepare_mlp(const MlpView& weights, const GemmInput& in, const TokenLists& first,
+                                 const TokenLists& second, int results, Bf16* out) {
+  Bf16* activations = room_for_input(weights.down, results);
+  MlpGemms gemms{
+      Gemm::of(weights.gate_up, /*gated=*/true, input_for(weights.gate_up, in, first.rows), first, activations),
+      Gemm::of(weights.down, /*gated=*/false, {activations}, second, out)};
+  gemms.gate_up.stores_int8 = weights.down.multiplies_int8;
+  return gemms;
+}
+
+MlpGemms GemmRunner::prepare_dense_mlp(const GatedMlp& op) {
+  return prepare_mlp(op.weights, op.in, {op.rows}, {op.rows}, op.rows, op.out);
 }
 
 // The first GEMM reads the row that made a choice. Its result and the second's lie at the index of the choice.
-MlpGemms GemmRunner::describe_routed_experts(const Experts& op) {
+MlpGemms GemmRunner::prepare_routed_experts(const Experts& op) {
   const Routing& routing = op.routing;
   const std::size_t first_list = area(op.first_expert, op.rows());
   const int* choices = routing.listed_choices + first_list;
   const auto reading = [&](const int* in_rows) {
     return TokenLists{op.rows(), op.experts, routing.loads + op.first_expert, in_rows, choices};
   };
-  auto* activations = queue_.scratch<Bf16>(area(op.rows() * routing.top_k, op.weights.width()));
-  return {Gemm::of(op.weights.gate_up, /*gated=*/true, op.in, reading(routing.listed_rows + first_list), activations),
-          Gemm::of(op.weights.down, /*gated=*/false, {activations}, reading(choices), op.out)};
+  return prepare_mlp(op.weights, op.in, reading(routing.listed_rows + first_list), reading(choices),
+                     op.rows() * routing.top_k, op.out);
 }
 
 void GemmRunner::gated_mlp(const GatedMlp& op) {
   if (op.weights.gate_up.tiled) {
-    const MlpGemms gemms = describe_dense_mlp(op);
+    const MlpGemms gemms = prepare_dense_mlp(op);
     tiled("mlp.gate_up", gemms.gate_up);
     tiled("mlp.down", gemms.down);
     return;
@@ -68,12 +89,12 @@ void GemmRunner::gated_mlp(const GatedMlp& op) {
 }
 
 void GemmRunner::experts(const Experts& op) {
-  const MlpGemms routed = describe_routed_experts(op);
-  if (queue_.is_sm90()) return sm90::moe(queue_, describe_dense_mlp(op.shared), routed);
+  if (queue_.is_sm90()) return sm90::moe(queue_, prepare_dense_mlp(op.shared), prepare_routed_experts(op));
 
   // Each GEMM is a launch, and the shared expert runs beside the others in a branch of the graph.
   const int choices = op.rows() * op.routing.top_k;
   const auto run_routed = [&] {
+    const MlpGemms routed = prepare_routed_experts(op);
     sm80::run_grouped_gemm(queue_, "moe.gate_up", routed.gate_up, choices);
     sm80::run_grouped_gemm(queue_, "moe.down", routed.down, choices);
   };

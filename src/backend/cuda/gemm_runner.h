@@ -23,9 +23,15 @@ class GemmRunner {
  private:
   void tiled(const char* name, const Gemm& gemm);
 
-  // These two take what lies between the GEMMs from scratch.
-  MlpGemms describe_dense_mlp(const GatedMlp& op);
-  MlpGemms describe_routed_experts(const Experts& op);
+  Bf16* room_for_input(const WeightView& reader, int rows);
+  /// `in`, or its rounding to int8 if `reader` multiplies that.
+  GemmInput input_for(const WeightView& reader, const GemmInput& in, int rows);
+
+  // These take what lies between the GEMMs from scratch, and round the input if need be.
+  MlpGemms prepare_mlp(const MlpView& weights, const GemmInput& in, const TokenLists& first, const TokenLists& second,
+                       int results, Bf16* out);
+  MlpGemms prepare_dense_mlp(const GatedMlp& op);
+  MlpGemms prepare_routed_experts(const Experts& op);
 
   Queue& queue_;
 };

@@ -35,9 +35,11 @@ std::size_t head_bytes(const OperationSizes& sizes) {
 /// With row-major matrices, a row has its gate and up projections in float32, and their gated product in bf16.
 std::size_t plain_mlp_bytes(int rows, int width) { return area(rows, width) * (2 * sizeof(float) + sizeof(Bf16)); }
 
-/// The intermediate values of a row's experts and of the dense MLP. The router's scores are live at the same time.
+/// The intermediate values of a row's experts and of the dense MLP. The router's scores are live at the same time, and
+/// so are two inputs in int8, each of which is smaller than in bf16.
 std::size_t moe_bytes(const OperationSizes& sizes) {
-  const std::size_t intermediate = area(sizes.rows, sizes.top_k * sizes.expert_width + sizes.mlp_width) * sizeof(Bf16);
+  const std::size_t intermediate =
+      area(sizes.rows, sizes.top_k * sizes.expert_width + sizes.mlp_width + 2 * sizes.hidden) * sizeof(Bf16);
   return intermediate + area(sizes.rows, sizes.experts) * sizeof(float);
 }
 

@@ -98,7 +98,7 @@ class StoredWeights {
  private:
   static constexpr int kBits = kCodeBits<F>;
   static constexpr bool kHasWordForEachStep = SmallGroups && F != Format::table4;
-  static constexpr bool kMayBeCentred = SmallGroups && (F == Format::integer3 || F == Format::integer6);
+  static constexpr bool kMayBeCentred = SmallGroups && may_be_centred(F);
   /// This is 2^133 over the shortfall. A float can hold it only after the division.
   static constexpr float kScaleFactor = 0x1p127F / kDequantisedShortfall * 0x1p6F;
 

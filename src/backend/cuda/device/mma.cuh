@@ -101,6 +101,30 @@ __device__ inline void mma_e4m3(Accumulator* sums, const Fragment& a, const Frag
   mma_e4m3(sums[1], a, b.registers[2], b.registers[3]);
 }
 
+struct IntegerSums {
+  int values[4];
+};
+
+/// For 32 columns of int8. Each sum starts from `first`.
+__device__ inline IntegerSums mma_int8(const Fragment& a, std::uint32_t b0, std::uint32_t b1, int first) {
+  IntegerSums sums;
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %10, %10, "
+      "%10};"
+      : "=r"(sums.values[0]), "=r"(sums.values[1]), "=r"(sums.values[2]), "=r"(sums.values[3])
+      : "r"(a.registers[0]), "r"(a.registers[1]), "r"(a.registers[2]), "r"(a.registers[3]), "r"(b0), "r"(b1),
+        "r"(first));
+  return sums;
+}
+
+/// The same for 16 columns, which are one word of each of the lane's rows.
+__device__ inline IntegerSums mma_int8(std::uint32_t upper, std::uint32_t lower, std::uint32_t b, int first) {
+  IntegerSums sums;
+  asm("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%7, %7, %7, %7};"
+      : "=r"(sums.values[0]), "=r"(sums.values[1]), "=r"(sums.values[2]), "=r"(sums.values[3])
+      : "r"(upper), "r"(lower), "r"(b), "r"(first));
+  return sums;
+}
+
 /// Adds what another warp has computed for the same place.
 __device__ inline Accumulator operator+(const Accumulator& own, float4 other) {
   return {{own.values[0] + other.x, own.values[1] + other.y, own.values[2] + other.z, own.values[3] + other.w}};

@@ -43,6 +43,13 @@ __device__ inline void sync_named_barrier(int index, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(kFirstNamedBarrier + index), "r"(threads) : "memory");
 }
 
+/// The same with a constant. A kernel that takes a barrier's number from a register claims all 16, and on sm_120 that
+/// limits the blocks on an SM.
+template <int Index>
+__device__ void sync_named_barrier(int threads) {
+  asm volatile("bar.sync %0, %1;" ::"n"(kFirstNamedBarrier + Index), "r"(threads) : "memory");
+}
+
 /// Counts as one of the `threads`, but does not wait.
 __device__ inline void arrive_at_named_barrier(int index, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(kFirstNamedBarrier + index), "r"(threads) : "memory");

@@ -25,8 +25,10 @@ inline constexpr int kChunkBytes = 16;
 inline constexpr int kMaxBlockThreads = 1024;
 inline constexpr int kRegistersPerSm = 64 * 1024;
 
-/// The shared memory that one block can have on every card. Consumer cards set this limit.
-inline constexpr int kPortableSharedBytes = 99 * 1024;
+inline constexpr int kGeForceSmSharedBytes = 100 * 1024;
+inline constexpr int kDriverSharedBytes = 1024;  ///< For each block.
+/// The shared memory that one block can have on every card.
+inline constexpr int kPortableSharedBytes = kGeForceSmSharedBytes - kDriverSharedBytes;
 inline constexpr int kHopperSharedBytes = 227 * 1024;
 /// The most that a kernel can declare as `__shared__` arrays, on any card.
 inline constexpr int kStaticSharedBytes = 48 * 1024;

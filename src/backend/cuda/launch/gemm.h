@@ -34,17 +34,31 @@ struct TokenTile {
   int tokens;
 };
 
+/// One token's part of a K tile, for a matrix that `multiplies_int8`.
+struct Int8Tokens {
+  std::int8_t codes[2 * kInt8Group];
+  float scales[2];  ///< Each has 16 significant bits.
+  float sums[2];    ///< Of each group's rounded values.
+};
+
+/// How much too large a code is when it fills an int8 from the top.
+inline float int8_gain_of(const Encoding& encoding) {
+  return encoding.is_integer() ? static_cast<float>(1 << (kByteBits - encoding.bits)) : 1;
+}
+
 /// What it takes to turn a K tile's codes into values, apart from their format.
 struct Scaling {
   int row_words;  ///< The words that hold one row's group scales.
   int groups;     ///< That a row has in the K tile.
   bool centred;
-  std::array<std::uint32_t, 4> table;  ///< A table's levels plus 128, as bytes.
+  std::array<std::uint32_t, 4> table;  ///< A table's levels, as bytes. For bf16 they are 128 larger, and unsigned.
 
-  static Scaling of(const Encoding& encoding, int columns) {
+  static Scaling of(const WeightView& weight) {
+    const Encoding& encoding = weight.encoding;
+    const int columns = k_tile_columns(weight.takes_fp8);
     constexpr std::uint32_t kSignBits = 0x80808080;
     auto table = std::bit_cast<std::array<std::uint32_t, 4>>(encoding.code_table().levels);
-    for (std::uint32_t& levels : table) levels ^= kSignBits;
+    for (std::uint32_t& levels : table) levels ^= weight.multiplies_int8 ? 0 : kSignBits;
     return {.row_words = encoding.group_bytes(columns) / int{sizeof(std::uint32_t)},
             .groups = encoding.groups(columns),
             .centred = encoding.kind == Encoding::Kind::centred,
@@ -60,6 +74,7 @@ inline constexpr float kDequantisedShortfall = 0x1p32F;
 inline float output_factor(const WeightView& weight) {
   const Encoding& encoding = weight.encoding;
   const float unit = encoding.kind == Encoding::Kind::table ? encoding.code_table().unit : 1;
+  if (weight.multiplies_int8) return unit / int8_gain_of(encoding);
   return encoding.group > 0 ? unit * kDequantisedShortfall : 1;
 }
 
@@ -73,16 +88,17 @@ struct Gemm {
   int k_tiles;
   int block_tiles;  ///< Of one expert.
   bool gated;       ///< It stores `gelu_tanh(gate) * up`, and so has one output for two rows.
-  GemmInput in;
+  GemmInput in;     ///< If the matrix `multiplies_int8`, it holds `Int8Tokens`, as [token][K tile].
   TokenLists lists;
   Bf16* out;
+  bool stores_int8 = false;  ///< Whether `out` takes `Int8Tokens`. Only a gated GEMM can store those.
 
   static Gemm of(const WeightView& weight, bool gated, const GemmInput& in, const TokenLists& lists, Bf16* out) {
     const int columns = k_tile_columns(weight.takes_fp8);
     return {.weights = weight.data,
             .row_scales = row_scales_of(weight),
             .format = format_of(weight),
-            .scaling = Scaling::of(weight.encoding, columns),
+            .scaling = Scaling::of(weight),
             .output_factor = cuda::output_factor(weight),
             .k_tile_bytes = cuda::k_tile_bytes(weight),
             .k_tiles = weight.columns / columns,

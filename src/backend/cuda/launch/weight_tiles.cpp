@@ -16,35 +16,45 @@ int source_row(const Matrix& matrix, const WeightRole& role, int row) {
   return row - in_expert + in_expert % 2 * (expert_rows / 2) + in_expert / 2;
 }
 
+constexpr int kBf16Columns = k_tile_columns(/*takes_fp8=*/false);
+
 template <int Bits>
 using LaneWords = std::array<std::uint32_t, Bits>;
 using RowPair = std::array<const std::uint8_t*, 2>;
 
 /// The words of one lane of a quad, from the codes that the quad's two rows have in a K tile. A code has `CodeBits`
 /// bits in its row, and takes `Bits` in its stream.
-template <int Bits, int CodeBits = Bits>
+template <int FieldBits, int Bits, int CodeBits = Bits>
 LaneWords<Bits> lane_words(const RowPair& rows, int lane) {
-  constexpr std::uint32_t kMask = (1U << CodeBits) - 1;
+  constexpr int kFields = 32 / FieldBits;
+  constexpr std::uint32_t kEachField = UINT32_MAX / ((1U << FieldBits) - 1);
   LaneWords<Bits> words{};
 #pragma GCC unroll 16
-  for (int index = 0; index < kLaneRegisters; ++index) {
+  for (int index = 0; index < 2 * kBf16Columns / (kQuadLanes * kFields); ++index) {
+    const int column = (index / 2 * kQuadLanes + lane) * kFields;
     std::uint64_t eight_codes = 0;
-    std::memcpy(&eight_codes, rows[index % 2] + area(index / 2, CodeBits), CodeBits);
-    const auto two = static_cast<std::uint32_t>(eight_codes >> (2 * lane * CodeBits));
-    const std::uint32_t pair = (two & kMask) | ((two >> CodeBits) & kMask) << kHalfBits;
+    std::memcpy(&eight_codes, rows[index % 2] + area(column / 8, CodeBits), CodeBits);
+    std::uint32_t fields = 0;
+#pragma GCC unroll 4
+    for (int field = 0; field < kFields; ++field) {
+      const std::uint32_t code = eight_codes >> ((column % 8 + field) * CodeBits) & ((1U << CodeBits) - 1);
+      fields |= code << (field * FieldBits);
+    }
+    if (FieldBits == kByteBits && Bits == CodeBits) fields ^= kEachField << (Bits - 1);
 
-    const int word = index * Bits / kHalfBits;
-    const int shift = index * Bits % kHalfBits;
-    const int fitting_bits = std::min(Bits, kHalfBits - shift);
-    const std::uint32_t fitting = ((1U << fitting_bits) - 1) * kBothHalves;
-    words[word] |= (pair & fitting) << shift;
-    if (fitting_bits < Bits) words[word + 1] |= (pair & ~fitting) >> fitting_bits;
+    const int word = index * Bits / FieldBits;
+    const int shift = index * Bits % FieldBits;
+    const int fitting_bits = std::min(Bits, FieldBits - shift);
+    const std::uint32_t fitting = ((1U << fitting_bits) - 1) * kEachField;
+    words[word] |= (fields & fitting) << shift;
+    if (fitting_bits < Bits) words[word + 1] |= (fields & ~fitting) >> fitting_bits;
   }
   return words;
 }
 
+template <int FieldBits>
 LaneWords<4> table_words(const RowPair& rows, int lane) {
-  const LaneWords<8> bytes = lane_words<8, 4>(rows, lane);
+  const LaneWords<8> bytes = lane_words<FieldBits, 8, 4>(rows, lane);
   LaneWords<4> words{};
   for (std::size_t i = 0; i < bytes.size(); ++i) {
     const std::uint32_t closed_up = bytes[i] | bytes[i] >> 4U;  // Its bytes 0 and 2 have two codes each.
@@ -74,14 +84,15 @@ void write_swizzled_rows(const RowPair& rows, int quad, std::byte* warp_tile) {
   }
 }
 
+template <int FieldBits>
 auto quad_writer(Format format) {
   return with_format(format, []<Format F>() {
     if constexpr (!needs_dequantising(F)) {
       return &write_swizzled_rows;
     } else if constexpr (F == Format::table4) {
-      return &write_quad<table_words>;
+      return &write_quad<table_words<FieldBits>>;
     } else {
-      return &write_quad<lane_words<code_bits(F)>>;
+      return &write_quad<lane_words<FieldBits, code_bits(F)>>;
     }
   });
 }
@@ -114,7 +125,7 @@ void write_block_tile(const Matrix& matrix, const WeightRole& role, const Weight
   const int code_bytes = layout.encoding.code_bytes(columns);
   const int group_bytes = layout.encoding.group_bytes(columns);
   const int tile_bytes = k_tile_bytes(layout);
-  const auto write = quad_writer(format_of(layout));
+  const auto write = (layout.multiplies_int8 ? quad_writer<kByteBits> : quad_writer<kHalfBits>)(format_of(layout));
   std::array<EncodedRow, 2> rows;
   for (int first_row = 0; first_row < kBlockTileRows; first_row += 2) {
     for (int half = 0; half < 2; ++half) {

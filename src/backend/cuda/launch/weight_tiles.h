@@ -8,16 +8,17 @@
 //   block tile 1 |          |          |         |
 //                +----------+----------+-- ... --+
 //
-// A K tile meets 128 bytes of each token: 64 columns of bf16, or 128 of e4m3. It holds its warp tiles' codes, and then
+// A K tile has 64 columns, or 128 if the tokens are e4m3. It holds its warp tiles' codes, and then
 // its rows' group scales. The K tiles of a block tile follow each other, so a thread block streams one contiguous
 // range. If the encoding has a scale for each row, those come after the last block tile.
 //
 // Weights that the tensor cores multiply as they are, in bf16 or e4m3, lie as rows of 128 bytes in Hopper's swizzle.
 //
-// Other codes are dequantised in registers. They lie in the order of the tensor cores' A operand, so the activations
-// need no reordering. A lane has 16 registers of that operand for a K tile, and each takes two neighbouring codes. The
-// first codes of all registers form a stream of bits through the lower halves of the lane's words, and the second ones
-// through the upper halves. One mask therefore picks a whole register.
+// Other codes are unpacked in registers. They lie in the order of the tensor cores' A operand, so the activations need
+// no reordering. A register of that operand has two fields for bf16, or four for int8, and takes as many neighbouring
+// codes. The first codes of all of a lane's registers form a stream of bits through the first fields of its words, the
+// second codes through the second fields, and so on. One mask therefore picks a whole register. For int8, an integer
+// code is signed: it counts from the middle code.
 //
 // A table's codes lie as codes of 8 bits would, but with a nibble for each byte. Looking up half a word therefore gives
 // one word of 8-bit codes.
@@ -34,13 +35,15 @@ namespace fresco::cuda {
 inline constexpr int kBlockTileRows = 128;
 inline constexpr int kWarpTileRows = 16;
 inline constexpr int kWarpTilesPerBlockTile = kBlockTileRows / kWarpTileRows;
-inline constexpr int kKTileTokenBytes = 128;
+inline constexpr int kKTileTokenBytes = 128;  ///< In bf16 or e4m3.
 inline constexpr int kLaneRegisters = 16;
+inline constexpr int kByteBits = 8;
 inline constexpr int kHalfBits = 16;
 /// Multiplying a 16-bit pattern by this repeats it in both halves of a word.
 inline constexpr std::uint32_t kBothHalves = 0x10001;
 
-/// How the weights are encoded, and what the tensor cores multiply. That is bf16 for all formats but `fp8`.
+/// How the weights are encoded. The tensor cores multiply codes with group scales as bf16 on Hopper, and as int8
+/// elsewhere.
 enum class Format : std::uint8_t {
   bf16,
   fp8,          ///< Weights and tokens are both e4m3.
@@ -86,6 +89,8 @@ template <class Visit>
 }
 
 constexpr bool needs_dequantising(Format format) { return format != Format::bf16 && format != Format::fp8; }
+
+constexpr bool may_be_centred(Format format) { return format == Format::integer3 || format == Format::integer6; }
 
 /// The bits of one code, which is also the number of a lane's words. In `fp8`, two bytes count as one code.
 constexpr int code_bits(Format format) {

@@ -14,6 +14,7 @@
 // by shared memory, because every warp reads each key and value.
 #include "backend/cuda/device/attention_results.cuh"
 #include "backend/cuda/launch/launch.cuh"
+#include "backend/cuda/sm80/budgets.h"
 #include "backend/cuda/sm80/kernels.h"
 
 namespace fresco::cuda::sm80 {
@@ -38,7 +39,7 @@ struct Shared {
   Bf16 values[kTileKeys][kStride];
   float4 partial_scores[kSlices > 1 ? kWarps : 1][kScoreTiles][kWarpSize];
 };
-static_assert(sizeof(Shared<512>) <= kPortableSharedBytes);
+static_assert(kThreads == kAttentionBudget.threads && sizeof(Shared<512>) <= kAttentionBudget.shared_bytes);
 
 __device__ uint4* dynamic_shared() {
   extern __shared__ uint4 memory[];

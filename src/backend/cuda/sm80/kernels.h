@@ -14,6 +14,9 @@ void run_gemm(Queue& queue, const char* name, const Gemm& gemm);
 /// The experts' lists have at most `choices` tokens together.
 void run_grouped_gemm(Queue& queue, const char* name, const Gemm& gemm, int choices);
 
+/// `count` is a multiple of a K tile's columns.
+void round_to_int8(Queue& queue, const Bf16* values, std::size_t count, Int8Tokens* to);
+
 void plain_gemm(Queue& queue, const char* name, const PlainGemm& gemm);
 
 /// `queries` are what `rope_and_cache` left.

@@ -5,6 +5,7 @@
 // stages brings 32 of the depth at a time. What lies outside a matrix arrives as zeros.
 #include "backend/cuda/device/plain_epilogue.cuh"
 #include "backend/cuda/launch/launch.cuh"
+#include "backend/cuda/sm80/budgets.h"
 #include "backend/cuda/sm80/kernels.h"
 
 namespace fresco::cuda::sm80 {
@@ -74,7 +75,7 @@ struct Stage {
   Rows rows;
   Weights weights;
 };
-static_assert(kStages * sizeof(Stage<false>) <= kPortableSharedBytes);
+static_assert(kThreads == kPlainGemmBudget.threads && kStages * sizeof(Stage<false>) <= kPlainGemmBudget.shared_bytes);
 
 __device__ int warp_first_row() { return warp_index() / kOutputWarps * kWarpSide; }
 __device__ int warp_first_output() { return warp_index() % kOutputWarps * kWarpSide; }
