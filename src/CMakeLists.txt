@@ -68,7 +68,8 @@ if(FRESCO_CUDA)
   fresco_library(fresco_cuda backend/cuda
     SOURCES cuda_backend.cpp gemm_runner.cpp nccl.cpp shared_card.cpp uploader.cpp
             kernels/accept.cu kernels/all_reduce.cu kernels/bandwidth.cu kernels/embed.cu kernels/geglu.cu
-            kernels/moe_router.cu kernels/rms_norm.cu kernels/rope.cu kernels/soft_state.cu kernels/vision.cu
+            kernels/moe_router.cu kernels/rms_norm.cu kernels/rope.cu kernels/sample.cu kernels/soft_state.cu
+            kernels/vision.cu
             sm80/attention.cu sm80/gemm.cu sm80/head.cu sm80/plain_gemm.cu sm80/round_to_int8.cu
     PUBLIC fresco_backend
     PRIVATE fresco_cuda_launch fresco_driver fresco_sm90 CUDA::cudart_static ${CMAKE_DL_LIBS})

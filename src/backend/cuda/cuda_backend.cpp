@@ -234,12 +234,12 @@ class CudaBackend final : public Backend {
                                     .normalisers = queue_.scratch<float>(rows)};
 
     // Each canvas takes the same way whatever shares its pass, so a batch may need both.
-    const bool fuses = queue_.is_sm90() && cuda::any_fits_plain_scale(op);
-    if (fuses) sm90::fused_head(queue_, op, softmax);
-    if (!fuses || !cuda::all_fit_plain_scale(op)) {
+    if (cuda::any_fits_plain_scale(op))
+      cuda::sample(queue_, op, (queue_.is_sm90() ? sm90::fused_head : sm80::fused_head)(queue_, op, softmax));
+    if (!cuda::all_fit_plain_scale(op)) {
       auto* logits = queue_.scratch<float>(area(rows, op.table.rows));
       gemms_.plain("head.logits", {.rows = rows, .in = op.in, .weight = op.table, .float_out = logits});
-      sm80::softmax_and_sample(queue_, op, logits, softmax, /*skips_plain_scale=*/fuses);
+      sm80::softmax_and_sample(queue_, op, logits, softmax);
     }
 
     // Self-conditioning: the softmax times the embedding table.

@@ -39,6 +39,10 @@ struct Addends {
 void pack_share(Queue& queue, const AllReduce& op, Bf16* share);
 void unpack_sum(Queue& queue, const AllReduce& op, const Addends& addends);
 
+// sample.cu
+/// Gives each row's statistics, its draw, its most likely tokens and its normaliser.
+void sample(Queue& queue, const Head& op, const FusedHead& head);
+
 // soft_state.cu
 /// `gemm` has multiplied the softmax's `exps` by the embedding table. This normalises and stores the result.
 void store_soft_state(Queue& queue, const Head& op, const PlainGemm& gemm, const float* normalisers);

@@ -5,6 +5,7 @@
 // be on the plain scale. Any part of a row can compute them by itself, so the head needs only one pass.
 #pragma once
 
+#include "backend/cuda/launch/queue.h"
 #include "backend/operations.h"
 #include "backend/rules.h"
 
@@ -25,5 +26,30 @@ inline bool any_fits_plain_scale(const Head& op) {
   return op.batch.shape.has_warm_canvas && op.softcap <= kLargestPlainSoftcap;
 }
 inline bool all_fit_plain_scale(const Head& op) { return any_fits_plain_scale(op) && !op.batch.shape.has_cold_canvas; }
+
+inline constexpr int kSectorBytes = 32;
+
+/// What the epilogue learns about one tile of one row. It is padded to a whole sector of L2, because a partial write
+/// would have to read the sector first.
+struct alignas(kSectorBytes) TileSummary {
+  Token argmax;
+  float max_logit;
+  SoftmaxSums sums;  ///< Relative to the tile's own maximum.
+  float padding[3];
+};
+static_assert(sizeof(TileSummary) == kSectorBytes);
+
+/// What a GEMM with the softmax in its epilogue leaves. Its logits never leave the registers.
+struct FusedHead {
+  int tile_tokens;  ///< The vocabulary is cut into tiles, of as many tokens as one warp holds.
+  int tiles;
+  TileSummary* summaries;  ///< [row][tile]
+  HeadSoftmax softmax;
+
+  static FusedHead of(Queue& queue, const Head& op, const HeadSoftmax& softmax, int tile_tokens) {
+    const int tiles = ceil_div(op.table.rows, tile_tokens);
+    return {tile_tokens, tiles, queue.scratch<TileSummary>(area(op.batch.shape.canvas_rows, tiles)), softmax};
+  }
+};
 
 }  // namespace fresco::cuda

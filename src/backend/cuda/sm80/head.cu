@@ -1,9 +1,9 @@
-// The head after its GEMM, which left float32 logits in memory: [canvas rows][vocabulary]. The vocabulary is cut into
-// tiles of 4,096 tokens, of which each thread holds 16.
+// The head for rows that do not fit the plain scale (see launch/head_softmax.h), and so need their maximum first. A
+// GEMM has left float32 logits in memory: [canvas rows][vocabulary]. The vocabulary is cut into tiles of 4,096 tokens,
+// of which each thread holds 16.
 //
-//   max       Finds each tile's largest logit. It runs only for rows that do not fit the plain scale (see
-//             launch/head_softmax.h), and so need their maximum first. A block takes a tile.
-//   softmax   Fuses the softcap, the exponentials, which it stores as bf16, and each tile's maximum and sums. A block
+//   max       Finds each tile's largest logit. A block takes a tile.
+//   softmax   Fuses the softcap, the exponentials, which it stores as bf16, and each tile's sums. A block
 //             takes a tile.
 //   sample    Gives a row's statistics and its draw, which picks a tile, then a thread's part of it, then a token. A
 //             block takes a row.
@@ -25,9 +25,8 @@ constexpr int kMaxTiles = kMaxVocabulary / kTileTokens;
 struct TiledLogits {
   const float* values;  ///< [row][token]
   int tiles;
-  SortKey* maxima;         ///< [row][tile]
-  SoftmaxSums* sums;       ///< [row][tile]: relative to the tile's maximum on the plain scale, and else to the row's.
-  bool skips_plain_scale;  ///< Another kernel takes the rows that fit it.
+  SortKey* maxima;    ///< [row][tile]
+  SoftmaxSums* sums;  ///< [row][tile]: relative to the row's maximum.
 
   [[nodiscard]] __device__ std::size_t at(int row, int tile) const { return area(row, tiles) + tile; }
 
@@ -35,7 +34,7 @@ struct TiledLogits {
   [[nodiscard]] __device__ const Segment* segment_of(const Head& op, int row) const {
     if (op.batch.rows[row].segment == kPadding) return nullptr;
     const Segment& segment = op.batch.segments[op.batch.rows[row].segment];
-    return skips_plain_scale && fits_plain_scale(op, segment.denoising) ? nullptr : &segment;
+    return fits_plain_scale(op, segment.denoising) ? nullptr : &segment;
   }
 };
 
@@ -99,8 +98,7 @@ __device__ SortKey row_max_key(const TiledLogits& logits, int row) {
 __global__ void __launch_bounds__(kThreads) max_kernel(const Head op, const TiledLogits logits) {
   await_inputs();
   const int row = block_y();
-  const Segment* segment = logits.segment_of(op, row);
-  if (segment == nullptr || fits_plain_scale(op, segment->denoising)) return;
+  if (logits.segment_of(op, row) == nullptr) return;
   const SortKey best = LogitTile(op, logits, row, block_x()).max_key();
   if (thread_index() == 0) logits.maxima[logits.at(row, block_x())] = best;
 }
@@ -113,12 +111,9 @@ __global__ void __launch_bounds__(kThreads) softmax_kernel(const Head op, const 
   const Segment* segment = logits.segment_of(op, row);
   if (segment == nullptr) return;
   const Denoising& rule = segment->denoising;
-  const bool plain_scale = fits_plain_scale(op, rule);
   const float sharpness = kLog2E / rule.schedule;
   const float sharpness_of_draw = kLog2E * draw_sharpness(rule);
-  const SortKey best = plain_scale ? tile.max_key() : row_max_key(logits, row);
-  const float max_logit = softcap(value_of(best), op.softcap);
-  const float stored_scale = plain_scale ? plain_exp(max_logit, sharpness) : 1;
+  const float max_logit = softcap(value_of(row_max_key(logits, row)), op.softcap);
 
   SoftmaxSums sums;
   // Adds a logit to the sums, and returns what is stored for it.
@@ -126,7 +121,7 @@ __global__ void __launch_bounds__(kThreads) softmax_kernel(const Head op, const 
     const float gap = softcap(logit, op.softcap) - max_logit;
     const float exponential = fast_exp2(gap * sharpness);
     sums = sums + SoftmaxSums{exponential, exponential * gap, fast_exp2(gap * sharpness_of_draw)};
-    return exponential * stored_scale;
+    return exponential;
   };
   tile.for_each([&](int token, float4 four) {
     store4(exps + area(row, op.table.rows) + token, {add(four.x), add(four.y), add(four.z), add(four.w)});
@@ -136,7 +131,6 @@ __global__ void __launch_bounds__(kThreads) softmax_kernel(const Head op, const 
   if (thread_index() != 0) return;
   sums.moment /= rule.schedule;
   logits.sums[logits.at(row, block_x())] = sums;
-  if (plain_scale) logits.maxima[logits.at(row, block_x())] = best;
 }
 
 __global__ void __launch_bounds__(kThreads) sample_kernel(const Head op, const TiledLogits logits, float* normalisers) {
@@ -147,7 +141,6 @@ __global__ void __launch_bounds__(kThreads) sample_kernel(const Head op, const T
   const Segment* segment = logits.segment_of(op, row);
   if (segment == nullptr) return;
   const Denoising& rule = segment->denoising;
-  const bool plain_scale = fits_plain_scale(op, rule);
   const int index = row - segment->first_row;
   const float* values = logits.values + area(row, op.table.rows);
 
@@ -157,9 +150,7 @@ __global__ void __launch_bounds__(kThreads) sample_kernel(const Head op, const T
 
   SoftmaxSums total;
   for (int tile = thread_index(); tile < logits.tiles; tile += kThreads) {
-    const std::size_t at = logits.at(row, tile);
-    const float gap = plain_scale ? softcap(value_of(logits.maxima[at]), op.softcap) - max_logit : 0;
-    const SoftmaxSums sums = relative_to_row_max(logits.sums[at], gap, rule);
+    const SoftmaxSums sums = logits.sums[logits.at(row, tile)];
     tile_masses[tile] = sums.draw_mass;
     total = total + sums;
   }
@@ -184,7 +175,7 @@ __global__ void __launch_bounds__(kThreads) sample_kernel(const Head op, const T
 
   if (thread_index() != 0) return;
   record_row(op.slots.rows(segment->slot)[index], total, argmax, sample, max_logit);
-  normalisers[row] = (plain_scale ? from_plain_scale(max_logit, rule) : 1) / total.mass;
+  normalisers[row] = 1 / total.mass;
 }
 
 /// Each round takes the largest of the tiles' maxima, and replaces it with the next largest key of its tile.
@@ -208,18 +199,16 @@ __global__ void __launch_bounds__(kThreads) top_k_kernel(const Head op, const Ti
 
 }  // namespace
 
-void softmax_and_sample(Queue& queue, const Head& op, const float* logits, const HeadSoftmax& softmax,
-                        bool skips_plain_scale) {
+void softmax_and_sample(Queue& queue, const Head& op, const float* logits, const HeadSoftmax& softmax) {
   const int rows = op.batch.shape.canvas_rows;
   const int tiles = ceil_div(op.table.rows, kTileTokens);
   const TiledLogits tiled{.values = logits,
                           .tiles = tiles,
                           .maxima = queue.scratch<SortKey>(area(rows, tiles)),
-                          .sums = queue.scratch<SoftmaxSums>(area(rows, tiles)),
-                          .skips_plain_scale = skips_plain_scale};
+                          .sums = queue.scratch<SoftmaxSums>(area(rows, tiles))};
   const LaunchConfig by_tile{dim3(tiles, rows), kThreads};
   const LaunchConfig by_row{dim3(rows), kThreads};
-  if (!all_fit_plain_scale(op)) launch(queue, "head.max", max_kernel, by_tile, op, tiled);
+  launch(queue, "head.max", max_kernel, by_tile, op, tiled);
   launch(queue, "head.softmax", softmax_kernel, by_tile, op, tiled, softmax.exps);
   launch(queue, "head.sample", sample_kernel, by_row, op, tiled, softmax.normalisers);
   launch(queue, "head.top_k", top_k_kernel, by_row, op, tiled);

@@ -22,10 +22,13 @@ void plain_gemm(Queue& queue, const char* name, const PlainGemm& gemm);
 /// `queries` are what `rope_and_cache` left.
 void attention(Queue& queue, const Attention& op, const Bf16* queries);
 
-/// The head after its GEMM. From logits before the softcap, it gives each row's statistics, its draw, its most likely
-/// tokens and its softmax. With `skips_plain_scale`, it leaves out the canvases that fit the plain scale.
-void softmax_and_sample(Queue& queue, const Head& op, const float* logits, const HeadSoftmax& softmax,
-                        bool skips_plain_scale);
+/// The head's GEMM, with the softmax in its epilogue. It sees each logit only once, so it leaves out the canvases that
+/// do not fit the plain scale.
+FusedHead fused_head(Queue& queue, const Head& op, const HeadSoftmax& softmax);
+
+/// The head for those other canvases. From logits before the softcap, it gives each row's statistics, its draw, its
+/// most likely tokens and its softmax.
+void softmax_and_sample(Queue& queue, const Head& op, const float* logits, const HeadSoftmax& softmax);
 
 /// The compute capability, such as 89, for which the code that the current card runs was compiled.
 int compiled_capability();

@@ -2,8 +2,10 @@
 // few rows by memory.
 //
 // A block takes 128 rows and 256 outputs, and each of its eight warps 64 by 64 of them. A cp.async pipeline of four
-// stages brings 32 of the depth at a time. What lies outside a matrix arrives as zeros.
+// stages brings 32 of the depth at a time. What lies outside a matrix arrives as zeros. The head's GEMM has the softmax
+// as its epilogue.
 #include "backend/cuda/device/plain_epilogue.cuh"
+#include "backend/cuda/device/softmax_epilogue.cuh"
 #include "backend/cuda/launch/launch.cuh"
 #include "backend/cuda/sm80/budgets.h"
 #include "backend/cuda/sm80/kernels.h"
@@ -124,7 +126,7 @@ class Operands {
 
 /// The grid is [tiles of rows][tiles of outputs][splits].
 template <bool SumsRows>
-__global__ void __launch_bounds__(kThreads) plain_gemm_kernel(const __grid_constant__ PlainGemm gemm) {
+__device__ __forceinline__ void multiply_block(const PlainGemm& gemm, Sums& sums) {
   extern __shared__ uint4 memory[];
   const auto stage_of = [](int k_tile) -> auto& {
     return reinterpret_cast<Stage<SumsRows>*>(memory)[k_tile & (kStages - 1)];
@@ -152,14 +154,12 @@ __global__ void __launch_bounds__(kThreads) plain_gemm_kernel(const __grid_const
     await_committed_copies<kStages - 2>();
     __syncthreads();
   };
-  await_inputs();
   for (int k_tile = 0; k_tile < kStages - 1; ++k_tile) prefetch(k_tile);
   await_next_stage();
 
   // One half of a stage's operands is loaded while the other is multiplied.
   static_assert(kDepth == 2 * kMmaK);
   const int warp_rows = gemm.rows - first_row - warp_first_row();
-  Sums sums{};
   Operands first_half{};
   Operands second_half{};
   first_half.load(stage_of(0), 0);
@@ -172,19 +172,53 @@ __global__ void __launch_bounds__(kThreads) plain_gemm_kernel(const __grid_const
     first_half.load(stage_of(k_tile + 1), 0);
     second_half.multiply(warp_rows, sums);
   }
+}
+
+/// The first of the 16 rows that `sums[m]` holds.
+__device__ int first_row_of(int m) { return block_x() * kPlainTileRows + warp_first_row() + m * kMmaM; }
+__device__ int first_output_of_sums() { return block_y() * kPlainTileOutputs + warp_first_output(); }
+
+template <bool SumsRows>
+__global__ void __launch_bounds__(kThreads) plain_gemm_kernel(const __grid_constant__ PlainGemm gemm) {
+  await_inputs();
+  Sums sums{};
+  multiply_block<SumsRows>(gemm, sums);
 #pragma unroll
-  for (int m = 0; m < kWarpSide / kMmaM; ++m) {
-    store_plain_sums(gemm, block_z(), first_row + warp_first_row() + m * kMmaM, first_output + warp_first_output(),
-                     sums[m]);
-  }
+  for (int m = 0; m < std::ssize(sums); ++m)
+    store_plain_sums(gemm, block_z(), first_row_of(m), first_output_of_sums(), sums[m]);
+}
+
+__global__ void __launch_bounds__(kThreads)
+    logits_kernel(const __grid_constant__ PlainGemm gemm, const __grid_constant__ Head op,
+                  const __grid_constant__ FusedHead head) {
+  const SoftmaxEpilogue epilogues[]{
+      {op, first_row_of(0)}, {op, first_row_of(1)}, {op, first_row_of(2)}, {op, first_row_of(3)}};
+  await_inputs();
+  Sums logits{};
+  static_assert(std::extent_v<decltype(epilogues)> == std::extent_v<Sums>);
+  multiply_block<false>(gemm, logits);
+  const int tile = first_output_of_sums() / kWarpSide;
+  if (tile >= head.tiles) return;
+#pragma unroll
+  for (int m = 0; m < std::ssize(logits); ++m) epilogues[m].store(op, head, logits[m], tile);
+}
+
+LaunchConfig launch_config(const PlainGemm& gemm) {
+  return {dim3(ceil_div(gemm.rows, kPlainTileRows), gemm.output_tiles(), gemm.splits), kThreads,
+          kStages * sizeof(Stage<false>)};
 }
 
 }  // namespace
 
 void plain_gemm(Queue& queue, const char* name, const PlainGemm& gemm) {
-  const dim3 blocks(ceil_div(gemm.rows, kPlainTileRows), gemm.output_tiles(), gemm.splits);
-  const auto kernel = gemm.sums_rows ? plain_gemm_kernel<true> : plain_gemm_kernel<false>;
-  launch(queue, name, kernel, {blocks, kThreads, kStages * sizeof(Stage<false>)}, gemm);
+  launch(queue, name, gemm.sums_rows ? plain_gemm_kernel<true> : plain_gemm_kernel<false>, launch_config(gemm), gemm);
+}
+
+FusedHead fused_head(Queue& queue, const Head& op, const HeadSoftmax& softmax) {
+  const PlainGemm gemm{.rows = op.batch.shape.canvas_rows, .in = op.in, .weight = op.table};
+  const FusedHead head = FusedHead::of(queue, op, softmax, kWarpSide);
+  launch(queue, "head.logits", logits_kernel, launch_config(gemm), gemm, op, head);
+  return head;
 }
 
 }  // namespace fresco::cuda::sm80

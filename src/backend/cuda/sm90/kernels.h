@@ -19,8 +19,8 @@ void plain_gemm(Queue& queue, const char* name, const PlainGemm& gemm);
 /// `queries` are what `rope_and_cache` left.
 void attention(Queue& queue, const Attention& op, const Bf16* queries);
 
-/// Runs the head's GEMM, and gives each row's statistics, its draw, its most likely tokens and its softmax. It sees
-/// each logit only once, so it leaves out the canvases that do not fit the plain scale.
-void fused_head(Queue& queue, const Head& op, const HeadSoftmax& softmax);
+/// The head's GEMM, with the softmax in its epilogue. It sees each logit only once, so it leaves out the canvases that
+/// do not fit the plain scale.
+FusedHead fused_head(Queue& queue, const Head& op, const HeadSoftmax& softmax);
 
 }  // namespace fresco::cuda::sm90
