@@ -219,12 +219,16 @@ struct AllReduce {
 };
 
 inline constexpr float kLeastSparseProbability = 0.001F;
+/// A row is certain if its top token has this probability. The other tokens then weigh less than the rounding of bf16.
+inline constexpr float kCertainProbability = 1 - 0x1p-10F;
 
 /// The LM head, fused with sampling. For each canvas row:
 ///
 ///   logits     = softcap * tanh(table in / softcap)
 ///   p          = softmax(logits / schedule)
 ///   soft_state = soft_scale * p table            the next step's self-conditioning
+///
+/// For a certain row, a backend may take `p` as 1 at the top token, and so leave the row out of that last GEMM.
 ///
 /// The row's argmax, entropy, confidence and sampled token go to its slot. The logits are not an output. If one of them
 /// is not finite, the row's entropy is NaN.

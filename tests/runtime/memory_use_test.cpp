@@ -46,7 +46,7 @@ bool heap_is_counted(Backend& backend) {
 }
 
 /// Runs the largest pass that the capacity allows: a canvas in every slot beside a whole prefill chunk.
-void run_largest_pass(Model& model, const Capacity& capacity) {
+void run_largest_pass(Model& model, const Capacity& capacity, bool on_card) {
   const int canvas = model.config().canvas_length;
   // The results do not matter, so all segments use the same pages.
   std::vector<int> pages(ceil_div(std::max(capacity.prompt_rows, canvas), kPageTokens));
@@ -54,10 +54,10 @@ void run_largest_pass(Model& model, const Capacity& capacity) {
   ASSERT_LE(std::ssize(pages), std::ranges::min(capacity.pages));
   const PerPool<PageList> lists{{{0, pages}, {0, pages}}};
   Batch batch;
-  // At so low a temperature every head keeps its logits, and thus needs the most scratch.
-  const Denoising cold{.schedule = 0.3F};
+  // A card's head needs the most scratch when it is cold and keeps its logits, and a CPU's when no row is certain.
+  const Denoising rule{.schedule = on_card ? 0.3F : 100};
   for (int slot = 0; slot < capacity.slots; ++slot) {
-    batch.add({.kind = SegmentKind::canvas, .slot = slot, .denoising = cold}, Tokens(canvas), lists);
+    batch.add({.kind = SegmentKind::canvas, .slot = slot, .denoising = rule}, Tokens(canvas), lists);
   }
   batch.add({.kind = SegmentKind::prompt}, Tokens(capacity.prompt_rows), lists);
   model.forward(batch);
@@ -84,7 +84,7 @@ Growth load_and_run(const Trial& trial) {
   };
   Runner runner(std::move(backends), trial.config, SyntheticTensors(), options);
   const double after_buffers = in_use();
-  run_largest_pass(runner.model(), runner.plan().capacity);
+  run_largest_pass(runner.model(), runner.plan().capacity, backend.traits().is_card);
   if (trial.config.vision) encode_largest_image(runner.model(), *trial.config.vision);
   const double after_passes = in_use();
   return {runner.plan(), after_weights - at_start, after_buffers - after_weights, after_passes - after_buffers};

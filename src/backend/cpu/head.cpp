@@ -3,7 +3,8 @@
 // 1. The logits GEMM. A task computes a tile of 96 tokens for all rows, and applies the softcap as its epilogue.
 // 2. The softmax. A task takes one panel of 16 rows, samples their tokens, and turns their logits into unnormalised
 //    probabilities in place.
-// 3. The self-conditioning GEMM, of the probabilities and the embedding table. A task takes one of up to 32 slices of
+// 3. The self-conditioning GEMM, of the probabilities and the embedding table, for the rows that are not certain. A
+// task takes one of up to 32 slices of
 //    the vocabulary, and the slices' partial sums are then added.
 #include <algorithm>
 #include <cmath>
@@ -103,20 +104,61 @@ void summarise_panel(const Head& op, const Panels& logits, int panel) {
   exponentiate(logits.panel(panel), vocabulary, exponents);
 }
 
+const CanvasRow& state_of(const Head& op, int row) {
+  const Segment& segment = op.batch.segments[op.batch.rows[row].segment];
+  return op.slots.rows(segment.slot)[row - segment.first_row];
+}
+
+std::span<float> soft_state_of(const Head& op, int row) {
+  const Segment& segment = op.batch.segments[op.batch.rows[row].segment];
+  const auto hidden = static_cast<std::size_t>(op.table.columns);
+  return {op.soft_state + (segment.slot * op.slots.length + row - segment.first_row) * hidden, hidden};
+}
+
+/// Gives each certain row the embedding of its top token, and returns the other rows.
+std::vector<int> condition_certain_rows(const Head& op) {
+  std::vector<int> others;
+  for (int row = 0; row < op.batch.shape.canvas_rows; ++row) {
+    if (canvas_of(op, row) == nullptr) continue;
+    if (const CanvasRow& state = state_of(op, row); state.confidence >= kCertainProbability) {
+      std::ranges::transform(std::span(op.table.row(state.argmax), op.table.columns), soft_state_of(op, row).begin(),
+                             [&](Bf16 value) { return op.soft_scale * to_float(value); });
+    } else {
+      others.push_back(row);
+    }
+  }
+  return others;
+}
+
+/// Moves these rows to the front, in `channels` channels. They must be in order.
+void close_up(const Panels& panels, std::span<const int> rows, int channels) {
+  for (int place = 0; place < std::ssize(rows); ++place) {
+    if (rows[place] == place) continue;
+    for (int channel = 0; channel < channels; ++channel) panels.at(place, channel) = panels.at(rows[place], channel);
+  }
+}
+
 void dense_self_conditioning(Workspace& workspace, const Head& op, const Panels& probabilities) {
+  const std::vector<int> rows = condition_certain_rows(op);
+  if (rows.empty()) return;
+  const auto row_count = static_cast<int>(rows.size());
   const int hidden = op.table.columns;
   const int tokens = slice_tokens(op.table.rows);
   const int slices = vocabulary_slices(op.table.rows);
-  const Panels partials = workspace.output.panels(op.batch.shape.canvas_rows, slices * hidden);
+  const Panels partials = workspace.output.panels(row_count, slices * hidden);
   workspace.pool.for_each(slices, [&](int slice) {
     const int first = slice * tokens;
+    const int inputs = std::min(tokens, op.table.rows - first);
+    Panels in = probabilities.from_channel(first);
+    close_up(in, rows, inputs);
+    in.count = partials.count;
     gemm({.data = op.table.row(first),
           .outputs = hidden,
-          .inputs = std::min(tokens, op.table.rows - first),
+          .inputs = inputs,
           .columns = hidden,
           .transposed = true,
           .allows_bf16 = true},
-         probabilities.from_channel(first), partials.from_channel(slice * hidden));
+         in, partials.from_channel(slice * hidden));
   });
   workspace.pool.for_each(partials.count, [&](int panel) {
     float* total = partials.panel(panel);
@@ -124,26 +166,21 @@ void dense_self_conditioning(Workspace& workspace, const Head& op, const Panels&
       const float* partial = partials.from_channel(slice * hidden).panel(panel);
       std::transform(total, total + area(hidden, kPanelRows), partial, total, std::plus{});
     }
-    for (int row = panel * kPanelRows; row < (panel + 1) * kPanelRows; ++row) {
-      const Segment* segment = canvas_of(op, row);
-      if (segment == nullptr) continue;
-      const int index = row - segment->first_row;
+    for (int place = panel * kPanelRows; place < std::min((panel + 1) * kPanelRows, row_count); ++place) {
       // The top token's unnormalised probability is 1, so multiplying by the confidence normalises them all.
-      const float scale = op.soft_scale * op.slots.rows(segment->slot)[index].confidence;
-      float* soft = op.soft_state + area(segment->slot * op.slots.length + index, hidden);
-      for (int i = 0; i < hidden; ++i) soft[i] = partials.at(row, i) * scale;
+      const float scale = op.soft_scale * state_of(op, rows[place]).confidence;
+      const std::span soft = soft_state_of(op, rows[place]);
+      for (int i = 0; i < hidden; ++i) soft[i] = partials.at(place, i) * scale;
     }
   });
 }
 
 void sparse_self_conditioning(const Head& op, const Panels& probabilities, int row) {
-  const Segment* segment = canvas_of(op, row);
-  if (segment == nullptr) return;
+  if (canvas_of(op, row) == nullptr) return;
   const int hidden = op.table.columns;
-  const int index = row - segment->first_row;
-  const float confidence = op.slots.rows(segment->slot)[index].confidence;
-  float* soft = op.soft_state + area(segment->slot * op.slots.length + index, hidden);
-  std::fill_n(soft, hidden, 0);
+  const float confidence = state_of(op, row).confidence;
+  const std::span soft = soft_state_of(op, row);
+  std::ranges::fill(soft, 0);
   for (Token token = 0; token < op.table.rows; ++token) {
     if (const float share = probabilities.at(row, token) * confidence; share >= kLeastSparseProbability) {
       for (int i = 0; i < hidden; ++i) soft[i] += op.soft_scale * share * to_float(op.table.row(token)[i]);

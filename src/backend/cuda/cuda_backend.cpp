@@ -244,13 +244,16 @@ class CudaBackend final : public Backend {
 
     // Self-conditioning: the softmax times the embedding table.
     if (op.sparse) return cuda::gather_soft_state(queue_, op, softmax);
-    const int splits = cuda::splits_for_summing_rows(op.table, queue_.sm_count());
+    // Hopper's TMA cannot gather rows, so it takes a canvas's two tiles. Elsewhere certain rows often leave just one.
+    const bool skips_certain = !queue_.is_sm90();
+    const int splits = cuda::splits_for_summing_rows(op.table, skips_certain ? 1 : 2, queue_.sm_count());
     const cuda::PlainGemm gemm{.rows = rows,
                                .in = softmax.exps,
                                .weight = op.table,
                                .float_out = queue_.scratch<float>(area(splits * rows, op.table.columns)),
                                .sums_rows = true,
-                               .splits = splits};
+                               .splits = splits,
+                               .listed = skips_certain ? cuda::list_uncertain_rows(queue_, op) : cuda::RowList{}};
     gemms_.plain("head.soft_embed", gemm);
     cuda::store_soft_state(queue_, op, gemm, softmax.normalisers);
   }

@@ -27,7 +27,8 @@ constexpr std::size_t kGraphBytesPerCanvasRow = 11U << 10U;
 /// A row may have its logits in float32. It has its probabilities in bf16, and each split of its self-conditioning.
 std::size_t head_bytes(const OperationSizes& sizes) {
   // The softmax keeps a maximum and three sums for each tile of the vocabulary. A batch may need both kinds of kernel.
-  const std::size_t sums = ceil_div(sizes.vocabulary, 64) * 32 + ceil_div(sizes.vocabulary, 4096) * 20 + sizeof(float);
+  const std::size_t sums =
+      ceil_div(sizes.vocabulary, 64) * 32 + ceil_div(sizes.vocabulary, 4096) * 20 + sizeof(float) + 2 * sizeof(int);
   const std::size_t logits = sizes.vocabulary * (sizeof(float) + sizeof(Bf16));
   return sizes.canvas_rows * (logits + sums + area(kMaxPlainSplits, sizes.hidden) * sizeof(float));
 }

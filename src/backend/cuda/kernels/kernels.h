@@ -44,6 +44,7 @@ void unpack_sum(Queue& queue, const AllReduce& op, const Addends& addends);
 void sample(Queue& queue, const Head& op, const FusedHead& head);
 
 // soft_state.cu
+RowList list_uncertain_rows(Queue& queue, const Head& op);
 /// `gemm` has multiplied the softmax's `exps` by the embedding table. This normalises and stores the result.
 void store_soft_state(Queue& queue, const Head& op, const PlainGemm& gemm, const float* normalisers);
 /// The sparse form of that GEMM and of `store_soft_state` together.

@@ -1,11 +1,11 @@
 // The end of the head. Self-conditioning feeds each canvas row's expected embedding to the next step, and these kernels
 // store it in the canvas's slot: [slot][canvas length][hidden].
 //
-//   store    sums and normalises the splits of the dense GEMM of the softmax and the embedding table. It is bound by
-//            latency.
-//   gather   replaces that GEMM with a sum over the few likely tokens. It is bound by reading the softmax.
+//   list     lists the rows that are not certain, which are all that the GEMM of the softmax and the embedding table
+//   needs. store    sums and normalises the splits of that GEMM, or takes a certain row's top token. It is bound by
+//   latency. gather   replaces that GEMM with a sum over the few likely tokens. It is bound by reading the softmax.
 //
-// A block takes one row, and a thread four channels.
+// In the last two, a block takes one row, and a thread four channels.
 #include "backend/cuda/device/numbers.cuh"
 #include "backend/cuda/device/threads.cuh"
 #include "backend/cuda/kernels/kernels.h"
@@ -27,14 +27,32 @@ __device__ void store_channels(const Head& op, float4 soft_embedding, float norm
          soft_embedding * (op.soft_scale * normaliser));
 }
 
+__device__ const CanvasRow& state_of(const Head& op, int row) {
+  const Segment& segment = op.batch.segments[op.batch.rows[row].segment];
+  return op.slots.rows(segment.slot)[row - segment.first_row];
+}
+
+__global__ void list_kernel(const Head op, const RowList list) {
+  await_inputs();
+  const int row = block_x() * thread_count() + thread_index();
+  if (row >= op.batch.shape.canvas_rows || op.batch.rows[row].segment == kPadding) return;
+  const bool is_certain = state_of(op, row).confidence >= kCertainProbability;
+  const int place = is_certain ? RowList::kUnlisted : atomicAdd(list.count, 1);
+  list.places[row] = place;
+  if (!is_certain) list.rows[place] = row;
+}
+
 __global__ void store_kernel(const Head op, const PlainGemm gemm, const float* normalisers) {
   await_inputs();
   if (is_padding(op)) return;
   const int row = block_x();
+  const int place = gemm.listed.places != nullptr ? gemm.listed.places[row] : row;
+  if (place == RowList::kUnlisted)
+    return store_channels(op, load4(op.table.row(state_of(op, row).argmax) + 4 * thread_index()), 1);
   float4 soft_embedding{};
-#pragma unroll
+#pragma unroll 8
   for (int split = 0; split < kMaxPlainSplits; ++split) {
-    const float* part = gemm.float_out + area(split * gemm.rows + row, op.table.columns);
+    const float* part = gemm.float_out + area(split * gemm.rows + place, op.table.columns);
     if (split < gemm.splits) soft_embedding = soft_embedding + load4(part + 4 * thread_index());
   }
   store_channels(op, soft_embedding, normalisers[row]);
@@ -84,6 +102,14 @@ __global__ void gather_kernel(const Head op, const Bf16* all_exps, const float* 
 LaunchConfig block_for_each_row(const Head& op) { return {dim3(op.batch.shape.canvas_rows), op.table.columns / 4}; }
 
 }  // namespace
+
+RowList list_uncertain_rows(Queue& queue, const Head& op) {
+  constexpr int kThreads = 256;
+  const int rows = op.batch.shape.canvas_rows;
+  const RowList list{queue.counters(1), queue.scratch<int>(rows), queue.scratch<int>(rows)};
+  launch(queue, "head.list", list_kernel, {dim3(ceil_div(rows, kThreads)), kThreads}, op, list);
+  return list;
+}
 
 void store_soft_state(Queue& queue, const Head& op, const PlainGemm& gemm, const float* normalisers) {
   launch(queue, "head.soft_state", store_kernel, block_for_each_row(op), op, gemm, normalisers);

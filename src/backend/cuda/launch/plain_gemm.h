@@ -12,6 +12,15 @@ namespace fresco::cuda {
 inline constexpr int kPlainTileRows = 128;
 inline constexpr int kPlainTileOutputs = 256;
 
+/// Some rows of a batch, which only the device knows.
+struct RowList {
+  int* count = nullptr;
+  int* rows = nullptr;    ///< In any order.
+  int* places = nullptr;  ///< [row of the batch]: its index in `rows`, or `kUnlisted`.
+
+  static constexpr int kUnlisted = -1;
+};
+
 struct PlainGemm {
   int rows;
   const Bf16* in;
@@ -21,6 +30,9 @@ struct PlainGemm {
   /// Whether it is `out = in weight`, a weighted sum of the matrix's rows. Otherwise it is `out = in weightᵀ`.
   bool sums_rows = false;
   int splits = 1;  ///< The depth is cut into this many parts, and each has a result of its own.
+  /// If set, only these rows are multiplied, and each result lies at its row's place in the list. Hopper's kernel takes
+  /// none.
+  RowList listed{};
 
   [[nodiscard]] FRESCO_HOST_DEVICE int outputs() const { return sums_rows ? weight.columns : weight.rows; }
   [[nodiscard]] FRESCO_HOST_DEVICE int depth() const { return sums_rows ? weight.rows : weight.columns; }
@@ -31,13 +43,12 @@ struct PlainGemm {
   }
 };
 
-inline constexpr int kMaxPlainSplits = 8;
+inline constexpr int kMaxPlainSplits = 16;
 
-/// The splits with which a canvas of the usual length fills the card. They must not depend on the batch.
-inline int splits_for_summing_rows(const WeightView& weight, int sm_count) {
-  constexpr int kUsualRowTiles = 2;
+/// The splits with which so many tiles of rows fill the card. They must not depend on the batch.
+inline int splits_for_summing_rows(const WeightView& weight, int row_tiles, int sm_count) {
   constexpr int kLeastDepth = 1024;
-  const int blocks = kUsualRowTiles * ceil_div(weight.columns, kPlainTileOutputs);
+  const int blocks = row_tiles * ceil_div(weight.columns, kPlainTileOutputs);
   return std::clamp(std::min(sm_count / blocks, weight.rows / kLeastDepth), 1, kMaxPlainSplits);
 }
 

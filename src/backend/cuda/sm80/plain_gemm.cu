@@ -29,17 +29,22 @@ class Tile {
   /// A thread's share of the copies into tiles, which walks along the matrix.
   class Loader {
    public:
-    __device__ Loader(const Bf16* matrix, int rows, int columns, int first_row, int first_column)
-        : from_(matrix + area(first_row + own_row(), columns) + first_column + own_column()),
+    /// `row_at(index)` says where the matrix has the tile's row `index`.
+    template <class RowAt>
+    __device__ Loader(const Bf16* matrix, int rows_left, int columns, int first_column, RowAt row_at)
+        : from_(matrix + first_column + own_column()),
           stride_(columns),
-          rows_left_(rows - first_row - own_row()),
-          columns_left_(columns - first_column - own_column()) {}
+          rows_left_(rows_left - own_row()),
+          columns_left_(columns - first_column - own_column()) {
+#pragma unroll
+      for (int round = 0; round < kRounds; ++round) rows_[round] = row_at(round * kRoundRows + own_row());
+    }
 
     __device__ void start_copy(Tile& tile) const {
 #pragma unroll
-      for (int row = 0; row < Rows; row += kThreads / kRowChunks) {
-        const bool exists = row < rows_left_ && columns_left_ > 0;
-        copy_async(tile.at(row, own_row(), own_column()), from_ + area(row, stride_), exists);
+      for (int round = 0; round < kRounds; ++round) {
+        const bool exists = round * kRoundRows < rows_left_ && columns_left_ > 0;
+        copy_async(tile.at(round * kRoundRows, own_row(), own_column()), from_ + area(rows_[round], stride_), exists);
       }
     }
 
@@ -50,6 +55,9 @@ class Tile {
     }
 
    private:
+    static constexpr int kRoundRows = kThreads / (Columns / kChunkBf16);
+    static constexpr int kRounds = Rows / kRoundRows;
+
     __device__ static int own_row() { return thread_index() / kRowChunks; }
     __device__ static int own_column() { return thread_index() % kRowChunks * kChunkBf16; }
 
@@ -57,6 +65,7 @@ class Tile {
     int stride_;
     int rows_left_;
     int columns_left_;
+    int rows_[kRounds];
   };
 
   /// `row` counts from `first_row`, which is a multiple of eight.
@@ -126,7 +135,7 @@ class Operands {
 
 /// The grid is [tiles of rows][tiles of outputs][splits].
 template <bool SumsRows>
-__device__ __forceinline__ void multiply_block(const PlainGemm& gemm, Sums& sums) {
+__device__ __forceinline__ void multiply_block(const PlainGemm& gemm, int row_count, Sums& sums) {
   extern __shared__ uint4 memory[];
   const auto stage_of = [](int k_tile) -> auto& {
     return reinterpret_cast<Stage<SumsRows>*>(memory)[k_tile & (kStages - 1)];
@@ -137,10 +146,14 @@ __device__ __forceinline__ void multiply_block(const PlainGemm& gemm, Sums& sums
   const int k_tiles = gemm.first_k_tile(block_z() + 1, kDepth) - first_k_tile;
   const int first_k = first_k_tile * kDepth;
 
-  typename Stage<SumsRows>::Rows::Loader rows(gemm.in, gemm.rows, gemm.depth(), first_row, first_k);
-  typename Stage<SumsRows>::Weights::Loader weights(gemm.weight.row(0), gemm.weight.rows, gemm.weight.columns,
-                                                    SumsRows ? first_k : first_output,
-                                                    SumsRows ? first_output : first_k);
+  const auto input_row = [&](int index) {
+    return gemm.listed.rows != nullptr ? gemm.listed.rows[min(first_row + index, row_count - 1)] : first_row + index;
+  };
+  const int first_weight_row = SumsRows ? first_k : first_output;
+  typename Stage<SumsRows>::Rows::Loader rows(gemm.in, row_count - first_row, gemm.depth(), first_k, input_row);
+  typename Stage<SumsRows>::Weights::Loader weights(gemm.weight.row(0), gemm.weight.rows - first_weight_row,
+                                                    gemm.weight.columns, SumsRows ? first_output : first_k,
+                                                    [&](int index) { return first_weight_row + index; });
   const auto prefetch = [&](int k_tile) {
     if (k_tile < k_tiles) {
       rows.start_copy(stage_of(k_tile).rows);
@@ -159,7 +172,7 @@ __device__ __forceinline__ void multiply_block(const PlainGemm& gemm, Sums& sums
 
   // One half of a stage's operands is loaded while the other is multiplied.
   static_assert(kDepth == 2 * kMmaK);
-  const int warp_rows = gemm.rows - first_row - warp_first_row();
+  const int warp_rows = row_count - first_row - warp_first_row();
   Operands first_half{};
   Operands second_half{};
   first_half.load(stage_of(0), 0);
@@ -181,8 +194,10 @@ __device__ int first_output_of_sums() { return block_y() * kPlainTileOutputs + w
 template <bool SumsRows>
 __global__ void __launch_bounds__(kThreads) plain_gemm_kernel(const __grid_constant__ PlainGemm gemm) {
   await_inputs();
+  const int row_count = gemm.listed.count != nullptr ? *gemm.listed.count : gemm.rows;
+  if (block_x() * kPlainTileRows >= row_count) return;
   Sums sums{};
-  multiply_block<SumsRows>(gemm, sums);
+  multiply_block<SumsRows>(gemm, row_count, sums);
 #pragma unroll
   for (int m = 0; m < std::ssize(sums); ++m)
     store_plain_sums(gemm, block_z(), first_row_of(m), first_output_of_sums(), sums[m]);
@@ -196,7 +211,7 @@ __global__ void __launch_bounds__(kThreads)
   await_inputs();
   Sums logits{};
   static_assert(std::extent_v<decltype(epilogues)> == std::extent_v<Sums>);
-  multiply_block<false>(gemm, logits);
+  multiply_block<false>(gemm, gemm.rows, logits);
   const int tile = first_output_of_sums() / kWarpSide;
   if (tile >= head.tiles) return;
 #pragma unroll
