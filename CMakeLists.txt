@@ -19,7 +19,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 if(FRESCO_CUDA)
   # Other cards compile Ada's PTX on first use. Hopper's own kernels are always built for sm_90a.
-  set(CMAKE_CUDA_ARCHITECTURES "80-real;89;90-real;120-real" CACHE STRING "CUDA architectures")
+  set(CMAKE_CUDA_ARCHITECTURES "80-real;89;90-real;100-real;120-real" CACHE STRING "CUDA architectures")
   set(CMAKE_CUDA_STANDARD 20)
   enable_language(CUDA)
   find_package(CUDAToolkit 12.9 REQUIRED)

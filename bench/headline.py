@@ -75,8 +75,8 @@ def main() -> None:
         report = bench(*STEPS["FP8"], "--mode", "autoregressive")
         row("FP8: autoregressive step", report["step_ms"], floor=report["floor_ms"])
         row("FP8: autoregressive prefill", report["prefill_ms"])
-        report = bench("--layout", "mlx-4bit", "--cuda-kernels", "sm80")
-        row("mlx-4bit: step on Ampere's kernels", report["step_ms"], floor=report["floor_ms"])
+        report = bench(*STEPS["4-bit experts"], "--cuda-kernels", "sm86")
+        row("4-bit experts: step within a GeForce card's limits", report["step_ms"], floor=report["floor_ms"])
     for name in ("FP8", "bf16") if "batches" in options.rows else ():
         for requests in options.requests:
             report = bench(*STEPS[name], *BATCH, "--parallel", str(requests))

@@ -59,7 +59,7 @@ fresco_library(fresco_driver backend/cuda
 
 if(FRESCO_CUDA)
   fresco_library(fresco_cuda_launch backend/cuda/launch
-    SOURCES queue.cpp runtime.cpp weight_tiles.cpp
+    SOURCES occupancy.cpp queue.cpp runtime.cpp weight_tiles.cpp
     PUBLIC fresco_backend
     PRIVATE CUDA::cudart_static)
   fresco_library(fresco_sm90 backend/cuda/sm90

@@ -80,11 +80,15 @@ foreach(folder checkpoint cli hub image packaging server tools)
   set_tests_properties(${folder} PROPERTIES ENVIRONMENT "FRESCO_BINARY=$<TARGET_FILE:fresco_main>")
 endforeach()
 
+# Further arguments go to fresco, and the last one also names the test.
 function(add_parity_test golden model device ranks)
   string(REGEX REPLACE ":.*" "" kind ${device})
+  if(ARGN)
+    list(GET ARGN -1 kind)
+  endif()
   add_test(NAME parity.${golden}.${kind}.${ranks}
     COMMAND Python3::Interpreter tests/parity/parity.py tests/parity/${golden}.json
-            -- $<TARGET_FILE:fresco_main> generate -m ${model} --device ${device} --tensor-parallel ${ranks}
+            -- $<TARGET_FILE:fresco_main> generate -m ${model} --device ${device} --tensor-parallel ${ranks} ${ARGN}
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(parity.${golden}.${kind}.${ranks} PROPERTIES SKIP_RETURN_CODE 77)
 endfunction()
@@ -98,6 +102,18 @@ foreach(device cpu cuda:0,0)
   add_parity_test(probe tests/parity/probe-model ${device} 2)
 endforeach()
 add_parity_test(tiny models/demo cpu 4)
+add_parity_test(tiny models/demo cuda 1 --cuda-kernels sm86)
+add_parity_test(probe tests/parity/probe-model cuda 1 --cuda-kernels sm86)
+
+if(FRESCO_CUDA)
+  find_program(CUOBJDUMP cuobjdump HINTS ${CUDAToolkit_BIN_DIR} REQUIRED)
+  add_executable(occupancy_test backend/occupancy_test.cpp)
+  target_link_libraries(occupancy_test PRIVATE fresco_cuda_launch GTest::gtest_main)
+  target_compile_definitions(occupancy_test PRIVATE
+    FRESCO_DUMP_KERNELS="${CUOBJDUMP} --dump-resource-usage --dump-elf '$<TARGET_FILE:fresco_cuda>'")
+  add_dependencies(occupancy_test fresco_cuda)
+  gtest_discover_tests(occupancy_test DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+endif()
 
 # Lets the Python tests set the decoders beside Pillow's.
 add_executable(print_pixels image/print_pixels.cpp)

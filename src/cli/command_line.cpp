@@ -114,7 +114,7 @@ void add_device_options(CLI::App& app, EngineOptions& engine) {
   add_number(app, "--offload-layers", engine.offload_layers, 0, kMaxLayers,
              "Layers whose experts stay in host RAM (default: as few as fit)");
   app.add_option("--cuda-kernels", engine.cuda_kernels, "Use an older card's kernels (default: auto)")
-      ->type_name("auto|sm80|sm89|sm90");
+      ->type_name("auto|sm80|sm86|sm89|sm90");
   app.add_flag("--sparse-conditioning", engine.sparse_conditioning,
                "Condition a step on the last one's likely tokens alone: quicker, and not exact");
 }

@@ -32,8 +32,8 @@ void check_options(const EngineOptions& options) {
     fail(ErrorKind::invalid, "`threads` is {}; give a number from 1 to {}", *options.threads, kMaxThreads);
   }
   if (const std::string& name = options.cuda_kernels;
-      name != "auto" && name != "sm80" && name != "sm89" && name != "sm90") {
-    fail(ErrorKind::invalid, "the CUDA kernels '{}' are unknown; use auto, sm80, sm89 or sm90", name);
+      name != "auto" && name != "sm80" && name != "sm86" && name != "sm89" && name != "sm90") {
+    fail(ErrorKind::invalid, "the CUDA kernels '{}' are unknown; use auto, sm80, sm86, sm89 or sm90", name);
   }
 }
 

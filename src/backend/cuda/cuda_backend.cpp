@@ -49,10 +49,10 @@ Architecture newest_architecture(const cudaDeviceProp& properties) {
 }
 
 Architecture choose_architecture(const cudaDeviceProp& properties, std::string_view wanted) {
-  constexpr std::array<std::string_view, 3> kNames{"sm80", "sm89", "sm90"};  // In the order of `Architecture`.
+  constexpr std::array<std::string_view, 4> kNames{"sm80", "sm86", "sm89", "sm90"};  // In the order of `Architecture`.
   const auto newest = static_cast<int>(newest_architecture(properties));
   const auto chosen = wanted == "auto" ? newest : std::ranges::find(kNames, wanted) - kNames.begin();
-  if (chosen > newest) {
+  if (chosen > std::max(newest, static_cast<int>(Architecture::sm86))) {
     fail(ErrorKind::device, "the {} cannot run the kernels {}; set `cuda_kernels` to {} or auto", properties.name,
          wanted, kNames[newest]);
   }

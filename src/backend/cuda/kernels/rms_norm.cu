@@ -12,6 +12,7 @@
 #include "backend/cuda/device/numbers.cuh"
 #include "backend/cuda/device/reduce.cuh"
 #include "backend/cuda/kernels/kernels.h"
+#include "backend/cuda/launch/budgets.h"
 #include "backend/cuda/launch/launch.cuh"
 
 namespace fresco::cuda {
@@ -22,7 +23,8 @@ constexpr int kMaxOutputs = std::tuple_size_v<decltype(AddRmsNorm::outputs)>;
 constexpr int threads_for(int width) { return round_up(width / kChunkBf16, kWarpSize); }
 
 constexpr int kRegisters = 56;
-static_assert(kRegisters <= register_budget(threads_for(kMaxHidden)));
+static_assert(threads_for(kMaxHidden) == kNormBudget.threads);
+static_assert(kRegisters <= register_budget(kNormBudget.threads));
 static_assert(kRegisters <= register_budget(threads_for(kTunedHidden), 3), "Three rows run at once on each SM.");
 
 /// The block-wide reductions. Each has shared memory of its own, so it needs no barrier against the one before.

@@ -9,6 +9,7 @@ namespace fresco::cuda {
 /// The newest instruction set that kernels may use. Each architecture also runs the kernels of those before it.
 enum class Architecture : std::uint8_t {
   sm80,  ///< Ampere: mma.sync and cp.async.
+  sm86,  ///< The same, with no more blocks on an SM than a GeForce card holds. It lets a larger card stand in for one.
   sm89,  ///< Ada, and the cards after Hopper: adds mma.sync on FP8.
   sm90,  ///< Hopper: adds wgmma, TMA, clusters and programmatic dependent launch.
 };

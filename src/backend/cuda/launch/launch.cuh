@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "backend/cuda/launch/occupancy.h"
 #include "backend/cuda/launch/queue.h"
 
 namespace fresco::cuda {
@@ -20,12 +21,16 @@ struct LaunchConfig {
 template <class... Parameters, class... Arguments>
 void launch(Queue& queue, const char* name, void (*kernel)(Parameters...), const LaunchConfig& wanted,
             const Arguments&... arguments) {
-  if (wanted.shared_bytes > 0) allow_all_shared_memory(reinterpret_cast<const void*>(kernel), name);
+  const auto* function = reinterpret_cast<const void*>(kernel);
+  const bool imitates_sm86 = queue.architecture() == Architecture::sm86;
+  if (wanted.shared_bytes > 0 || imitates_sm86) allow_all_shared_memory(function, name);
+  const int shared_bytes =
+      imitates_sm86 ? shared_bytes_as_on_sm86(function, wanted.threads, wanted.shared_bytes) : wanted.shared_bytes;
 
   std::array<cudaLaunchAttribute, 2> attributes{};
   cudaLaunchConfig_t config{.gridDim = wanted.blocks,
                             .blockDim = dim3(wanted.threads),
-                            .dynamicSmemBytes = static_cast<std::size_t>(wanted.shared_bytes),
+                            .dynamicSmemBytes = static_cast<std::size_t>(shared_bytes),
                             .stream = queue.stream(),
                             .attrs = attributes.data()};
   if (queue.overlaps_launches() && wanted.starts_early) {

@@ -58,18 +58,15 @@ float milliseconds_between(const EventHandle& start, const EventHandle& end) {
   return milliseconds;
 }
 
-int max_shared_bytes() {
-  int card = 0;
-  int most = 0;
-  check(cudaGetDevice(&card), "asking for the card");
-  check(cudaDeviceGetAttribute(&most, cudaDevAttrMaxSharedMemoryPerBlockOptin, card), "asking for its shared memory");
-  return most;
-}
-
 void allow_all_shared_memory(const void* kernel, const char* name) {
+  int card = 0;
+  int card_bytes = 0;
+  check(cudaGetDevice(&card), "asking for the card");
+  check(cudaDeviceGetAttribute(&card_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, card),
+        "asking for its shared memory");
   cudaFuncAttributes attributes{};
   check(cudaFuncGetAttributes(&attributes, kernel), name);
-  const int most = max_shared_bytes() - static_cast<int>(attributes.sharedSizeBytes);
+  const int most = card_bytes - static_cast<int>(attributes.sharedSizeBytes);
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most), name);
 }
 

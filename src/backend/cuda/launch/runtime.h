@@ -24,9 +24,6 @@ PinnedMemory allocate_pinned(std::size_t bytes);
 
 float milliseconds_between(const EventHandle& start, const EventHandle& end);
 
-/// The most shared memory that one block can have on the current card.
-int max_shared_bytes();
-
 /// Lets a kernel have as much dynamic shared memory as the card offers. The limit belongs to the kernel and not to a
 /// launch, so ranks that share a card would lower each other's if each asked only for what it needs.
 void allow_all_shared_memory(const void* kernel, const char* name);

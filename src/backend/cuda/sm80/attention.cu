@@ -13,8 +13,8 @@
 // Keys come in tiles of 32. A tile's values load during Q Kᵀ, and the next tile's keys during P V. The kernel is bound
 // by shared memory, because every warp reads each key and value.
 #include "backend/cuda/device/attention_results.cuh"
+#include "backend/cuda/launch/budgets.h"
 #include "backend/cuda/launch/launch.cuh"
-#include "backend/cuda/sm80/budgets.h"
 #include "backend/cuda/sm80/kernels.h"
 
 namespace fresco::cuda::sm80 {

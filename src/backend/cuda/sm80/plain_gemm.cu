@@ -6,8 +6,8 @@
 // as its epilogue.
 #include "backend/cuda/device/plain_epilogue.cuh"
 #include "backend/cuda/device/softmax_epilogue.cuh"
+#include "backend/cuda/launch/budgets.h"
 #include "backend/cuda/launch/launch.cuh"
-#include "backend/cuda/sm80/budgets.h"
 #include "backend/cuda/sm80/kernels.h"
 
 namespace fresco::cuda::sm80 {

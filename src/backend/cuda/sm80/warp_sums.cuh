@@ -10,7 +10,7 @@
 #pragma once
 
 #include "backend/cuda/device/dequantise.cuh"
-#include "backend/cuda/sm80/budgets.h"
+#include "backend/cuda/launch/budgets.h"
 
 namespace fresco::cuda::sm80 {
 

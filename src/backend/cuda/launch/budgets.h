@@ -5,7 +5,7 @@
 
 #include "backend/cuda/launch/architecture.h"
 
-namespace fresco::cuda::sm80 {
+namespace fresco::cuda {
 
 struct Budget {
   int threads;
@@ -27,5 +27,6 @@ inline constexpr Budget kGemmBudget = Budget::of(128, 3);
 inline constexpr Budget kLargeTileGemmBudget = Budget::of(128, 2);
 inline constexpr Budget kPlainGemmBudget = Budget::of(256, 1);
 inline constexpr Budget kAttentionBudget = Budget::of(256, 1);
+inline constexpr Budget kNormBudget = Budget::of(512, 1);  ///< For the widest rows.
 
-}  // namespace fresco::cuda::sm80
+}  // namespace fresco::cuda
