@@ -23,6 +23,7 @@ STEPS = {
 }
 LAYOUTS = ["fp8-dynamic", "mlx-8bit", "mlx-4bit", "awq", "nvfp4-nvidia", "nvfp4-redhat", "gguf-q8_0", "gguf-q4_k_m"]
 BATCH = ["--prompt-tokens", "1024", "--experts-touched", "128"]
+SMALL_CARD = ["--ctx-size", "8192", "--image-tokens", "280"]
 
 
 def chart(milliseconds: dict[str, float]) -> str:
@@ -44,7 +45,7 @@ def main() -> None:
     parser.add_argument("fresco")
     parser.add_argument("--chart", type=Path, help="where to write the chart, as SVG")
     parser.add_argument("--steps", default="100")
-    parser.add_argument("--rows", nargs="+", default=["steps", "layouts", "others", "batches", "peer"])
+    parser.add_argument("--rows", nargs="+", default=["steps", "layouts", "others", "offloading", "batches", "peer"])
     parser.add_argument("--requests", nargs="+", type=int, default=[1, 2, 4, 8, 16, 32])
     options, flags = parser.parse_known_args()
 
@@ -77,6 +78,12 @@ def main() -> None:
         row("FP8: autoregressive prefill", report["prefill_ms"])
         report = bench(*STEPS["4-bit experts"], "--cuda-kernels", "sm86")
         row("4-bit experts: step within a GeForce card's limits", report["step_ms"], floor=report["floor_ms"])
+    for memory in ("15", "11") if "offloading" in options.rows else ():
+        for changing in ("0", "8", "44"):
+            report = bench(*STEPS["4-bit experts"], *SMALL_CARD, "--gpu-memory", memory, "--experts-changing", changing)
+            row(f"{memory} GiB, {changing} experts changing: step", report["step_ms"])
+            row(f"{memory} GiB, {changing} experts changing: fetched", report["fetched_bytes"] / 1e9, "GB")
+            row(f"{memory} GiB, {changing} experts changing: prefill", report["prefill_ms"])
     for name in ("FP8", "bf16") if "batches" in options.rows else ():
         for requests in options.requests:
             report = bench(*STEPS[name], *BATCH, "--parallel", str(requests))

@@ -43,7 +43,7 @@ fresco_library(fresco_grammar grammar
           reply_grammar.cpp rules.cpp schema.cpp schema_compiler.cpp schema_set.cpp spelling.cpp stacks.cpp
   PUBLIC fresco_chat)
 
-fresco_library(fresco_backend backend SOURCES batch.cpp rank_group.cpp PUBLIC fresco_quant)
+fresco_library(fresco_backend backend SOURCES batch.cpp expert_placement.cpp rank_group.cpp PUBLIC fresco_quant)
 
 fresco_library(fresco_cpu backend/cpu
   SOURCES attention.cpp cpu_backend.cpp feed_forward.cpp flash_tile.cpp gemm.cpp head.cpp logit_row.cpp
@@ -66,7 +66,7 @@ if(FRESCO_CUDA)
     SOURCES attention.cu head.cu linear.cu moe.cu plain_gemm.cu tensor_map.cpp
     PRIVATE fresco_cuda_launch CUDA::cudart_static)
   fresco_library(fresco_cuda backend/cuda
-    SOURCES cuda_backend.cpp gemm_runner.cpp nccl.cpp shared_card.cpp uploader.cpp
+    SOURCES cuda_backend.cpp expert_fetcher.cpp gemm_runner.cpp nccl.cpp shared_card.cpp uploader.cpp
             kernels/accept.cu kernels/all_reduce.cu kernels/bandwidth.cu kernels/embed.cu kernels/geglu.cu
             kernels/moe_router.cu kernels/rms_norm.cu kernels/rope.cu kernels/sample.cu kernels/soft_state.cu
             kernels/vision.cu

@@ -31,6 +31,7 @@ add_executable(fresco_tests
   grammar/unique_test.cpp
   backend/accept_test.cpp
   backend/attention_test.cpp
+  backend/expert_placement_test.cpp
   backend/feed_forward_test.cpp
   backend/head_test.cpp
   backend/invariance_test.cpp

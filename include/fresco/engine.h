@@ -85,6 +85,9 @@ class Engine {
  public:
   /// Loads `model`, a checkpoint's folder or a GGUF file. Throws `Error`: checkpoint, device or invalid.
   explicit Engine(const std::filesystem::path& model, const EngineOptions& options = {});
+  /// The same for a program that makes just this request. Unless `options` set the context, it is no longer than the
+  /// request needs.
+  Engine(const std::filesystem::path& model, const EngineOptions& options, const Request& only_request);
   Engine(Engine&& other) noexcept;
   Engine& operator=(Engine&& other) noexcept;
   /// Cancels every unfinished request.
@@ -111,6 +114,7 @@ class Engine {
   [[nodiscard]] Load load() const;
   [[nodiscard]] int context_tokens() const;
   [[nodiscard]] std::string device_name() const;
+  /// How many layers' worth of experts are in host RAM, rounded up.
   [[nodiscard]] int offloaded_layers() const;
   /// Whether the device has had an error that only a new process can clear.
   [[nodiscard]] bool failed() const;

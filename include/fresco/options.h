@@ -30,9 +30,10 @@ struct EngineOptions {
   std::optional<int> threads;
   /// Quantizes the weights while they load. Only matrices that are stored with more bits are changed.
   Quantization quantize = Quantization::none;
-  /// The most GPU memory that fresco may take on a card, including the driver's overhead. Unset: all that is free.
+  /// The most GPU memory that fresco may take on a card, including the driver's overhead. Unset: all that is free, less
+  /// 1 GB if others use the card.
   std::optional<std::size_t> gpu_memory_bytes;
-  /// How many layers keep their experts in the host's RAM. Unset: as few as the card's memory allows.
+  /// How many layers' worth of experts stay in the host's RAM. Unset: as few experts as the card's memory allows.
   std::optional<int> offload_layers;
   /// The newest CUDA kernels to use: `sm80`, `sm89`, `sm90`, or `auto` for the card's own. `sm86` is `sm80` within the
   /// limits of a GeForce card.

@@ -36,17 +36,18 @@ struct WeightRole {
 
   Use use = Use::plain;
   int experts = 1;         ///< How many matrices it holds, one after the other.
-  bool offloaded = false;  ///< It stays in host RAM, and the device reads from there the experts that a pass uses.
+  bool offloaded = false;  ///< It waits in host RAM until a GEMM needs it. It must be plain.
 };
 
 struct DeviceTraits {
   std::string name;
   int row_granule;       ///< A batch's row counts are padded to a multiple of this.
   int prompt_chunk;      ///< How many rows one prefill pass should take.
-  bool is_card = false;  ///< It has memory apart from the host's, and can offload experts.
+  bool is_card = false;  ///< It has memory apart from the host's, and can offload weights.
   bool has_fp8 = false;  ///< It has FP8 tensor cores.
   /// How many tensor-parallel ranks share this device. It is 0 for a backend that needs no `all_reduce`.
   int ranks_here = 0;
+  bool drives_display = false;
 };
 
 struct MemoryUse {
@@ -89,9 +90,19 @@ class Backend {
   virtual Buffer<void> allocate_host_bytes(std::size_t bytes) = 0;
   /// A hint that matrices of this total size are about to be uploaded.
   virtual void reserve(std::size_t /*bytes*/) {}
+  /// Takes the scratch now, so that no pass can fail for the lack of it.
+  virtual void reserve_scratch(std::size_t /*bytes*/) {}
   /// The encoding must be `runnable`. Unless the matrix is plain, each of its experts must have a multiple of 128 rows
   /// and a multiple of 64 columns.
   virtual Weight upload(const Matrix& matrix, const WeightRole& role) = 0;
+  /// Takes the two matrices of a layer's routed experts, of which the device has room for `resident`. All stay in host
+  /// RAM, and a pass fetches those that it lacks. Where an expert lies never changes a result.
+  virtual std::pair<Weight, Weight> upload_offloaded(const Matrix& gate_up, const Matrix& down, int experts,
+                                                     int /*resident*/) {
+    return {upload(gate_up, {WeightRole::Use::gate_up, experts}), upload(down, {WeightRole::Use::down, experts})};
+  }
+  /// How much of the offloaded experts all passes have fetched.
+  [[nodiscard]] virtual std::size_t fetched_bytes() const { return 0; }
   /// The copy takes effect after all earlier work. The caller may reuse `from` at once.
   virtual void write(void* to, std::span<const std::byte> from) = 0;
   virtual void copy(void* to, const void* from, std::size_t bytes) = 0;

@@ -19,6 +19,7 @@ struct OperationSizes {
   int experts = 0;  ///< That the router chooses from.
   int expert_width = 0;
   int top_k = 0;
+  std::size_t fetched_bytes = 0;  ///< The most that one layer has of experts without room on the device.
 
   /// These are all 0 without a vision tower.
   struct Vision {
@@ -26,6 +27,7 @@ struct OperationSizes {
     int hidden = 0;
     int heads = 0;
     int mlp_width = 0;
+    bool waits_in_host = false;
   };
   Vision vision;
 };
@@ -36,6 +38,8 @@ struct MemoryCosts {
   std::function<std::size_t(const OperationSizes&)> scratch_bytes;
   /// An allowance for all else that a running model makes the backend allocate, such as recorded graphs.
   std::size_t overhead_bytes = 0;
+  /// More slots give more shapes of batch, so that allowance grows by this for each of their rows.
+  std::size_t canvas_row_bytes = 0;
   /// An upper bound on what the device's driver holds for this process before a model is loaded.
   std::size_t driver_bytes = 0;
 };

@@ -23,6 +23,8 @@ namespace fresco {
 
 inline constexpr int kInt8Group = 32;
 
+struct OffloadedExperts;  // The backend defines it.
+
 /// A matrix as `Backend::upload` left it: one row for each output channel.
 struct WeightView {
   const std::byte* data = nullptr;
@@ -32,6 +34,9 @@ struct WeightView {
   bool tiled = false;            ///< It is stored in tiles, in an order that only the backend's GEMMs know.
   bool takes_fp8 = false;        ///< Its `GemmInput` must be in e4m3.
   bool multiplies_int8 = false;  ///< Its GEMM takes bf16, and rounds that to int8 itself.
+  bool waits_in_host = false;    ///< `data` is in host RAM, and is copied to the device for each GEMM.
+  /// If set, this host address says where each expert lies, and `data` is null.
+  OffloadedExperts* offloaded = nullptr;
 
   /// The address of a row of an embedding table. Such tables are always bf16 and row-major.
   [[nodiscard]] FRESCO_HOST_DEVICE const Bf16* row(int index) const {

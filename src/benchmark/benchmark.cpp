@@ -34,11 +34,15 @@ double prefill(Runner& runner, std::span<Sequence* const> sequences) {
 /// Runs one pass. If it is given a vector, the pass is profiled into it.
 using Pass = std::function<void(std::vector<KernelTime>*)>;
 
+/// What is done before a pass, outside its time.
+using Preparation = std::function<void()>;
+
 /// The milliseconds of each round. An untimed run records the graph first.
-std::vector<double> time_rounds(const Pass& pass, int rounds) {
+std::vector<double> time_rounds(const Pass& pass, int rounds, const Preparation& prepare = [] {}) {
   pass(nullptr);
   std::vector<double> times;
   for (int round = 0; round < rounds; ++round) {
+    prepare();
     const Stopwatch watch;
     pass(nullptr);
     times.push_back(watch.milliseconds());
@@ -69,13 +73,26 @@ std::vector<KernelTotal> profile(const Pass& pass) {
 /// What `measure_steps` runs in all: one step that records the graph, the timed steps, and the profiled ones.
 int steps_taken(int timed_steps) { return 1 + timed_steps + kRounds; }
 
-void measure_steps(Runner& runner, const Pass& step, int steps, BenchReport& report) {
-  const std::vector<double> times = time_rounds(step, steps);
+struct Steps {
+  int count;
+  Preparation prepare = [] {};
+};
+
+void measure_steps(Runner& runner, const Pass& step, const Steps& steps, BenchReport& report) {
+  std::optional<std::size_t> fetched_before;
+  const std::vector<double> times = time_rounds(step, steps.count, [&] {
+    if (!fetched_before) fetched_before = runner.backend().fetched_bytes();
+    steps.prepare();
+  });
   report.step_ms = median(times);
   report.fastest_step_ms = std::ranges::min(times);
   report.slowest_step_ms = std::ranges::max(times);
+  report.fetched_bytes = (runner.backend().fetched_bytes() - fetched_before.value_or(0)) / steps.count;
   report.experts = runner.expert_counts();
-  report.kernels = profile(step);
+  report.kernels = profile([&](std::vector<KernelTime>* kernels) {
+    steps.prepare();
+    step(kernels);
+  });
 }
 
 Tokens random_tokens(int count, int vocabulary, std::uint64_t seed = 0) {
@@ -101,8 +118,9 @@ std::pair<std::vector<Sequence*>, std::vector<double>> prefill_prompts(Runner& r
 }
 
 /// Steps go on whether or not the canvas settles, so that every run does the same work.
-void measure_diffusion(Runner& runner, const Config& config, int steps, BenchReport& report) {
-  const Sampling sampling{.seed = 0, .max_denoising_steps = steps_taken(steps), .max_canvas_length = report.canvas};
+void measure_diffusion(Runner& runner, const Config& config, const Steps& steps, BenchReport& report) {
+  const Sampling sampling{
+      .seed = 0, .max_denoising_steps = steps_taken(steps.count), .max_canvas_length = report.canvas};
   const SequencePlan plan = plan_sequence(sampling, config, 2 * report.canvas);
   std::vector<double> prefills;
   std::vector<double> commits;
@@ -121,9 +139,9 @@ void measure_diffusion(Runner& runner, const Config& config, int steps, BenchRep
 }
 
 /// A step includes sampling its token on the host, with the checkpoint's own settings.
-void measure_autoregressive(Runner& runner, const Config& config, int steps, BenchReport& report) {
+void measure_autoregressive(Runner& runner, const Config& config, const Steps& steps, BenchReport& report) {
   std::list<Sequence> owned;
-  const SequencePlan plan = plan_sequence({.mode = Mode::autoregressive}, config, steps_taken(steps));
+  const SequencePlan plan = plan_sequence({.mode = Mode::autoregressive}, config, steps_taken(steps.count));
   std::vector<Sequence*> sequences;
   std::vector<double> prefills;
   for (int round = 0; round <= kRounds; ++round) {
@@ -179,8 +197,7 @@ void report_memory(const Runner& runner, const Config& config, BenchReport& repo
   report.cache_bytes = plan.cache_bytes;
   report.peak_bytes = runner.backend().memory().peak_bytes;
   report.step_bytes = step_bytes(config, plan.weights, report.experts.touched, report.prompt_tokens, report.parallel);
-  report.offloaded_layers = plan.offloaded_layers;
-  report.fetched_bytes = share_of(plan.weights.last_experts(plan.offloaded_layers), report.experts.touched, config);
+  report.offloaded_layers = plan.offloaded_layers();
 }
 
 /// The least context that the workload fits in. Throws an `Error` if the model or the options allow less.
@@ -200,6 +217,32 @@ int context_needed(const Config& config, const BenchOptions& options, const Benc
   return context;
 }
 
+void check_experts_changing(const Config& config, std::optional<int> touched, int changing) {
+  if (changing == 0) return;
+  if (!touched) fail(ErrorKind::invalid, "`experts_changing` needs a fixed routing; give `experts_touched` too");
+  if (const int most = std::min(*touched, config.experts - *touched); changing > most) {
+    fail(ErrorKind::invalid, "`experts_changing` is {}; with {} experts touched, give at most {}", changing, *touched,
+         most);
+  }
+}
+
+/// Pins the routing, and returns what changes the canvases' experts before each step.
+Preparation pin_routing(Runner& runner, const BenchOptions& options, int canvas_rows, int touched) {
+  const Config& config = runner.model().config();
+  const auto pin = [&runner](const std::vector<Choice>& choices) {
+    runner.ranks().for_each([&](Model& model, int /*rank*/) { model.pin_routing(choices); });
+  };
+  std::vector<Choice> choices =
+      uneven_routing(config, runner.model().max_rows(), canvas_rows, touched, options.routing);
+  pin(choices);
+  if (options.experts_changing == 0) return [] {};
+  choices.resize(area(canvas_rows, config.top_k));
+  return [=, experts = config.experts, count = options.experts_changing, step = 0]() mutable {
+    change_experts(choices, experts, count, ++step);
+    pin(choices);
+  };
+}
+
 /// With `touched`, the routing is pinned so that a step touches that many experts.
 BenchReport bench(const Config& config, const TensorSource& tensors, const BenchOptions& options,
                   std::optional<int> touched) {
@@ -210,6 +253,7 @@ BenchReport bench(const Config& config, const TensorSource& tensors, const Bench
                      .prompt_tokens = options.prompt_tokens};
   const int least_context = context_needed(config, options, report, autoregressive);
   if (touched) check_experts_touched(config, report.parallel * report.canvas, *touched);
+  check_experts_changing(config, touched, options.experts_changing);
 
   // With this variable, one card times the first of several ranks.
   const bool first_alone = environment_variable("FRESCO_DEBUG_FIRST_RANK").has_value();
@@ -223,16 +267,13 @@ BenchReport bench(const Config& config, const TensorSource& tensors, const Bench
   const Stopwatch watch;
   Runner runner(std::move(backends), config, tensors, engine);
   report.load_seconds = watch.seconds();
-  if (touched) {
-    const auto choices =
-        uneven_routing(config, runner.model().max_rows(), report.parallel * report.canvas, *touched, options.routing);
-    runner.ranks().for_each([&](Model& model, int /*rank*/) { model.pin_routing(choices); });
-  }
+  Steps steps{options.steps};
+  if (touched) steps.prepare = pin_routing(runner, options, report.parallel * report.canvas, *touched);
 
   if (autoregressive) {
-    measure_autoregressive(runner, config, options.steps, report);
+    measure_autoregressive(runner, config, steps, report);
   } else {
-    measure_diffusion(runner, config, options.steps, report);
+    measure_diffusion(runner, config, steps, report);
   }
   if (engine.prefix_cache && report.prompt_tokens > kTurnTokens)
     report.turn_ms = measure_turn(runner, config, report.prompt_tokens);

@@ -22,6 +22,7 @@ struct BenchOptions {
   std::optional<int> canvas;  ///< Unset: the model's.
   /// Unset: a checkpoint's routers decide, and random weights touch 84, or 72 if skewed.
   std::optional<int> experts_touched;
+  int experts_changing = 0;                   ///< How many of those experts each step replaces with others.
   LoadSpread routing = LoadSpread::standard;  ///< How the rows are spread over those experts.
   std::optional<int> image_tokens;  ///< If set, the vision tower is timed too, on a square image with this budget.
   int steps = 20;                   ///< How many steps are timed.
@@ -63,7 +64,7 @@ struct BenchReport {
   double bytes_per_second = 0;  ///< The device's measured read bandwidth.
 
   int offloaded_layers = 0;
-  std::size_t fetched_bytes = 0;  ///< What a step reads of offloaded experts.
+  std::size_t fetched_bytes = 0;  ///< What a step fetches of offloaded experts, on average.
   double link_bytes_per_second = 0;
 
   std::size_t weight_bytes = 0;

@@ -81,6 +81,19 @@ std::vector<Choice> uneven_routing(const Config& config, int rows, int canvas_ro
   return choices;
 }
 
+void change_experts(std::span<Choice> choices, int experts, int count, std::uint64_t seed) {
+  std::vector<bool> is_touched(experts);
+  for (const Choice& choice : choices) is_touched[choice.expert] = true;
+  std::vector<int> successors(experts);
+  std::iota(successors.begin(), successors.end(), 0);
+  // The touched experts come first, and each kind is shuffled.
+  std::vector<int> order = successors;
+  std::ranges::sort(order, {},
+                    [&](int expert) { return std::pair(!is_touched[expert], scramble(scramble(seed) + expert)); });
+  for (int i = 0; i < count; ++i) successors[order[i]] = order[experts - 1 - i];
+  for (Choice& choice : choices) choice.expert = successors[choice.expert];
+}
+
 std::size_t share_of(std::size_t expert_bytes, double experts, const Config& config) {
   return std::llround(static_cast<double>(expert_bytes) * experts / config.experts);
 }

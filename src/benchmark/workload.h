@@ -31,6 +31,9 @@ void check_experts_touched(const Config& config, int canvas_rows, int touched);
 std::vector<Choice> uneven_routing(const Config& config, int rows, int canvas_rows, int touched,
                                    LoadSpread spread = LoadSpread::standard);
 
+/// Gives the rows of `count` touched experts to as many untouched ones. Both are drawn at random, by `seed`.
+void change_experts(std::span<Choice> choices, int experts, int count, std::uint64_t seed);
+
 /// The part of `expert_bytes` that belongs to this many experts in each layer.
 std::size_t share_of(std::size_t expert_bytes, double experts, const Config& config);
 

@@ -77,8 +77,8 @@ std::string as_table(const BenchReport& report) {
   text += labelled("floor", "{:.2f} ms: {:.2f} GB at {:.0f} GB/s", report.floor_ms(), gigabytes(report.step_bytes),
                    report.bytes_per_second / 1e9);
   if (report.offloaded_layers > 0) {
-    text += labelled("offload", "{:.2f} ms: {:.2f} GB of {} layers at {:.1f} GB/s", report.link_ms(),
-                     gigabytes(report.fetched_bytes), report.offloaded_layers, report.link_bytes_per_second / 1e9);
+    text += labelled("offload", "{:.2f} ms: {:.2f} GB a step at {:.1f} GB/s, of {} layers' worth", report.link_ms(),
+                     gigabytes(report.fetched_bytes), report.link_bytes_per_second / 1e9, report.offloaded_layers);
   }
   text += labelled("prefill", "{:.2f} ms", report.prefill_ms);
   if (report.turn_ms)

@@ -110,9 +110,9 @@ void add_device_options(CLI::App& app, EngineOptions& engine) {
                       "Tokens of prompt and reply (default: 0, the model's or what fits)");
   add_quantize(app, engine.quantize, "Quantise while loading; the last three name the experts' encoding");
   add_memory_size(app, "--gpu-memory", engine.gpu_memory_bytes, 0.1,
-                  "The most of the card to use (default: all that is free)");
+                  "The most of the card to use (default: what is free, less 1 GB if others use it)");
   add_number(app, "--offload-layers", engine.offload_layers, 0, kMaxLayers,
-             "Layers whose experts stay in host RAM (default: as few as fit)");
+             "Layers' worth of experts that stay in host RAM (default: as few as fit)");
   app.add_option("--cuda-kernels", engine.cuda_kernels, "Use an older card's kernels (default: auto)")
       ->type_name("auto|sm80|sm86|sm89|sm90");
   app.add_flag("--sparse-conditioning", engine.sparse_conditioning,
@@ -346,6 +346,8 @@ CLI::App* add_bench(CLI::App& root, BenchCommand& command) {
   add_number(app, "--canvas", options.canvas, 1, kMaxInt, "Rows of the canvas (default: the model's)");
   add_number(app, "--experts-touched", options.experts_touched, 1, kMaxInt,
              "Experts that each layer uses (default: 84 if synthetic, else the router's choice)");
+  add_number(app, "--experts-changing", options.experts_changing, 0, kMaxExperts,
+             "Of those, how many each step replaces with others (default: 0)");
   add_image_budget(app, options.image_tokens, "Also time the vision tower, on a square image of this budget");
   add_number(app, "--steps", options.steps, 1, 100000, "Steps to time (default: 20)");
   add_device_options(app, options.engine);

@@ -99,7 +99,7 @@ ExitCode run(const GenerateCommand& command) {
     refuse_overwriting("--trace", *command.trace, model, input_files(command));
     trace.emplace(*command.trace);
   }
-  Engine engine = load_engine(model, options, true);
+  Engine engine = load_engine(model, options, true, &request);
   Stream stream = engine.submit(request);
 
   std::vector<double> step_seconds;

@@ -16,11 +16,10 @@ struct Alternative {
   const char* advice;
 };
 
-/// From the most exact to the smallest.
+/// From the most exact to the smallest. Three bits cost too much quality to advise.
 constexpr auto kAlternatives = std::to_array<Alternative>({
     {Quantization::fp8, "--quantize fp8 or the snapshot RedHatAI/diffusiongemma-26B-A4B-it-FP8-dynamic"},
     {Quantization::int4, "--quantize int4 or the snapshot mlx-community/diffusiongemma-26B-A4B-it-4bit"},
-    {Quantization::int3, "--quantize int3"},
 });
 
 std::optional<MemoryPlan> try_plan(const Config& config, const Footprint& weights, const Machine& machine,
@@ -45,15 +44,17 @@ std::string describe_fit(const Config& config, const Footprint& weights, const M
   const std::string place =
       fmt::format("the {} ({:.1f} GB free)", machine.device.name, gigabytes(machine.device_bytes));
   std::string text =
-      plan ? fmt::format("fits {} with a {}", place, describe_plan(plan->context_tokens, plan->offloaded_layers))
+      plan ? fmt::format("fits {} with a {}", place, describe_plan(plan->context_tokens, plan->offloaded_layers()))
            : fmt::format("does not fit {}", place);
-  int offloaded = plan ? plan->offloaded_layers : config.layers() + 1;
+  if (plan && plan->offloading.vision) text += "; the vision tower waits in host RAM";
   std::string advice;
+  std::size_t offloaded = plan ? plan->offloading.experts : SIZE_MAX;
   for (const auto& [quantization, name] : kAlternatives) {
     const auto other = try_plan(config, footprint_at(config, machine, quantization), machine, options);
-    if (!other || other->offloaded_layers >= offloaded) continue;
-    offloaded = other->offloaded_layers;
-    advice = fmt::format("; {} would fit with a {}", name, describe_plan(other->context_tokens, offloaded));
+    if (!other || std::cmp_greater_equal(other->offloading.experts, offloaded)) continue;
+    offloaded = other->offloading.experts;
+    advice =
+        fmt::format("; {} would fit with a {}", name, describe_plan(other->context_tokens, other->offloaded_layers()));
   }
   return text + advice;
 }

@@ -135,10 +135,10 @@ fs::path choose_model(const ModelChoice& choice, const EngineOptions& engine) {
   return find_or_fetch(choice, engine);
 }
 
-Engine load_engine(const fs::path& model, EngineOptions options, bool catches_signals) {
+Engine load_engine(const fs::path& model, EngineOptions options, bool catches_signals, const Request* only_request) {
   options.on_load = progress_bar("Loading");
   const Stopwatch watch;
-  Engine engine(model, options);
+  Engine engine = only_request != nullptr ? Engine(model, options, *only_request) : Engine(model, options);
   if (catches_signals) catch_stop_signals();
   write_note(fmt::format("[Loaded in {:.2f}s on {}; {}]\n", watch.seconds(), engine.device_name(),
                          describe_plan(engine.context_tokens(), engine.offloaded_layers())));

@@ -18,6 +18,7 @@ std::filesystem::path choose_model(const ModelChoice& choice, const EngineOption
 
 /// Loads the model with a progress bar, and reports the time and the memory plan. A signal ends the program while it
 /// loads. Afterwards, if `catches_signals` is set, a signal only requests a stop.
-Engine load_engine(const std::filesystem::path& model, EngineOptions options, bool catches_signals);
+Engine load_engine(const std::filesystem::path& model, EngineOptions options, bool catches_signals,
+                   const Request* only_request = nullptr);
 
 }  // namespace fresco::cli

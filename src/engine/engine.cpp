@@ -16,14 +16,30 @@ std::string_view version() { return FRESCO_VERSION; }
 std::optional<std::string> why_no_card(const EngineOptions& options) { return explain_unused_card(options); }
 
 struct Engine::Impl {
-  Impl(Backends backends, Config model, const Checkpoint& tensors, const EngineOptions& options)
+  static std::unique_ptr<Impl> load(const std::filesystem::path& model, const EngineOptions& options,
+                                    const Request* only_request) {
+    Backends backends = open_backends(options);
+    const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(model);
+    return std::make_unique<Impl>(std::move(backends), checkpoint->config_with(options.vision), *checkpoint, options,
+                                  only_request);
+  }
+
+  Impl(Backends backends, Config model, const Checkpoint& tensors, const EngineOptions& options,
+       const Request* only_request)
       : config(std::move(model)),
         tokenizer(std::make_shared<Tokenizer>(tensors.tokenizer(), config.vocabulary)),
         admission(*tokenizer, config, options),
-        runner(std::move(backends), config, tensors, options),
+        runner(std::move(backends), config, tensors, options, size_of(options.context_tokens ? nullptr : only_request)),
         batcher(runner, *tokenizer, admission.lexicon()),
         queue(options.parallel, options.max_waiting),
         thread([this](const std::stop_token& stop) { serve(stop); }) {}
+
+  [[nodiscard]] std::optional<RequestSize> size_of(const Request* request) const {
+    if (request == nullptr) return {};
+    MemoryLease memory(request->memory);
+    const Prompt prompt = admission.reader().read(*request, config.context, memory);
+    return RequestSize{static_cast<int>(prompt.tokens.size()), request->sampling.max_tokens};
+  }
 
   /// The engine's main loop. After a stop, requests that are still queued are started too, and end as cancelled.
   void serve(const std::stop_token& stop) {
@@ -47,11 +63,11 @@ struct Engine::Impl {
   std::jthread thread;  // declared last, so that it is joined before the members that it uses are destroyed
 };
 
-Engine::Engine(const std::filesystem::path& model, const EngineOptions& options) {
-  Backends backends = open_backends(options);
-  const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(model);
-  impl_ = std::make_unique<Impl>(std::move(backends), checkpoint->config_with(options.vision), *checkpoint, options);
-}
+Engine::Engine(const std::filesystem::path& model, const EngineOptions& options)
+    : impl_(Impl::load(model, options, nullptr)) {}
+
+Engine::Engine(const std::filesystem::path& model, const EngineOptions& options, const Request& only_request)
+    : impl_(Impl::load(model, options, &only_request)) {}
 
 Engine::Engine(Engine&& other) noexcept = default;
 Engine& Engine::operator=(Engine&& other) noexcept = default;
@@ -97,7 +113,7 @@ Load Engine::load() const { return impl_->queue.load(); }
 
 int Engine::context_tokens() const { return impl_->runner.plan().context_tokens; }
 
-int Engine::offloaded_layers() const { return impl_->runner.plan().offloaded_layers; }
+int Engine::offloaded_layers() const { return impl_->runner.plan().offloaded_layers(); }
 
 bool Engine::failed() const { return impl_->batcher.failed(); }
 

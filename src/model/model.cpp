@@ -297,6 +297,9 @@ std::vector<int> Model::expert_loads() {
   return backend_.copy_out(buffers_.expert_loads.get(), area(config_.layers(), config_.experts));
 }
 
-void Model::pin_routing(const std::vector<Choice>& choices) { pinned_choices_ = backend_.copy_in(choices); }
+void Model::pin_routing(const std::vector<Choice>& choices) {
+  if (!pinned_choices_) pinned_choices_ = backend_.allocate<Choice>(area(max_rows_, config_.top_k));
+  backend_.write(pinned_choices_.get(), std::as_bytes(std::span(choices)));
+}
 
 }  // namespace fresco

@@ -43,7 +43,8 @@ class Model {
   [[nodiscard]] std::vector<float> logits_at(const Segment& canvas, int row, std::span<const Token> tokens);
 
   /// Fixes the MoE's routing, for benchmarks on random weights, which do not route as trained ones do. Every layer then
-  /// uses these `choices`, which are [max_rows()][top_k]. The routers still run. Call it before the first pass.
+  /// uses these `choices`, which are [max_rows()][top_k]. The routers still run. Call it first before any pass. Later
+  /// calls may change just the first rows.
   void pin_routing(const std::vector<Choice>& choices);
 
   [[nodiscard]] const Config& config() const { return config_; }

@@ -18,7 +18,7 @@ class Loader {
  public:
   struct Target {
     Backend* backend = nullptr;
-    int offloaded_layers = 0;
+    Offloading offloading;
     std::function<void(std::size_t loaded_bytes)> on_progress;
   };
 
@@ -128,21 +128,25 @@ class Loader {
     const Matrix gate_up = own_experts("gate_up_proj", 2 * config_.expert_width, config_.hidden);
     const Matrix down = own_experts("down_proj", config_.hidden, config_.expert_width);
     footprint_.expert_bytes.push_back(gate_up.bytes() + down.bytes());
-    const bool offloaded = layer >= config_.layers() - target_.offloaded_layers;
-    return upload_mlp({gate_up, down}, own.count, offloaded);
+    footprint_.experts = own.count;
+    const int lacking = std::min(target_.offloading.experts_of(layer, config_.layers()), own.count);
+    if (lacking == 0) return upload_mlp({gate_up, down}, own.count);
+    const auto weights = target_.backend->upload_offloaded(gate_up, down, own.count, own.count - lacking);
+    count(gate_up.bytes() + down.bytes());
+    return {weights.first, weights.second};
   }
 
   VisionWeights vision(const VisionConfig& config) {
     const std::string root = "model.encoder.vision_tower.";
     const int hidden = config.hidden;
     VisionWeights weights{
-        .input_proj = upload(projection(root + "patch_embedder.input_proj", hidden, kPatchValues)),
+        .input_proj = upload_for_tower(projection(root + "patch_embedder.input_proj", hidden, kPatchValues)),
         .position_embedding_table =
             upload(matrix(root + "patch_embedder.position_embedding_table", {2, config.positions, hidden})),
         .std_bias = vector(root + "std_bias", hidden),
         .std_scale = vector(root + "std_scale", hidden),
         .embedding_projection =
-            upload(projection("model.encoder.embed_vision.embedding_projection", config_.hidden, hidden)),
+            upload_for_tower(projection("model.encoder.embed_vision.embedding_projection", config_.hidden, hidden)),
     };
     for (int index = 0; index < config.layers; ++index) {
       weights.layers.push_back(vision_layer(config, fmt::format("{}encoder.layers.{}.", root, index)));
@@ -158,13 +162,13 @@ class Loader {
     };
     return {
         .input_layernorm = norm(at + "input_layernorm", hidden),
-        .self_attn = {.qkv_proj = upload(Matrix::stack({heads("q_proj"), heads("k_proj"), heads("v_proj")})),
+        .self_attn = {.qkv_proj = upload_for_tower(Matrix::stack({heads("q_proj"), heads("k_proj"), heads("v_proj")})),
                       .q_norm = norm(at + "self_attn.q_norm", kPatchHeadSize),
                       .k_norm = norm(at + "self_attn.k_norm", kPatchHeadSize),
-                      .o_proj = upload(projection(at + "self_attn.o_proj.linear", hidden, width))},
+                      .o_proj = upload_for_tower(projection(at + "self_attn.o_proj.linear", hidden, width))},
         .post_attention_layernorm = norm(at + "post_attention_layernorm", hidden),
         .pre_feedforward_layernorm = norm(at + "pre_feedforward_layernorm", hidden),
-        .mlp = upload_plain_mlp(whole_mlp(at + "mlp.", ".linear", hidden, config.mlp_width)),
+        .mlp = upload_tower_mlp(whole_mlp(at + "mlp.", ".linear", hidden, config.mlp_width)),
         .post_feedforward_layernorm = norm(at + "post_feedforward_layernorm", hidden),
     };
   }
@@ -199,11 +203,18 @@ class Loader {
     return weight;
   }
 
-  MlpWeights upload_mlp(const MlpMatrices& mlp, int experts = 1, bool offloaded = false) {
-    return {upload(mlp.gate_up, {Use::gate_up, experts, offloaded}), upload(mlp.down, {Use::down, experts, offloaded})};
+  MlpWeights upload_mlp(const MlpMatrices& mlp, int experts = 1) {
+    return {upload(mlp.gate_up, {Use::gate_up, experts}), upload(mlp.down, {Use::down, experts})};
   }
 
-  MlpWeights upload_plain_mlp(const MlpMatrices& mlp) { return {upload(mlp.gate_up), upload(mlp.down)}; }
+  Weight upload_for_tower(const Matrix& matrix) {
+    footprint_.vision_matrix_bytes += matrix.bytes();
+    return upload(matrix, {.offloaded = target_.offloading.vision});
+  }
+
+  MlpWeights upload_tower_mlp(const MlpMatrices& mlp) {
+    return {upload_for_tower(mlp.gate_up), upload_for_tower(mlp.down)};
+  }
 
   void count(std::size_t bytes) {
     footprint_.bytes += bytes;
@@ -228,6 +239,24 @@ class Loader {
 
 }  // namespace
 
+std::vector<std::size_t> Footprint::lacking_bytes(const Offloading& offloading) const {
+  const auto layers = static_cast<int>(expert_bytes.size());
+  std::vector<std::size_t> lacking(layers);
+  for (int layer = 0; layer < layers; ++layer) {
+    lacking[layer] = expert_bytes[layer] / experts * std::min(offloading.experts_of(layer, layers), experts);
+  }
+  return lacking;
+}
+
+std::size_t Footprint::device_bytes(const Offloading& offloading) const {
+  const std::vector<std::size_t> lacking = lacking_bytes(offloading);
+  return bytes - std::reduce(lacking.begin(), lacking.end()) - (offloading.vision ? vision_matrix_bytes : 0);
+}
+
+std::size_t Footprint::host_bytes(const Offloading& offloading) const {
+  return last_experts(offloading.layers) + (offloading.vision ? vision_matrix_bytes : 0);
+}
+
 Footprint measure_weights(const Config& config, const TensorSource& source, const Shard& shard) {
   check_ranks(config, shard.ranks);
   Loader loader(config, source, shard, {});
@@ -236,13 +265,13 @@ Footprint measure_weights(const Config& config, const TensorSource& source, cons
 }
 
 Weights load_weights(Backend& backend, const Config& config, const TensorSource& source, const Shard& shard,
-                     int offloaded_layers, const LoadProgress& progress) {
+                     const Offloading& offloading, const LoadProgress& progress) {
   const Footprint footprint = measure_weights(config, source, shard);
-  backend.reserve(footprint.bytes - footprint.last_experts(offloaded_layers));
+  backend.reserve(footprint.device_bytes(offloading));
   const auto report = [&](std::size_t loaded) {
     if (progress) progress(loaded, footprint.bytes);
   };
-  Loader loader(config, source, shard, {&backend, offloaded_layers, report});
+  Loader loader(config, source, shard, {&backend, offloading, report});
   return loader.load();
 }
 

@@ -87,23 +87,45 @@ struct Weights {
 
 using LoadProgress = std::function<void(std::size_t loaded_bytes, std::size_t total_bytes)>;
 
+/// What has no room on a card, and waits in host RAM.
+struct Offloading {
+  int experts = 0;  ///< Over all layers.
+  /// Those experts are spread evenly over this many of the last layers. Such a layer has a copy of all its experts in
+  /// host RAM.
+  int layers = 0;
+  bool vision = false;
+
+  /// How many experts a layer lacks.
+  [[nodiscard]] int experts_of(int layer, int all_layers) const {
+    const int index = layer - (all_layers - layers);
+    return index < 0 ? 0 : (experts + index) / layers;
+  }
+};
+
 /// The memory that one rank's weights will take.
 struct Footprint {
   std::size_t bytes = 0;
   std::size_t vision_bytes = 0;           ///< The part of `bytes` that is the vision tower.
+  std::size_t vision_matrix_bytes = 0;    ///< The part of that which can wait in host RAM.
   std::size_t copied_bytes = 0;           ///< The part of `bytes` that other ranks hold too.
+  int experts = 0;                        ///< In each layer.
   std::vector<std::size_t> expert_bytes;  ///< [layer]
 
-  /// The bytes of the routed experts in the last `layers` layers. Offloading starts from the last layer.
+  /// The bytes of the routed experts in the last `layers` layers.
   [[nodiscard]] std::size_t last_experts(int layers) const {
     return std::reduce(expert_bytes.end() - layers, expert_bytes.end());
   }
+
+  /// [layer]: the bytes of the experts that it lacks.
+  [[nodiscard]] std::vector<std::size_t> lacking_bytes(const Offloading& offloading) const;
+  [[nodiscard]] std::size_t device_bytes(const Offloading& offloading) const;
+  [[nodiscard]] std::size_t host_bytes(const Offloading& offloading) const;
 };
 
 /// Checks every tensor's name, shape and type, and reads no matrix.
 Footprint measure_weights(const Config& config, const TensorSource& source, const Shard& shard = {});
 
 Weights load_weights(Backend& backend, const Config& config, const TensorSource& source, const Shard& shard = {},
-                     int offloaded_layers = 0, const LoadProgress& progress = {});
+                     const Offloading& offloading = {}, const LoadProgress& progress = {});
 
 }  // namespace fresco

@@ -11,10 +11,16 @@ namespace {
 
 /// A default context is lowered in steps of this many tokens, and never below one step.
 constexpr int kContextStep = 2048;
-/// Layers are offloaded until a default context of this many tokens fits.
+/// Weights are offloaded until a default context of this many tokens fits.
 constexpr int kFairContext = 8192;
 /// A prefill chunk is lowered in steps of this many rows. Less than one step would save too little memory to pay.
 constexpr int kChunkStep = 1024;
+
+/// A layer that offloads at all lacks at least one in this many of its experts.
+constexpr int kLeastLackingPart = 8;
+/// What a default plan leaves of a card that others use. A desktop's needs grow as windows open, and under WSL2 a full
+/// card does not fail but runs several times slower.
+constexpr std::size_t kBytesLeftToOthers = 1'000'000'000;
 
 /// Beyond what the slots need, the prefix cache gets room for a quarter of the context, but for no more than this.
 constexpr int kMostSpareTokens = 32768;
@@ -23,8 +29,9 @@ constexpr int kMostSpareTokens = 32768;
 struct Setting {
   int slots;
   int context;
-  int offloaded_layers;
+  int offloaded_experts;
   int prefill_chunk;
+  bool offloads_vision = false;
   int commit_rows = 0;   // how many rows of finished blocks one pass may commit, if that is more than a chunk
   int spare_tokens = 0;  // for the prefix cache, which also has whatever running requests do not use
 };
@@ -56,23 +63,47 @@ Capacity capacity_for(const Config& config, const Setting& setting) {
           .pages = {sliding_pages + spare_pages, global_pages + spare_pages}};
 }
 
-std::size_t weight_bytes_on_device(const MemoryPlan& plan) {
-  return plan.weights.bytes - plan.weights.last_experts(plan.offloaded_layers);
+/// The more layers share the offloaded experts, the fewer of each one's touched experts are missing. But each such
+/// layer takes host RAM for all of its experts, and makes a pass wait for the host.
+Offloading offloading_for(const Footprint& weights, const Machine& machine, const Setting& setting) {
+  const int experts = setting.offloaded_experts;
+  const int least_layers = ceil_div(experts, weights.experts);
+  const int useful_layers = std::min(ceil_div(experts * kLeastLackingPart, weights.experts), experts);
+  Offloading offloading{experts, std::min(useful_layers, static_cast<int>(weights.expert_bytes.size())),
+                        setting.offloads_vision};
+  // A third of the host's free RAM is left to others, if that can be done.
+  while (offloading.layers > least_layers && weights.host_bytes(offloading) > machine.host_bytes / 3 * 2)
+    offloading.layers -= 1;
+  return offloading;
 }
 
 MemoryPlan plan_for(const Config& config, const Footprint& weights, const Machine& machine, const Setting& setting) {
   const BufferSpec spec{config, capacity_for(config, setting), {0, machine.ranks}, machine.device};
+  const Offloading offloading = offloading_for(weights, machine, setting);
+  OperationSizes sizes = spec.sizes();
+  sizes.fetched_bytes = std::ranges::max(weights.lacking_bytes(offloading));
+  sizes.vision.waits_in_host = offloading.vision;
   MemoryPlan plan{.context_tokens = setting.context,
-                  .offloaded_layers = setting.offloaded_layers,
+                  .offloading = offloading,
                   .prefill_chunk = chunk_rows(config, setting),
                   .capacity = spec.capacity,
                   .weights = weights,
                   .cache_bytes = kv_cache_bytes(config, spec.capacity.pages, spec.shard),
                   .buffer_bytes = buffer_bytes(spec),
-                  .scratch_bytes = machine.costs.scratch_bytes(spec.sizes())};
-  plan.device_bytes = weight_bytes_on_device(plan) + plan.cache_bytes + plan.buffer_bytes + plan.scratch_bytes +
-                      machine.costs.overhead_bytes;
+                  .scratch_bytes = machine.costs.scratch_bytes(sizes)};
+  const std::size_t overhead = machine.costs.overhead_bytes + sizes.canvas_rows * machine.costs.canvas_row_bytes;
+  plan.device_bytes =
+      weights.device_bytes(offloading) + plan.cache_bytes + plan.buffer_bytes + plan.scratch_bytes + overhead;
   return plan;
+}
+
+/// The context that a plan offloads for, and the longest that it may take.
+std::pair<int, int> context_range(const Config& config, std::optional<RequestSize> request) {
+  if (!request) return {std::min(config.context, kFairContext), config.context};
+  // The extra canvas makes sure that the request's own limit is the one that ends its reply.
+  const int reply = std::min(request->reply_tokens.value_or(config.context), config.context) + config.canvas_length;
+  const int most = std::min(config.context, round_up(request->prompt_tokens + reply, kPageTokens));
+  return {std::min(most, std::max(kFairContext, request->prompt_tokens + kContextStep)), most};
 }
 
 void check_options(const Config& config, const EngineOptions& options) {
@@ -96,9 +127,9 @@ void check_options(const Config& config, const EngineOptions& options) {
   fail(ErrorKind::device,
        "the model needs {:.1f} GB ({:.1f} for weights, {:.1f} for a {}), and {:.1f} GB are free on the device ({}); "
        "{}, or choose another device",
-       gigabytes(plan.device_bytes), gigabytes(weight_bytes_on_device(plan)), gigabytes(plan.cache_bytes),
-       describe_plan(plan.context_tokens, plan.offloaded_layers), gigabytes(machine.device_bytes), machine.device.name,
-       remedies);
+       gigabytes(plan.device_bytes), gigabytes(plan.weights.device_bytes(plan.offloading)), gigabytes(plan.cache_bytes),
+       describe_plan(plan.context_tokens, plan.offloaded_layers()), gigabytes(machine.device_bytes),
+       machine.device.name, remedies);
 }
 
 }  // namespace
@@ -116,6 +147,10 @@ Machine Machine::of(const Backends& backends, const EngineOptions& options) {
       // The cap includes what the driver holds for this process. Any use beyond that bound belongs to other processes.
       const std::size_t already_held = std::min(memory.peak_bytes, machine.costs.driver_bytes);
       machine.device_bytes = std::min(machine.device_bytes, *cap - std::min(*cap, already_held));
+    } else if (machine.device.is_card &&
+               (backend->traits().drives_display || memory.peak_bytes > machine.costs.driver_bytes)) {
+      machine.device_bytes =
+          std::min(machine.device_bytes, memory.free_bytes - std::min(memory.free_bytes, kBytesLeftToOthers));
     }
   }
   machine.device_bytes /= std::max(machine.device.ranks_here, 1);
@@ -123,11 +158,12 @@ Machine Machine::of(const Backends& backends, const EngineOptions& options) {
 }
 
 MemoryPlan plan_memory(const Config& config, const Footprint& weights, const Machine& machine,
-                       const EngineOptions& options) {
+                       const EngineOptions& options, std::optional<RequestSize> only_request) {
   check_options(config, options);
+  const auto [fair_context, most_context] = context_range(config, only_request);
   Setting setting{.slots = options.parallel,
-                  .context = options.context_tokens.value_or(std::min(config.context, kFairContext)),
-                  .offloaded_layers = options.offload_layers.value_or(0),
+                  .context = options.context_tokens.value_or(fair_context),
+                  .offloaded_experts = options.offload_layers.value_or(0) * weights.experts,
                   .prefill_chunk = std::min(machine.device.prompt_chunk, kChunkStep)};
   const auto fits = [&] { return plan_for(config, weights, machine, setting).device_bytes <= machine.device_bytes; };
   // Lowers one number of the setting from `most`, step by step, until the plan fits or the number would pass `least`.
@@ -142,22 +178,28 @@ MemoryPlan plan_memory(const Config& config, const Footprint& weights, const Mac
   };
 
   const int most_offloaded = options.offload_layers.value_or(machine.device.is_card ? config.layers() : 0);
-  while (!fits() && setting.offloaded_layers < most_offloaded) setting.offloaded_layers += 1;
+  setting.offloads_vision = !fits() && machine.device.is_card && config.vision;
+  while (!fits() && setting.offloaded_experts < most_offloaded * weights.experts) setting.offloaded_experts += 1;
   maximise(setting.prefill_chunk, machine.device.prompt_chunk, kChunkStep, kChunkStep);
   // A further pass costs every running request a step, and on a card that is most of a commit's time.
   if (machine.device.is_card)
     maximise(setting.commit_rows, setting.slots * config.canvas_length, 0, config.canvas_length);
   maximise_spare_tokens(2 * config.window);
-  if (!options.context_tokens) maximise(setting.context, config.context, kContextStep, kContextStep);
+  if (!options.context_tokens) {
+    // Offloading makes just enough room for the fair context, so a step must not pass over that.
+    const int least = fits() ? fair_context : kContextStep;
+    maximise(setting.context, most_context, least, kContextStep);
+    if (!fits()) setting.context = std::min(least, most_context);
+  }
   maximise_spare_tokens(kMostSpareTokens);
 
   const MemoryPlan plan = plan_for(config, weights, machine, setting);
   if (!fits()) refuse(plan, machine, options);
-  if (const std::size_t pinned = weights.last_experts(plan.offloaded_layers); pinned > machine.host_bytes) {
+  if (const std::size_t in_host = weights.host_bytes(plan.offloading); in_host > machine.host_bytes) {
     fail(ErrorKind::device,
-         "the experts of {} layers need {:.1f} GB of the host's RAM beside the card ({}), and {:.1f} GB are free; use "
+         "the offloaded weights need {:.1f} GB of the host's RAM beside the card ({}), and {:.1f} GB are free; use "
          "`quantize` or a smaller snapshot",
-         plan.offloaded_layers, gigabytes(pinned), machine.device.name, gigabytes(machine.host_bytes));
+         gigabytes(in_host), machine.device.name, gigabytes(machine.host_bytes));
   }
   return plan;
 }
@@ -165,8 +207,8 @@ MemoryPlan plan_memory(const Config& config, const Footprint& weights, const Mac
 std::string describe_plan(int context_tokens, int offloaded_layers) {
   std::string context = fmt::format("context of {} tokens", context_tokens);
   if (offloaded_layers == 0) return context;
-  return fmt::format("{}, and the experts of {} layer{} in host RAM", context, offloaded_layers,
-                     offloaded_layers == 1 ? "" : "s");
+  return fmt::format("{}, and {} layer{} worth of experts in host RAM", context, offloaded_layers,
+                     offloaded_layers == 1 ? "'s" : "s'");
 }
 
 }  // namespace fresco

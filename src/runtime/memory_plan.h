@@ -28,14 +28,15 @@ struct Machine {
   int ranks = 1;
   MemoryCosts costs;
 
-  /// Measures what is free now, and keeps within `options.gpu_memory_bytes`.
+  /// Measures what is free now, and keeps within `options.gpu_memory_bytes`. Without that, it leaves some of a card
+  /// that others use.
   static Machine of(const Backends& backends, const EngineOptions& options);
 };
 
 /// The plan for the first rank, which needs the most memory.
 struct MemoryPlan {
   int context_tokens = 0;
-  int offloaded_layers = 0;
+  Offloading offloading;
   int prefill_chunk = 0;  ///< The most rows of prompts in one pass. `capacity` may have room for more rows of commits.
   Capacity capacity;
   Footprint weights;
@@ -43,22 +44,31 @@ struct MemoryPlan {
   std::size_t buffer_bytes = 0;   ///< The activations, and the state of canvases.
   std::size_t scratch_bytes = 0;  ///< The backend's working memory.
   std::size_t device_bytes = 0;   ///< The sum of these, the weights that are not offloaded, and the backend's overhead.
+
+  /// How many layers' worth of experts are offloaded, rounded up.
+  [[nodiscard]] int offloaded_layers() const { return ceil_div(offloading.experts, weights.experts); }
+};
+
+/// The one request that a model is loaded for.
+struct RequestSize {
+  int prompt_tokens = 0;
+  std::optional<int> reply_tokens;
 };
 
 /// Fits the model into the machine before anything is allocated. What `options` leave open is decided in this order:
 ///
-/// 1. The fewest offloaded layers that leave room for a context of 8,192 tokens.
+/// 1. The least offloading that leaves room for a context of 8,192 tokens: first the vision tower, and then experts.
 /// 2. The largest prefill chunk, up to the one that the device prefers.
 /// 3. On a card, room for every slot to commit a block in the same pass.
 /// 4. Room for two sliding windows in the prefix cache.
-/// 5. The longest context.
+/// 5. The longest context, but no more than `only_request` can use.
 /// 6. More room for the prefix cache.
 ///
 /// If nothing fits, it throws an `Error` that gives the bytes needed and the bytes free.
 MemoryPlan plan_memory(const Config& config, const Footprint& weights, const Machine& machine,
-                       const EngineOptions& options);
+                       const EngineOptions& options, std::optional<RequestSize> only_request = {});
 
-/// "context of N tokens", and the offloaded layers if there are any.
+/// "context of N tokens", and the offloaded experts if there are any.
 std::string describe_plan(int context_tokens, int offloaded_layers);
 
 }  // namespace fresco

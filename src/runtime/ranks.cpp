@@ -14,8 +14,9 @@ Ranks::Ranks(Backends backends, const Config& config, const TensorSource& tensor
     };
     Backend& backend = *backends_[rank];
     const Shard shard{rank, options.tensor_parallel};
-    Weights weights = load_weights(backend, config, tensors, shard, plan.offloaded_layers, report);
+    Weights weights = load_weights(backend, config, tensors, shard, plan.offloading, report);
     models_.emplace_back(backend, config, std::move(weights), plan.capacity, options.sparse_conditioning);
+    backend.reserve_scratch(plan.scratch_bytes);
   }
   for (int rank = 1; rank < ranks; ++rank) {
     threads_.emplace_back([this, rank] {

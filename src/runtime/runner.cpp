@@ -10,11 +10,12 @@ Tokens Step::argmax() const {
   return tokens;
 }
 
-Runner::Runner(Backends backends, const Config& config, const TensorSource& tensors, const EngineOptions& options)
+Runner::Runner(Backends backends, const Config& config, const TensorSource& tensors, const EngineOptions& options,
+               std::optional<RequestSize> only_request)
     : device_(backends.front()->traits()),
       plan_(plan_memory(
           config, measure_weights(config, quantised(tensors, device_, options.quantize), {0, options.tensor_parallel}),
-          Machine::of(backends, options), options)),
+          Machine::of(backends, options), options, only_request)),
       ranks_(std::move(backends), config, quantised(tensors, device_, options.quantize), plan_, options),
       pools_{PagePool(plan_.capacity.pages[kSlidingPool]), PagePool(plan_.capacity.pages[kGlobalPool])} {}
 

@@ -26,7 +26,8 @@ struct Step {
 class Runner {
  public:
   /// Checks the tensors and plans the memory before it loads any weights.
-  Runner(Backends backends, const Config& config, const TensorSource& tensors, const EngineOptions& options);
+  Runner(Backends backends, const Config& config, const TensorSource& tensors, const EngineOptions& options,
+         std::optional<RequestSize> only_request = {});
 
   /// The pools have room for one sequence in each of the plan's slots.
   [[nodiscard]] PerPool<PagePool>& pools() { return pools_; }

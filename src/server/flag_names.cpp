@@ -13,6 +13,7 @@ constexpr auto kFlags = std::to_array<std::pair<std::string_view, std::string_vi
     {"`canvas`", "--canvas"},
     {"`context_tokens`", "--ctx-size"},
     {"`cuda_kernels`", "--cuda-kernels"},
+    {"`experts_changing`", "--experts-changing"},
     {"`experts_touched`", "--experts-touched"},
     {"`gpu_memory_bytes`", "--gpu-memory"},
     {"`image_tokens`", "--image-tokens"},

@@ -39,26 +39,37 @@ struct PlacedMlp {
 class FeedForward : public OnEachBackend {
  protected:
   /// Rows and groups differ in size, so that a misplaced scale shows.
-  Placed place(int rows, int columns, Encoding encoding, const WeightRole& role = {}, float deviation = 1) {
+  Matrix make(int rows, int columns, Encoding encoding, float deviation) {
     Floats values = random(area(rows, columns), deviation);
     for (std::size_t i = 0; i < values.size(); ++i)
       values[i] *= 0.5F + 0.25F * static_cast<float>(scramble(i / 16) % 3 + i / columns % 3);
-    const Matrix matrix = matrix_of(values, columns).recoded(encoding);
-    values = values_of(matrix);
-    const WeightView view = put_weight(matrix, role);
-    if (view.multiplies_int8) return {view, values, kInt8Group};
-    if (device() == "cpu" && role.experts > 1 && cpu::has_int8_gemm(encoding, columns))
-      return {view, values, encoding.group};
-    // Tensor cores and some processors take bf16, to which values with a group's scale are rounded.
-    if ((device() == "cuda" || cpu::has_bf16_gemm()) && encoding.group > 0 && !encoding.has_row_scale())
-      values = values_of(matrix_of(values, columns));
-    return {view, values};
+    return matrix_of(values, columns).recoded(encoding);
   }
 
+  static Placed placed(const Matrix& matrix, const WeightView& view, int experts) {
+    const Encoding encoding = matrix.encoding();
+    const Floats values = values_of(matrix);
+    if (view.multiplies_int8) return {view, values, kInt8Group};
+    if (device() == "cpu" && experts > 1 && cpu::has_int8_gemm(encoding, view.columns))
+      return {view, values, encoding.group};
+    // Tensor cores and some processors take bf16, to which values with a group's scale are rounded.
+    const bool is_rounded =
+        (device() == "cuda" || cpu::has_bf16_gemm()) && encoding.group > 0 && !encoding.has_row_scale();
+    return {view, is_rounded ? values_of(matrix_of(values, view.columns)) : values};
+  }
+
+  Placed place(int rows, int columns, Encoding encoding, const WeightRole& role = {}, float deviation = 1) {
+    const Matrix matrix = make(rows, columns, encoding, deviation);
+    return placed(matrix, put_weight(matrix, role), role.experts);
+  }
+
+  /// With `resident`, the device has room for only so many of the experts.
   PlacedMlp place_mlp(int hidden, int width, std::pair<Encoding, Encoding> encodings, int experts,
-                      bool offloaded = false) {
-    return {place(experts * 2 * width, hidden, encodings.first, {Use::gate_up, experts, offloaded}, 0.1F),
-            place(experts * hidden, width, encodings.second, {Use::down, experts, offloaded})};
+                      std::optional<int> resident = {}) {
+    const Matrix gate_up = make(experts * 2 * width, hidden, encodings.first, 0.1F);
+    const Matrix down = make(experts * hidden, width, encodings.second, 1);
+    const MlpView view = put_mlp(gate_up, down, experts, resident);
+    return {placed(gate_up, view.gate_up, experts), placed(down, view.down, experts)};
   }
 
   /// One of `parts` equal parts of the weight times a row, which is rounded as operations.h says.
@@ -135,7 +146,7 @@ class FeedForward : public OnEachBackend {
     int hidden;
     int width;
     std::pair<Encoding, Encoding> encodings;
-    bool offloaded = false;
+    std::optional<int> resident;
     int first_expert = 0;
     std::vector<SegmentSpec> segments{{.length = 37}, {.kind = SegmentKind::prompt, .length = 100}};
   };
@@ -325,12 +336,12 @@ TEST_P(FeedForward, RoutesNanToDistinctExperts) {
 
 // Expert 0 takes every row, and so several tiles; the last takes none; padding rows hold NaN.
 void FeedForward::check_experts(const ExpertsCase& given) {
-  const auto& [hidden, width, encodings, offloaded, first_expert, segments] = given;
+  const auto& [hidden, width, encodings, resident, first_expert, segments] = given;
   constexpr int kExperts = 20;
   constexpr int kTopK = 3;
   const Scene scene = put_batch(segments);
   const int rows = scene.packed.shape.rows;
-  const PlacedMlp routed = place_mlp(hidden, width, encodings, kExperts, offloaded);
+  const PlacedMlp routed = place_mlp(hidden, width, encodings, kExperts, resident);
   const PlacedMlp shared = place_mlp(hidden, 192, {encodings.second, encodings.first}, 1);
   Floats in = random(area(rows, hidden));
   const Floats shared_in = random(area(rows, hidden));
@@ -371,14 +382,14 @@ TEST_P(FeedForward, RunsExpertsUnderUnevenLoads) {
   for (const Encoding encoding : kEncodings) check_experts({128, 64, {encoding, encoding}});
   check_experts({384, 704, {kFp8, kBf16}});
   if (device() == "cpu") check_experts({704, 320, {affine(3, 32), affine(4, 16)}});
-  check_experts({128, 192, {kFp8, kFp8}, false, 0, {{.kind = SegmentKind::prompt, .length = 713}}});
+  check_experts({128, 192, {kFp8, kFp8}, {}, 0, {{.kind = SegmentKind::prompt, .length = 713}}});
 }
 
 TEST_P(FeedForward, RunsExpertsForAFewTokens) {
   const auto tokens = [](int count) { return std::vector(count, SegmentSpec{SegmentKind::token, 1}); };
-  for (const Encoding encoding : kEncodings) check_experts({128, 64, {encoding, encoding}, false, 0, tokens(3)});
-  check_experts({2816, 64, {kFp8, affine(8)}, false, 0, tokens(1)});
-  check_experts({384, 704, {kFp8, kBf16}, true, 2, tokens(kFewRows)});
+  for (const Encoding encoding : kEncodings) check_experts({128, 64, {encoding, encoding}, {}, 0, tokens(3)});
+  check_experts({2816, 64, {kFp8, affine(8)}, {}, 0, tokens(1)});
+  check_experts({384, 704, {kFp8, kBf16}, 3, 2, tokens(kFewRows)});
 }
 
 TEST(Int8GemmTest, IsExactForWholeInputsAndKeepsZerosAndNan) {
@@ -408,9 +419,16 @@ TEST(Int8GemmTest, IsExactForWholeInputsAndKeepsZerosAndNan) {
   }
 }
 
-TEST_P(FeedForward, RunsAShardsExpertsAlone) { check_experts({128, 64, {kFp8, kFp8}, false, 5}); }
+TEST_P(FeedForward, RunsAShardsExpertsAlone) { check_experts({128, 64, {kFp8, kFp8}, {}, 5}); }
 
-TEST_P(FeedForward, RunsOffloadedExperts) { check_experts({256, 320, {affine(4), kNvfp4}, true}); }
+TEST_P(FeedForward, RunsOffloadedExperts) {
+  for (const int resident : {0, 5, 19}) check_experts({256, 320, {affine(4), kNvfp4}, resident});
+}
+
+TEST_P(FeedForward, RunsAnMlpThatWaitsInHostRam) {
+  const WeightRole offloaded{.offloaded = true};
+  check_mlp(9, 144, {place(2 * 272, 144, kBf16, offloaded, 0.1F), place(144, 272, kBf16, offloaded)});
+}
 
 }  // namespace
 }  // namespace fresco::test

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "benchmark/layouts.h"
@@ -57,6 +58,22 @@ TEST(Workload, AnyPossibleCountIsTouchedExactly) {
   const Config config = synthetic_config(1);
   for (const auto& [rows, touched] : {std::pair{1, 8}, {3, 24}, {37, 8}, {37, 9}, {16, 128}}) {
     EXPECT_EQ(counts_of(config, uneven_routing(config, rows, rows, touched)).touched, touched);
+  }
+}
+
+TEST(WorkloadTest, ChangingExpertsReplacesJustSoManyAndKeepsTheLoads) {
+  const auto loads_of = [](const std::vector<Choice>& choices) {
+    std::map<int, int> loads;
+    for (const Choice& choice : choices) loads[choice.expert] += 1;
+    return loads;
+  };
+  std::vector<Choice> choices = uneven_routing(synthetic_config(1), 256, 256, 84);
+  for (const int count : {0, 8, 8, 44}) {
+    const std::map<int, int> before = loads_of(choices);
+    change_experts(choices, 128, count, choices.front().expert);
+    const std::map<int, int> after = loads_of(choices);
+    EXPECT_EQ(std::ranges::count_if(after, [&](const auto& load) { return !before.contains(load.first); }), count);
+    EXPECT_TRUE(std::ranges::is_permutation(before | std::views::values, after | std::views::values));
   }
 }
 

@@ -6,6 +6,7 @@
 #include "checkpoint/synthetic.h"
 #include "engine/admission.h"
 #include "model/model.h"
+#include "runtime/devices.h"
 #include "schedule/sequence.h"
 #include "support/backend_fixture.h"
 
@@ -41,19 +42,28 @@ class RealShape : public OnEachBackend {
     constexpr std::size_t kBesideWeights = 12ULL << 30U;
     if (backend_->memory().free_bytes < measure_weights(config_, tensors).bytes + kBesideWeights)
       GTEST_SKIP() << "the card is too small";
-    Model model(*backend_, config_, load_weights(*backend_, config_, tensors), capacity);
+    std::optional<Model> model(std::in_place, *backend_, config_, load_weights(*backend_, config_, tensors), capacity);
 
-    const std::vector<Trace> cold = serve(model, {.prefix_cache = true});
+    const std::vector<Trace> cold = serve(*model, {.prefix_cache = true});
     EXPECT_EQ(reused_tokens_, 0);
     EXPECT_FALSE(cold[0] == cold[1]);
     const auto same_as_cold = [&](const Serving& serving) {
-      const std::vector<Trace> traces = serve(model, serving);
+      const std::vector<Trace> traces = serve(*model, serving);
       return std::transform_reduce(traces.begin(), traces.end(), cold.begin(), 0, std::plus{}, std::equal_to{});
     };
     EXPECT_EQ(same_as_cold({.prefix_cache = true}), kRequests) << "cached";
     EXPECT_GT(reused_tokens_, kRequests * 1000);
     EXPECT_EQ(same_as_cold({.chunk = 333}), kRequests) << "at another chunk";
     EXPECT_EQ(same_as_cold({.slots = kSlots}), kRequests) << "among 15 others";
+    if (quantization != Quantization::int4) return;
+
+    // A backend's graphs belong to one model.
+    model.reset();
+    backend_ = std::move(open_backends(here()).front());
+    model.emplace(*backend_, config_, load_weights(*backend_, config_, tensors, {}, {.experts = 300, .layers = 6}),
+                  capacity);
+    EXPECT_EQ(same_as_cold({}), kRequests) << "with offloaded experts";
+    EXPECT_GT(backend_->fetched_bytes(), 0);
   }
 
  private:

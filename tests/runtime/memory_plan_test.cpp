@@ -11,7 +11,7 @@ using testing::AllOf;
 using testing::HasSubstr;
 
 MemoryPlan plan(double free_gigabytes, const EngineOptions& options = {}, bool is_card = true,
-                double host_gigabytes = 32) {
+                double host_gigabytes = 32, std::optional<RequestSize> only_request = {}) {
   Config config = synthetic_config(30);
   config.vision = synthetic_vision_config();
   const Machine machine{.device = {"card", 64, 2048, is_card, true},
@@ -19,14 +19,14 @@ MemoryPlan plan(double free_gigabytes, const EngineOptions& options = {}, bool i
                         .host_bytes = static_cast<std::size_t>(host_gigabytes * 1e9),
                         .costs = cuda::memory_costs(0)};
   return plan_memory(config, measure_weights(config, quantised(SyntheticTensors(), machine.device, options.quantize)),
-                     machine, options);
+                     machine, options, only_request);
 }
 
 TEST(MemoryPlanTest, TheDefaultContextIsTheModelsOrWhatFits) {
   EXPECT_EQ(plan(80).context_tokens, 262144);
   const MemoryPlan tight = plan(55);
   EXPECT_THAT(tight.context_tokens, AllOf(testing::Gt(32768), testing::Lt(131072)));
-  EXPECT_EQ(tight.offloaded_layers, 0);
+  EXPECT_EQ(tight.offloaded_layers(), 0);
   EXPECT_LE(tight.device_bytes, 55e9);
 }
 
@@ -47,7 +47,7 @@ TEST(MemoryPlanTest, OnACardAllSlotsCanCommitInOnePassIfMemoryAllows) {
 
   const MemoryPlan tight = plan(static_cast<double>(roomy.device_bytes) / 1e9 - 0.3, options);
   EXPECT_LT(tight.capacity.prompt_rows, 16 * 256);
-  EXPECT_EQ(tight.offloaded_layers, 0);
+  EXPECT_EQ(tight.offloaded_layers(), 0);
 }
 
 TEST(MemoryPlanTest, EachSlotHasAWholeContext) {
@@ -60,19 +60,50 @@ TEST(MemoryPlanTest, EachSlotHasAWholeContext) {
   EXPECT_THAT(error_of(ErrorKind::invalid, [] { plan(80, {.parallel = 0}); }), HasSubstr("1 to 64"));
 }
 
-TEST(MemoryPlanTest, OffloadsAsFewLayersAsLeaveAFairContext) {
-  const MemoryPlan small = plan(15.5, {.quantize = Quantization::int4});
-  EXPECT_THAT(small.offloaded_layers, AllOf(testing::Gt(0), testing::Le(10)));
-  EXPECT_GE(small.context_tokens, 8192);
-  EXPECT_THAT(error_of(ErrorKind::device,
-                       [&] {
-                         plan(15.5, {.context_tokens = 8192,
-                                     .quantize = Quantization::int4,
-                                     .offload_layers = small.offloaded_layers - 1});
-                       }),
-              HasSubstr("raise `offload_layers`"));
-  EXPECT_LE(plan(15.5, {.quantize = Quantization::int3}).offloaded_layers, 2);
-  EXPECT_EQ(plan(80, {.offload_layers = 3}).offloaded_layers, 3);
+constexpr Quantization kInt4 = Quantization::int4;
+
+TEST(MemoryPlanTest, OffloadsTheTowerAndThenAsFewExpertsAsLeaveAFairContext) {
+  const MemoryPlan nearly = plan(18.2, {.quantize = kInt4});
+  EXPECT_TRUE(nearly.offloading.vision);
+  EXPECT_EQ(nearly.offloading.experts, 0);
+  EXPECT_FALSE(plan(24, {.quantize = kInt4}).offloading.vision);
+
+  const MemoryPlan small = plan(15.5, {.quantize = kInt4});
+  const double one_expert = static_cast<double>(small.weights.expert_bytes.front()) / 128;
+  EXPECT_THAT(static_cast<double>(small.device_bytes), AllOf(testing::Le(15.5e9), testing::Gt(15.5e9 - one_expert)));
+  EXPECT_EQ(small.offloading.layers, 30);
+  EXPECT_EQ(small.context_tokens, 8192);
+  const EngineOptions too_few{
+      .context_tokens = 8192, .quantize = kInt4, .offload_layers = small.offloaded_layers() - 1};
+  EXPECT_THAT(error_of(ErrorKind::device, [&] { plan(15.5, too_few); }), HasSubstr("raise `offload_layers`"));
+}
+
+TEST(MemoryPlanTest, OffloadedLayersCountAsTheirBytes) {
+  const MemoryPlan three = plan(80, {.quantize = kInt4, .offload_layers = 3});
+  EXPECT_EQ(three.offloaded_layers(), 3);
+  EXPECT_EQ(three.weights.device_bytes(three.offloading), three.weights.bytes - three.weights.last_experts(3));
+  EXPECT_EQ(three.offloading.layers, 24) << "each lacks an eighth";
+}
+
+TEST(MemoryPlanTest, LittleHostRamGathersTheOffloadedExpertsInFewerLayers) {
+  for (const double host_gigabytes : {4.0, 9.0}) {
+    const MemoryPlan small = plan(15.5, {.quantize = kInt4}, true, host_gigabytes);
+    EXPECT_LE(small.weights.host_bytes(small.offloading), host_gigabytes * 1e9);
+    int lacking = 0;
+    for (int layer = 0; layer < 30; ++layer) lacking += std::min(small.offloading.experts_of(layer, 30), 128);
+    EXPECT_EQ(lacking, small.offloading.experts);
+  }
+}
+
+TEST(MemoryPlanTest, TheContextSuitsAnOnlyRequest) {
+  const auto plan_for = [](double free_gigabytes, RequestSize request) {
+    return plan(free_gigabytes, {.quantize = kInt4}, true, 32, request);
+  };
+  EXPECT_EQ(plan_for(80, {100, 28}).context_tokens, 128 + 256);
+  EXPECT_EQ(plan_for(80, {100, INT_MAX}).context_tokens, 262144);
+  EXPECT_EQ(plan_for(80, {100}).context_tokens, 262144);
+  EXPECT_EQ(plan_for(15.5, {50001}).context_tokens, 50001 + 2048);
+  EXPECT_LT(plan_for(15.5, {100, 28}).offloading.experts, plan_for(15.5, {100}).offloading.experts);
 }
 
 TEST(MemoryPlanTest, SaysHowMuchIsNeededAndHowMuchIsFree) {

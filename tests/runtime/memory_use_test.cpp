@@ -26,7 +26,7 @@ struct Growth {
   MemoryPlan plan;
   double weights = 0;
   double buffers = 0;  ///< With the KV cache.
-  double passes = 0;   ///< Scratch, and on a card also graphs and kernels' code.
+  double passes = 0;   ///< Scratch on a CPU, and on a card graphs and kernels' code.
 };
 
 double mebibytes(std::size_t bytes) { return static_cast<double>(bytes) / kMebibyte; }
@@ -131,7 +131,8 @@ class PlannedMemory : public OnEachBackend {
     return {config, here(options)};
   }
 
-  /// The planned scratch is a bound for all encodings and kernels. The trial must use at least this share of it.
+  /// The planned scratch is a bound for all encodings and kernels. On a CPU, the trial must use at least this share of
+  /// it.
   static void check(const Trial& trial, double least_scratch_share) {
     Growth growth = measure(trial);
     const MemoryPlan plan = growth.plan;
@@ -139,7 +140,7 @@ class PlannedMemory : public OnEachBackend {
     fmt::print("{:<18} planned {:9.2f} MiB, used {:9.2f}\n", "all", mebibytes(plan.device_bytes), total);
     EXPECT_LE(total, mebibytes(plan.device_bytes)) << "the backend's overhead is too small";
 
-    // A card loads kernels' code once for a process, so only a second run shows the scratch alone.
+    // A card loads kernels' code once for a process, so only a second run shows the graphs alone.
     if (on_card()) growth = measure(trial);
 
     // A card's driver rounds each allocation up to 2 MiB, and serves small ones from shared blocks of that size. The
@@ -148,9 +149,11 @@ class PlannedMemory : public OnEachBackend {
     const double buffer_rounding = on_card() ? 64 : 0.25;
     const double graphs = on_card() ? 32 : 0.25;
     expect_near_plan("weights", growth.weights, mebibytes(plan.weights.bytes), rounding, rounding);
-    expect_near_plan("cache and buffers", growth.buffers, mebibytes(plan.cache_bytes + plan.buffer_bytes), rounding,
-                     buffer_rounding);
-    const double scratch = mebibytes(plan.scratch_bytes);
+    // A card takes its scratch with the buffers, and its passes must then take no more.
+    const double scratch_at_load = on_card() ? mebibytes(plan.scratch_bytes) : 0;
+    expect_near_plan("cache and buffers", growth.buffers,
+                     mebibytes(plan.cache_bytes + plan.buffer_bytes) + scratch_at_load, rounding, buffer_rounding);
+    const double scratch = mebibytes(plan.scratch_bytes) - scratch_at_load;
     expect_near_plan("scratch", growth.passes, scratch, (1 - least_scratch_share) * scratch, graphs);
   }
 };
@@ -160,8 +163,7 @@ TEST_P(PlannedMemory, MatchesWhenTheHeadNeedsTheMostScratch) {
   check(two_layers(on_card() ? 262144 : 16384, {.quantize = Quantization::fp8, .parallel = 2}), 0.9);
 }
 
-// On a card, attention's bound has room for more splits than this pass makes.
-TEST_P(PlannedMemory, MatchesWhenTheLayersNeedTheMostScratch) { check(two_layers(1024), on_card() ? 0.6 : 0.75); }
+TEST_P(PlannedMemory, MatchesWhenTheLayersNeedTheMostScratch) { check(two_layers(1024), 0.75); }
 
 TEST_P(PlannedMemory, MatchesWhenTheVisionTowerNeedsTheMostScratch) {
   Trial trial = two_layers(1024);

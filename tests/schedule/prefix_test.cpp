@@ -152,8 +152,8 @@ TEST(ScheduleTest, UnderAnyLoadEachCanvasSeesItsOwnTextWithinThePlannedPages) {
   config.vision.reset();
   const Machine machine{
       .device = {"card", 1, 512, true}, .device_bytes = 1ULL << 40U, .costs = cpu::memory_costs(1, false)};
-  const MemoryPlan planned =
-      plan_memory(config, {}, machine, {.context_tokens = kContext, .parallel = kSlots, .prefix_cache = false});
+  const MemoryPlan planned = plan_memory(config, {.experts = 1, .expert_bytes = {0}}, machine,
+                                         {.context_tokens = kContext, .parallel = kSlots, .prefix_cache = false});
   const Capacity& capacity = planned.capacity;
   ASSERT_GT(capacity.prompt_rows, planned.prefill_chunk);
   PerPool<PagePool> pools{PagePool(capacity.pages[kSlidingPool]), PagePool(capacity.pages[kGlobalPool])};

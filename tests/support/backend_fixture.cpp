@@ -76,6 +76,15 @@ WeightView OnEachBackend::put_weight(const Matrix& matrix, const WeightRole& rol
   return weight.view;
 }
 
+MlpView OnEachBackend::put_mlp(const Matrix& gate_up, const Matrix& down, int experts, std::optional<int> resident) {
+  if (!resident)
+    return {put_weight(gate_up, {WeightRole::Use::gate_up, experts}),
+            put_weight(down, {WeightRole::Use::down, experts})};
+  const auto [first, second] = backend_->upload_offloaded(gate_up, down, experts, *resident);
+  buffers_.insert(buffers_.end(), {first.memory, second.memory});
+  return {first.view, second.view};
+}
+
 GemmInput OnEachBackend::put_input(const Floats& values, const WeightView& reader) {
   if (!reader.takes_fp8) return {put_bf16(values)};
   Floats scales;

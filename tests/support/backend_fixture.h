@@ -70,6 +70,8 @@ class OnEachBackend : public testing::TestWithParam<std::string> {
   Bf16* put_bf16(const Floats& values);
   WeightView put_weight(const Matrix& matrix, const WeightRole& role = {});
   WeightView put_weight(const Floats& values, int columns) { return put_weight(matrix_of(values, columns)); }
+  /// With `resident`, the experts are offloaded.
+  MlpView put_mlp(const Matrix& gate_up, const Matrix& down, int experts, std::optional<int> resident = {});
   /// Rows of activations in the type that `reader` takes.
   GemmInput put_input(const Floats& values, const WeightView& reader);
   GemmInput room_for_fp8(int rows, int width) { return {room_for<Bf16>(area(rows, width)), room_for<float>(rows)}; }

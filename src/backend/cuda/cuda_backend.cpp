@@ -59,6 +59,13 @@ Architecture choose_architecture(const cudaDeviceProp& properties, std::string_v
   return static_cast<Architecture>(chosen);
 }
 
+/// The driver limits a kernel's time on a card with a display, and always under WSL2.
+bool drives_display(int card) {
+  int has_time_limit = 0;
+  check(cudaDeviceGetAttribute(&has_time_limit, cudaDevAttrKernelExecTimeout, card), "asking about the card");
+  return has_time_limit != 0;
+}
+
 /// A bandwidth is the best of this many timings.
 constexpr int kBandwidthRounds = 5;
 
@@ -73,6 +80,7 @@ class CudaBackend final : public Backend {
               std::unique_ptr<cuda::Collective> collective)
       : card_(card),
         name_(properties.name),
+        drives_display_(drives_display(card)),
         ranks_here_(ranks_here),
         collective_(std::move(collective)),
         queue_(properties.multiProcessorCount, choose_architecture(properties, options.kernels)),
@@ -84,7 +92,8 @@ class CudaBackend final : public Backend {
             .prompt_chunk = queue_.is_sm90() ? 4096 : 2048,
             .is_card = true,
             .has_fp8 = cuda::has_fp8_tensor_cores(queue_.architecture()),
-            .ranks_here = ranks_here_};
+            .ranks_here = ranks_here_,
+            .drives_display = drives_display_};
   }
 
   // After a sticky error, every CUDA call fails.
@@ -113,7 +122,7 @@ class CudaBackend final : public Backend {
 
   Buffer<void> allocate_host_bytes(std::size_t bytes) override {
     make_current();
-    return cuda::allocate_pinned(bytes);
+    return cuda::allocate_host(bytes);
   }
 
   void reserve(std::size_t bytes) override {
@@ -121,10 +130,26 @@ class CudaBackend final : public Backend {
     uploader_.reserve(bytes);
   }
 
+  void reserve_scratch(std::size_t bytes) override {
+    make_current();
+    queue_.reserve_scratch(bytes);
+  }
+
   Weight upload(const Matrix& matrix, const WeightRole& role) override {
     make_current();
     return uploader_.upload(matrix, role, gemms_.layout_of(matrix, role));
   }
+
+  std::pair<Weight, Weight> upload_offloaded(const Matrix& gate_up, const Matrix& down, int experts,
+                                             int resident) override {
+    make_current();
+    const auto as = [&](const Matrix& matrix, WeightRole::Use use) {
+      return cuda::Uploader::ExpertMatrix{matrix, {use, experts}, gemms_.layout_of(matrix, {use, experts})};
+    };
+    return uploader_.upload_offloaded(as(gate_up, WeightRole::Use::gate_up), as(down, WeightRole::Use::down), resident);
+  }
+
+  [[nodiscard]] std::size_t fetched_bytes() const override { return gemms_.fetched_bytes(); }
 
   // CUDA stages a copy from pageable memory before the call returns, so the caller may reuse `from` at once.
   void write(void* to, std::span<const std::byte> from) override {
@@ -167,10 +192,10 @@ class CudaBackend final : public Backend {
   double measure_link_bandwidth() override {
     constexpr std::size_t kBytes = 256U << 20U;
     const Buffer<void> to = allocate_bytes(kBytes);
-    const cuda::PinnedMemory from = cuda::allocate_pinned(kBytes);
+    const cuda::HostMemory from = cuda::allocate_host(kBytes);
     const std::vector<KernelTime> times = profile([&] {
       for (int round = 0; round < kBandwidthRounds; ++round) {
-        write(to.get(), {static_cast<const std::byte*>(from.get()), kBytes});
+        queue_.record_host_work([&] { write(to.get(), {from.get(), kBytes}); });
         queue_.launched("copy");
       }
     });
@@ -269,6 +294,7 @@ class CudaBackend final : public Backend {
 
   int card_;
   std::string name_;
+  bool drives_display_;
   int ranks_here_;
   std::unique_ptr<cuda::Collective> collective_;  // Null for a lone rank. It must outlive the queue's graphs.
   cuda::Queue queue_;

@@ -18,7 +18,15 @@ WeightView GemmRunner::layout_of(const Matrix& matrix, const WeightRole& role) c
           .multiplies_int8 = matrix.encoding().group > 0 && !queue_.is_sm90()};
 }
 
-void GemmRunner::plain(const char* name, const PlainGemm& gemm) {
+void GemmRunner::plain(const char* name, PlainGemm gemm) {
+  if (WeightView& weight = gemm.weight; weight.waits_in_host) {
+    auto* copy = queue_.scratch<std::byte>(bytes_of(weight));
+    queue_.record_host_work([copy, weight, stream = queue_.stream()] {
+      check(cudaMemcpyAsync(copy, weight.data, bytes_of(weight), cudaMemcpyHostToDevice, stream), "fetching a matrix");
+    });
+    queue_.launched("fetch");
+    weight.data = copy;
+  }
   (queue_.is_sm90() ? sm90::plain_gemm : sm80::plain_gemm)(queue_, name, gemm);
 }
 
@@ -88,17 +96,42 @@ void GemmRunner::gated_mlp(const GatedMlp& op) {
   plain("mlp.down", {op.rows, activations, op.weights.down, op.out});
 }
 
-void GemmRunner::experts(const Experts& op) {
-  if (queue_.is_sm90()) return sm90::moe(queue_, prepare_dense_mlp(op.shared), prepare_routed_experts(op));
+void GemmRunner::run_routed(const MlpGemms& routed, int choices) {
+  sm80::run_grouped_gemm(queue_, "moe.gate_up", routed.gate_up, choices);
+  sm80::run_grouped_gemm(queue_, "moe.down", routed.down, choices);
+}
 
-  // Each GEMM is a launch, and the shared expert runs beside the others in a branch of the graph.
+void GemmRunner::experts(const Experts& op) {
+  OffloadedExperts* offloaded = op.weights.gate_up.offloaded;
   const int choices = op.rows() * op.routing.top_k;
-  const auto run_routed = [&] {
-    const MlpGemms routed = prepare_routed_experts(op);
-    sm80::run_grouped_gemm(queue_, "moe.gate_up", routed.gate_up, choices);
-    sm80::run_grouped_gemm(queue_, "moe.down", routed.down, choices);
+  MlpGemms shared{};
+  MlpGemms routed{};
+  const auto prepare_resident = [&] {
+    if (offloaded != nullptr) fetcher_.mark_routed();
+    routed = prepare_routed_experts(op);
+    if (offloaded == nullptr) return;
+    routed.gate_up.lists.homes = routed.down.lists.homes = offloaded->resident_homes();
+    routed.down.home_offset = offloaded->down_offset;
   };
-  queue_.fork_and_join([&] { gated_mlp(op.shared); }, run_routed);
+  if (queue_.is_sm90()) {
+    prepare_resident();
+    shared = prepare_dense_mlp(op.shared);
+    sm90::moe(queue_, shared, routed);
+  } else {
+    // Each GEMM is a launch, and the shared expert runs beside the others in a branch of the graph.
+    const auto run_resident = [&] {
+      prepare_resident();
+      run_routed(routed, choices);
+    };
+    queue_.fork_and_join([&] { gated_mlp(op.shared); }, run_resident);
+  }
+  if (offloaded == nullptr) return;
+
+  fetcher_.fetch(*offloaded, routed.gate_up.lists.loads);
+  routed.gate_up.lists.homes = routed.down.lists.homes = offloaded->fetched_homes();
+  if (!queue_.is_sm90()) return run_routed(routed, choices);
+  shared.gate_up.lists.rows = shared.down.lists.rows = 0;
+  sm90::moe(queue_, shared, routed);
 }
 
 }  // namespace fresco::cuda

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backend/cuda/expert_fetcher.h"
 #include "backend/cuda/launch/gemm.h"
 #include "backend/cuda/launch/plain_gemm.h"
 #include "backend/cuda/launch/queue.h"
@@ -15,13 +16,16 @@ class GemmRunner {
   /// How such a matrix must lie in memory. The view has no data yet.
   [[nodiscard]] WeightView layout_of(const Matrix& matrix, const WeightRole& role) const;
 
-  void plain(const char* name, const PlainGemm& gemm);
+  void plain(const char* name, PlainGemm gemm);
   void linear(const Linear& op);
   void gated_mlp(const GatedMlp& op);
   void experts(const Experts& op);
 
+  [[nodiscard]] std::size_t fetched_bytes() const { return fetcher_.fetched_bytes(); }
+
  private:
   void tiled(const char* name, const Gemm& gemm);
+  void run_routed(const MlpGemms& routed, int choices);
 
   Bf16* room_for_input(const WeightView& reader, int rows);
   /// `in`, or its rounding to int8 if `reader` multiplies that.
@@ -34,6 +38,7 @@ class GemmRunner {
   MlpGemms prepare_routed_experts(const Experts& op);
 
   Queue& queue_;
+  ExpertFetcher fetcher_{queue_};
 };
 
 }  // namespace fresco::cuda

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "backend/cuda/launch/plain_gemm.h"
+#include "backend/vision_operations.h"
 #include "base/limits.h"
 #include "base/numbers.h"
 
@@ -15,14 +16,15 @@ constexpr std::size_t kMebibyte = 1U << 20U;
 
 /// The CUDA context, and the code of all kernels.
 constexpr std::size_t kDriverBytes = 768 * kMebibyte;
-/// For graphs, kernels' code, and the driver's rounding of each allocation up to 2 MiB. It also covers the kernels'
-/// counters.
+/// For graphs, kernels' code, and the driver's rounding of each allocation up to 2 MiB.
 constexpr std::size_t kOverheadBytes = 208 * kMebibyte;
 /// For the buffers that NCCL may allocate at its first all-reduce.
 constexpr std::size_t kCollectiveBytes = 80 * kMebibyte;
 
-/// More slots give more shapes of batch, and each shape has a graph. This allowance grows with the slots' rows.
 constexpr std::size_t kGraphBytesPerCanvasRow = 11U << 10U;
+
+/// The counters of a whole pass, which are mostly attention's, and the padding between pieces of scratch.
+std::size_t counter_bytes(const OperationSizes& sizes) { return 2 * kMebibyte + area(sizes.rows, 512); }
 
 /// A row may have its logits in float32. It has its probabilities in bf16, and each split of its self-conditioning.
 std::size_t head_bytes(const OperationSizes& sizes) {
@@ -36,12 +38,19 @@ std::size_t head_bytes(const OperationSizes& sizes) {
 /// With row-major matrices, a row has its gate and up projections in float32, and their gated product in bf16.
 std::size_t plain_mlp_bytes(int rows, int width) { return area(rows, width) * (2 * sizeof(float) + sizeof(Bf16)); }
 
+/// The matrices that one operation of the vision tower copies from host RAM.
+std::size_t tower_matrix_bytes(const OperationSizes& sizes) {
+  const OperationSizes::Vision& vision = sizes.vision;
+  const int rows = std::max({3 * vision.mlp_width, 3 * vision.heads * kPatchHeadSize, kPatchValues, sizes.hidden});
+  return vision.waits_in_host ? area(rows, vision.hidden) * sizeof(Bf16) : 0;
+}
+
 /// The intermediate values of a row's experts and of the dense MLP. The router's scores are live at the same time, and
 /// so are two inputs in int8, each of which is smaller than in bf16.
 std::size_t moe_bytes(const OperationSizes& sizes) {
   const std::size_t intermediate =
       area(sizes.rows, sizes.top_k * sizes.expert_width + sizes.mlp_width + 2 * sizes.hidden) * sizeof(Bf16);
-  return intermediate + area(sizes.rows, sizes.experts) * sizeof(float);
+  return intermediate + area(sizes.rows, sizes.experts) * sizeof(float) + sizes.fetched_bytes;
 }
 
 /// The queries, and room for a partial result in each block of the grid (see launch/attention_plan.h).
@@ -73,11 +82,13 @@ MemoryCosts memory_costs(int ranks_here) {
   const auto scratch_bytes = [ranks_here](const OperationSizes& sizes) {
     const std::size_t largest_operation =
         std::max({head_bytes(sizes), moe_bytes(sizes), attention_bytes(sizes), all_reduce_bytes(sizes, ranks_here),
-                  plain_mlp_bytes(sizes.vision.patches, sizes.vision.mlp_width), patch_attention_bytes(sizes.vision)});
-    return largest_operation + sizes.canvas_rows * kGraphBytesPerCanvasRow;
+                  plain_mlp_bytes(sizes.vision.patches, sizes.vision.mlp_width) + tower_matrix_bytes(sizes),
+                  patch_attention_bytes(sizes.vision)});
+    return largest_operation + counter_bytes(sizes);
   };
   return {.scratch_bytes = scratch_bytes,
           .overhead_bytes = kOverheadBytes + (ranks_here > 0 ? kCollectiveBytes : 0),
+          .canvas_row_bytes = kGraphBytesPerCanvasRow,
           .driver_bytes = kDriverBytes};
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backend/cuda/expert_fetcher.h"
 #include "backend/cuda/launch/weight_tiles.h"
 
 namespace fresco::cuda {
@@ -22,15 +23,14 @@ void write_rows(const Matrix& matrix, int block_tile, std::byte* codes) {
   }
 }
 
-template <class Memory>
-Buffer<std::byte> to_buffer(Memory memory) {
+Buffer<std::byte> to_buffer(DeviceMemory memory) {
   return std::static_pointer_cast<std::byte>(Buffer<void>(std::move(memory)));
 }
 
 }  // namespace
 
 Uploader::Uploader(std::optional<int> threads, cudaStream_t stream) : pool_(threads), stream_(stream) {
-  for (StagingBuffer& buffer : staging_) buffer = {allocate_pinned(kStagingBytes), make_event()};
+  for (StagingBuffer& buffer : staging_) buffer = {allocate_host(kStagingBytes), make_event()};
 }
 
 void Uploader::reserve(std::size_t bytes) {
@@ -46,8 +46,7 @@ Buffer<std::byte> Uploader::allocate(std::size_t bytes) {
 }
 
 Weight Uploader::upload(const Matrix& matrix, const WeightRole& role, WeightView layout) {
-  const Buffer<std::byte> memory =
-      role.offloaded ? to_buffer(allocate_pinned(matrix.bytes())) : allocate(matrix.bytes());
+  const Buffer<std::byte> memory = role.offloaded ? allocate_host(matrix.bytes()) : allocate(matrix.bytes());
   const auto send = [&](std::size_t offset, const void* from, std::size_t bytes) {
     check(cudaMemcpyAsync(memory.get() + offset, from, bytes, cudaMemcpyDefault, stream_), "uploading weights");
   };
@@ -78,7 +77,7 @@ Weight Uploader::upload(const Matrix& matrix, const WeightRole& role, WeightView
       std::swap(staging_[0], staging_[1]);
       const StagingBuffer& buffer = staging_[0];
       check(cudaEventSynchronize(buffer.copied.get()), "uploading weights");
-      write_block_tiles(first, std::min(per_buffer, block_tiles - first), static_cast<std::byte*>(buffer.memory.get()));
+      write_block_tiles(first, std::min(per_buffer, block_tiles - first), buffer.memory.get());
       const std::size_t offset = first * block_tile_bytes;
       send(offset, buffer.memory.get(), std::min(per_buffer * block_tile_bytes, body_bytes - offset));
       check(cudaEventRecord(buffer.copied.get(), stream_), "uploading weights");
@@ -87,7 +86,48 @@ Weight Uploader::upload(const Matrix& matrix, const WeightRole& role, WeightView
   if (scale_bytes > 0) send(body_bytes, row_scales.data(), scale_bytes);
 
   layout.data = memory.get();
+  layout.waits_in_host = role.offloaded;
   return {memory, layout};
+}
+
+void Uploader::write_apart(const ExpertMatrix& experts, std::byte* to, std::size_t stride) {
+  const WeightView& layout = experts.layout;
+  const int block_tiles = layout.rows / experts.role.experts / kBlockTileRows;
+  const std::size_t block_tile_bytes = area(layout.columns / k_tile_columns(layout.takes_fp8), k_tile_bytes(layout));
+  pool_.for_each(experts.role.experts * block_tiles, [&](int index) {
+    std::byte* expert = to + index / block_tiles * stride;
+    auto* row_scales = reinterpret_cast<float*>(expert + block_tiles * block_tile_bytes);
+    const int own = index % block_tiles;
+    write_block_tile(experts.matrix, experts.role, layout, index, expert + own * block_tile_bytes,
+                     row_scales + area(own, kBlockTileRows));
+  });
+}
+
+std::pair<Weight, Weight> Uploader::upload_offloaded(const ExpertMatrix& gate_up, const ExpertMatrix& down,
+                                                     int resident) {
+  const int experts = gate_up.role.experts;
+  const std::size_t down_offset = gate_up.matrix.bytes() / experts;
+  const std::size_t expert_bytes = down_offset + down.matrix.bytes() / experts;
+  const auto layer = std::make_shared<OffloadedExperts>(
+      OffloadedExperts{.experts = experts,
+                       .resident = resident,
+                       .expert_bytes = expert_bytes,
+                       .down_offset = down_offset,
+                       .host = allocate_host(experts * expert_bytes),
+                       .slots = allocate(resident * expert_bytes),
+                       .homes = to_buffer(allocate_device(area(2, experts) * sizeof(OffloadedExperts::Home)))});
+  write_apart(gate_up, layer->host.get(), expert_bytes);
+  write_apart(down, layer->host.get() + down_offset, expert_bytes);
+  check(
+      cudaMemcpyAsync(layer->slots.get(), layer->host.get(), resident * expert_bytes, cudaMemcpyHostToDevice, stream_),
+      "uploading weights");
+  layer->publish_homes(std::vector<OffloadedExperts::Home>(experts), stream_);
+
+  const auto weight_of = [&](WeightView layout) {
+    layout.offloaded = layer.get();
+    return Weight{layer, layout};
+  };
+  return {weight_of(gate_up.layout), weight_of(down.layout)};
 }
 
 }  // namespace fresco::cuda

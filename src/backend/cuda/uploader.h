@@ -9,7 +9,7 @@
 
 namespace fresco::cuda {
 
-/// Lays weights out for the kernels, and moves them to the card through two pinned staging buffers. Host threads fill
+/// Lays weights out for the kernels, and moves them to the card through two staging buffers. Host threads fill
 /// one buffer while the other is being copied.
 class Uploader {
  public:
@@ -22,13 +22,25 @@ class Uploader {
   /// The last copies may still be running when this returns.
   Weight upload(const Matrix& matrix, const WeightRole& role, WeightView layout);
 
+  /// A layer's matrix of experts, and how it must lie.
+  struct ExpertMatrix {
+    const Matrix& matrix;
+    WeightRole role;
+    WeightView layout;
+  };
+
+  /// See `Backend::upload_offloaded`.
+  std::pair<Weight, Weight> upload_offloaded(const ExpertMatrix& gate_up, const ExpertMatrix& down, int resident);
+
  private:
   struct StagingBuffer {
-    PinnedMemory memory;
+    HostMemory memory;
     EventHandle copied;
   };
 
   Buffer<std::byte> allocate(std::size_t bytes);
+  /// Writes each expert's part as a matrix of its own, `stride` bytes after the one before.
+  void write_apart(const ExpertMatrix& experts, std::byte* to, std::size_t stride);
 
   ThreadPool pool_;
   cudaStream_t stream_;

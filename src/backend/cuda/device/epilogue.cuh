@@ -20,7 +20,7 @@ class LaneEpilogue {
   /// `row_scales` are the block tile's. They are read only if the GEMM has any.
   __device__ LaneEpilogue(const Gemm& gemm, const float* row_scales, int warp_tile)
       : row_pair_(warp_tile * kMmaHalfM + prevent_hoisting(thread_index()) % kWarpSize / kQuadLanes) {
-    if (gemm.row_scales != nullptr) scales_ = reinterpret_cast<const float2*>(row_scales)[row_pair_];
+    if (gemm.has_row_scales) scales_ = reinterpret_cast<const float2*>(row_scales)[row_pair_];
     scales_.x *= gemm.output_factor;
     scales_.y *= gemm.output_factor;
   }

@@ -22,9 +22,18 @@ struct TokenLists {
   const int* loads = nullptr;
   const int* in_rows = nullptr;   ///< [expert][rows]: where each token lies in the input.
   const int* out_rows = nullptr;  ///< The same for the output.
+  /// If set, each expert lies at its own address, as a matrix by itself. The GEMM leaves out those whose address is
+  /// null.
+  const std::byte* const* homes = nullptr;
 
   [[nodiscard]] FRESCO_HOST_DEVICE bool is_grouped() const { return loads != nullptr; }
-  [[nodiscard]] FRESCO_HOST_DEVICE int load(int expert) const { return is_grouped() ? loads[expert] : rows; }
+  [[nodiscard]] FRESCO_HOST_DEVICE bool leaves_out(int expert) const {
+    return homes != nullptr && homes[expert] == nullptr;
+  }
+  [[nodiscard]] FRESCO_HOST_DEVICE int load(int expert) const {
+    if (!is_grouped()) return rows;
+    return leaves_out(expert) ? 0 : loads[expert];
+  }
 };
 
 /// Neighbouring tokens of one expert's list.
@@ -79,8 +88,10 @@ inline float output_factor(const WeightView& weight) {
 }
 
 struct Gemm {
-  const std::byte* weights;  ///< The block tiles of all experts, one expert after the other.
-  const float* row_scales;   ///< Null if the encoding has none.
+  const std::byte* weights;     ///< The block tiles of all experts, one expert after the other.
+  std::size_t home_offset = 0;  ///< Where the matrix lies in an expert's home, if the lists have homes.
+  bool has_row_scales;
+  const float* row_scales;  ///< Unless the lists have homes.
   Format format;
   Scaling scaling;
   float output_factor;
@@ -96,7 +107,10 @@ struct Gemm {
   static Gemm of(const WeightView& weight, bool gated, const GemmInput& in, const TokenLists& lists, Bf16* out) {
     const int columns = k_tile_columns(weight.takes_fp8);
     return {.weights = weight.data,
-            .row_scales = row_scales_of(weight),
+            .has_row_scales = weight.encoding.has_row_scale(),
+            .row_scales = weight.data != nullptr
+                              ? reinterpret_cast<const float*>(weight.data + bytes_of(weight)) - weight.rows
+                              : nullptr,
             .format = format_of(weight),
             .scaling = Scaling::of(weight),
             .output_factor = cuda::output_factor(weight),
@@ -116,10 +130,13 @@ struct Gemm {
   }
 
   [[nodiscard]] FRESCO_HOST_DEVICE const std::byte* block_tile(int expert, int index) const {
+    if (lists.homes != nullptr) return lists.homes[expert] + home_offset + area(index, k_tiles) * k_tile_bytes;
     return weights + area(expert * block_tiles + index, k_tiles) * k_tile_bytes;
   }
+  /// The rows' scales follow the matrix's last block tile.
   [[nodiscard]] FRESCO_HOST_DEVICE const float* block_tile_scales(int expert, int index) const {
-    return row_scales + area(expert * block_tiles + index, kBlockTileRows);
+    if (lists.homes == nullptr) return row_scales + area(expert * block_tiles + index, kBlockTileRows);
+    return reinterpret_cast<const float*>(block_tile(expert, block_tiles)) + area(index, kBlockTileRows);
   }
 
   // Where a tile's tokens lie in the input and in the output. Only a grouped GEMM has such lists.

@@ -86,7 +86,8 @@ std::size_t Queue::agree_on_scratch() const {
   return most;
 }
 
-void Queue::grow_scratch(std::size_t bytes) {
+void Queue::reserve_scratch(std::size_t bytes) {
+  if (bytes <= scratch_bytes_) return;
   check(cudaStreamSynchronize(stream()), "running a graph");
   graphs_.clear();  // They point into the old scratch.
 
@@ -105,7 +106,7 @@ Queue::Pass Queue::compile(const Backend::Wiring& wiring) {
   record(wiring, /*measuring=*/true);
   counter_bytes_ = round_up(counters_used_ * sizeof(int), kAlignment);
   scratch_wanted_ += counter_bytes_;
-  if (const std::size_t wanted = agree_on_scratch(); wanted > scratch_bytes_) grow_scratch(wanted);
+  reserve_scratch(agree_on_scratch());
   record(wiring, /*measuring=*/false);
   for (PassPart& part : recorded_) {
     cudaGraphExec_t executable = nullptr;

@@ -29,6 +29,9 @@ class Queue {
   void run(const PassShape& shape, const Backend::Wiring& wiring);
   std::vector<KernelTime> profile(const Backend::Wiring& wiring);
 
+  /// Makes the scratch at least this large, counters included.
+  void reserve_scratch(std::size_t bytes);
+
   /// Each operation starts with this call, which frees the previous operation's scratch.
   Queue& begin_operation();
 
@@ -83,7 +86,6 @@ class Queue {
   using Nodes = std::vector<cudaGraphNode_t>;
 
   void* take_scratch(std::size_t bytes);
-  void grow_scratch(std::size_t bytes);
   [[nodiscard]] std::size_t agree_on_scratch() const;
 
   Pass compile(const Backend::Wiring& wiring);

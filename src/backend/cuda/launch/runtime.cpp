@@ -39,16 +39,14 @@ DeviceMemory allocate_device(std::size_t bytes) {
   return DeviceMemory(memory);
 }
 
-PinnedMemory allocate_pinned(std::size_t bytes) {
+HostMemory allocate_host(std::size_t bytes) {
   void* memory = nullptr;
-  const cudaError_t status = cudaMallocHost(&memory, bytes);
-  if (status == cudaErrorMemoryAllocation) {
-    cudaGetLastError();
-    fail(ErrorKind::device, "cannot pin {:.2f} GB more of the host's RAM; free some, or lower `offload_layers`",
-         gigabytes(bytes));
-  }
-  check(status, "allocating pinned memory");
-  return PinnedMemory(memory);
+  if (cudaMallocHost(&memory, bytes) == cudaSuccess) return {static_cast<std::byte*>(memory), cudaFreeHost};
+  cudaGetLastError();
+  memory = std::malloc(bytes);  // NOLINT(*-no-malloc): the pages are not touched
+  if (memory == nullptr)
+    fail(ErrorKind::device, "{:.2f} GB more of the host's RAM are needed; free some", gigabytes(bytes));
+  return {static_cast<std::byte*>(memory), std::free};
 }
 
 float milliseconds_between(const EventHandle& start, const EventHandle& end) {

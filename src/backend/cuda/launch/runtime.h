@@ -3,6 +3,8 @@
 
 #include <cuda_runtime_api.h>
 
+#include <memory>
+
 #include "base/handle.h"
 
 namespace fresco::cuda {
@@ -15,12 +17,13 @@ using EventHandle = Handle<cudaEvent_t, cudaEventDestroy>;
 using GraphHandle = Handle<cudaGraph_t, cudaGraphDestroy>;
 using ExecutableHandle = Handle<cudaGraphExec_t, cudaGraphExecDestroy>;
 using DeviceMemory = Handle<void*, cudaFree>;
-using PinnedMemory = Handle<void*, cudaFreeHost>;
+using HostMemory = std::shared_ptr<std::byte>;
 
 StreamHandle make_stream();
 EventHandle make_event();
 DeviceMemory allocate_device(std::size_t bytes);
-PinnedMemory allocate_pinned(std::size_t bytes);
+/// It is pinned if the system allows that, which WSL2 may not. Copies are slower otherwise, but work all the same.
+HostMemory allocate_host(std::size_t bytes);
 
 float milliseconds_between(const EventHandle& start, const EventHandle& end);
 

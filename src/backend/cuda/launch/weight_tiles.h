@@ -137,12 +137,6 @@ inline std::size_t bytes_of(const WeightView& weight) {
   return area(weight.rows, weight.encoding.row_bytes(weight.columns));
 }
 
-/// The scale of each row, or null if the encoding has none.
-inline const float* row_scales_of(const WeightView& weight) {
-  if (!weight.encoding.has_row_scale()) return nullptr;
-  return reinterpret_cast<const float*>(weight.data + bytes_of(weight)) - weight.rows;
-}
-
 /// Writes one block tile of the matrix to `k_tiles`, and its rows' scales, if it has any, to `row_scales`.
 void write_block_tile(const Matrix& matrix, const WeightRole& role, const WeightView& layout, int block_tile,
                       std::byte* k_tiles, float* row_scales);

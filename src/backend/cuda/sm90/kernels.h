@@ -11,7 +11,7 @@ namespace fresco::cuda::sm90 {
 /// A dense GEMM with tiled weights.
 void linear(Queue& queue, const char* name, const Gemm& gemm);
 
-/// Both GEMMs of the shared expert and of the routed ones, in one launch.
+/// Both GEMMs of the shared expert and of the routed ones, in one launch. The shared expert may have no rows.
 void moe(Queue& queue, const MlpGemms& shared, const MlpGemms& routed);
 
 void plain_gemm(Queue& queue, const char* name, const PlainGemm& gemm);

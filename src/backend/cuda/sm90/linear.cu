@@ -125,8 +125,7 @@ __device__ __forceinline__ void produce_tokens(const Work& work, const TiledRing
 __device__ void load_scales(const Gemm& gemm, int block_tile, const TokenTile& tile, EpilogueInputs& inputs) {
   static_assert(kBlockTileRows == kWarpgroupThreads);
   const int own = thread_index() % kWarpgroupThreads;
-  if (gemm.row_scales != nullptr)
-    copy_word_async(&inputs.row_scales[0][own], gemm.block_tile_scales(0, block_tile) + own);
+  if (gemm.has_row_scales) copy_word_async(&inputs.row_scales[0][own], gemm.block_tile_scales(0, block_tile) + own);
 #pragma unroll
   for (int token = own; token < own + kMaxTileTokens; token += kWarpgroupThreads) {
     if (gemm.in.is_fp8() && token < tile.tokens)

@@ -161,8 +161,11 @@ class Schedule {
     for (int expert = lane_index(); expert < lists.experts; expert += kWarpSize) {
       copy_word_async(&loads_[1 + expert], &lists.loads[expert]);
     }
-    if (lane_index() == 0) loads_[0] = lists.rows;
+    if (lane_index() == 0) loads_[0] = work_.gemm(kGateUp, 0).lists.rows;
     await_thread_copies();
+    for (int expert = lane_index(); lists.homes != nullptr && expert < lists.experts; expert += kWarpSize) {
+      if (lists.leaves_out(expert)) loads_[1 + expert] = 0;
+    }
     __syncwarp();
     has_loads_ = true;
   }
@@ -190,6 +193,7 @@ __device__ void schedule_and_load_weights(const Work& work, Shared& shared) {
 
     const Gemm& gemm = work.gemm(warp_uniform(item.phase), warp_uniform(item.mlp));
     const TiledRing ring = shared.ring_for(item);
+    const std::byte* weights = gemm.block_tile(item.tile.expert, item.block_tile);
     for (int k_tile = 0; k_tile < gemm.k_tiles; k_tile += ring.k_tiles, cursor.advance(kStages)) {
       // Claiming no earlier keeps the blocks level, and claiming no later hides the atomic's latency.
       if (k_tile + ring.k_tiles >= gemm.k_tiles) claimed = schedule.claim();
@@ -201,7 +205,7 @@ __device__ void schedule_and_load_weights(const Work& work, Shared& shared) {
       full.arrive_expecting(item.block_tiles * bytes);
       // Weights are mostly read once, so they should not push the tokens out of L2.
       for (int i = 0; i < item.block_tiles; ++i) {
-        const std::byte* from = gemm.block_tile(item.tile.expert, item.block_tile + i) + k_tile * gemm.k_tile_bytes;
+        const std::byte* from = weights + (i * gemm.k_tiles + k_tile) * gemm.k_tile_bytes;
         tma_copy_range(ring.weights(cursor.stage, item.width, gemm, i), from, bytes, full, L2Policy::evict_first);
       }
     }
@@ -234,7 +238,7 @@ __device__ int gather_thread() { return thread_index() - (kSchedulerWarp + 1) * 
 __device__ __forceinline__ void load_epilogue_inputs(const Gemm& gemm, const WorkItem& item, const TokenTile& tile,
                                                      EpilogueInputs& inputs) {
   const float* row_scales = gemm.block_tile_scales(tile.expert, item.block_tile);
-  if (const int i = 4 * gather_thread(); gemm.row_scales != nullptr && i < item.block_tiles * kBlockTileRows) {
+  if (const int i = 4 * gather_thread(); gemm.has_row_scales && i < item.block_tiles * kBlockTileRows) {
     copy_async(&inputs.row_scales[0][0] + i, row_scales + i);
   }
 #pragma unroll 1
