@@ -125,8 +125,8 @@ fresco_library(fresco_benchmark benchmark SOURCES benchmark.cpp layouts.cpp work
 fresco_library(fresco_net net SOURCES certificates.cpp PUBLIC fresco_headers CURL::libcurl)
 
 fresco_library(fresco_hub hub
-  SOURCES client.cpp contents.cpp download.cpp file_names.cpp folder.cpp hash.cpp name.cpp record.cpp session.cpp
-          settings.cpp snapshot.cpp store.cpp transfer.cpp
+  SOURCES client.cpp contents.cpp download.cpp file_names.cpp folder.cpp hash.cpp name.cpp preview.cpp record.cpp
+          session.cpp settings.cpp snapshot.cpp store.cpp transfer.cpp
   PUBLIC fresco_headers
   PRIVATE fresco_net OpenSSL::Crypto)
 

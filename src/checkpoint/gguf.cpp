@@ -121,11 +121,14 @@ std::pair<RawTensor, std::uint64_t> read_entry(HeaderReader& header, const std::
   return {std::move(tensor), header.read<std::uint64_t>()};
 }
 
-}  // namespace
+struct Header {
+  Field metadata;
+  std::vector<std::pair<RawTensor, std::uint64_t>> entries;
+  std::size_t data_start;
+};
 
-Gguf read_gguf(const std::filesystem::path& file) {
-  const MappedFile mapping(file);
-  HeaderReader header(file, mapping.bytes());
+Header read_header(const std::filesystem::path& file, std::string_view bytes) {
+  HeaderReader header(file, bytes);
   if (header.take(4) != "GGUF") damaged(file, "it does not start as GGUF does");
   if (const auto version = header.read<std::uint32_t>(); version != 2 && version != 3) {
     fail(ErrorKind::checkpoint, "{} is GGUF version {}; fresco supports 2 and 3, little-endian", file.string(),
@@ -139,9 +142,30 @@ Gguf read_gguf(const std::filesystem::path& file) {
   }
   for (auto& entry : entries) entry = read_entry(header, file);
 
-  Gguf gguf{Field::of(std::move(values), file), RawTensors(file)};
-  const std::size_t alignment = gguf.metadata["general.alignment"].integer(1, kMaxAlignment, kDefaultAlignment);
-  const std::size_t start = std::min(round_up(header.position(), alignment), mapping.bytes().size());
+  const Field metadata = Field::of(std::move(values), file);
+  const std::size_t alignment = metadata["general.alignment"].integer(1, kMaxAlignment, kDefaultAlignment);
+  return {metadata, std::move(entries), round_up(header.position(), alignment)};
+}
+
+}  // namespace
+
+std::optional<ByteRange> locate_gguf_tensor(std::string_view start_of_file, std::string_view name) try {
+  const Header header = read_header({}, start_of_file);
+  for (const auto& [tensor, offset] : header.entries) {
+    if (tensor.name == name) return ByteRange{header.data_start + offset, tensor.size_bytes};
+  }
+  return ByteRange{};
+} catch (const DamagedFile&) {
+  return {};
+} catch (const Error&) {
+  return ByteRange{};
+}
+
+Gguf read_gguf(const std::filesystem::path& file) {
+  const MappedFile mapping(file);
+  auto [metadata, entries, data_start] = read_header(file, mapping.bytes());
+  Gguf gguf{metadata, RawTensors(file)};
+  const std::size_t start = std::min(data_start, mapping.bytes().size());
   const std::size_t data_bytes = mapping.bytes().size() - start;
   for (auto& [tensor, offset] : entries) {
     if (offset > data_bytes || tensor.size_bytes > data_bytes - offset) {

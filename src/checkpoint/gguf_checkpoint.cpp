@@ -176,7 +176,7 @@ class GgufCheckpoint final : public Checkpoint {
   /// rest.
   [[nodiscard]] int rotated_pairs(int pairs) const {
     constexpr float kHuge = 1e20F;
-    const RawTensor& tensor = gguf_.tensors.take("rope_freqs.weight");
+    const RawTensor& tensor = gguf_.tensors.take(kRopeDivisors);
     const std::vector<float> divisors = tensor.floats(pairs);
     const auto first_unrotated = std::ranges::find_if(divisors, [](float divisor) { return divisor != 1; });
     if (!std::all_of(first_unrotated, divisors.end(), [](float divisor) { return divisor > kHuge; })) {

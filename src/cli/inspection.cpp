@@ -36,8 +36,6 @@ Footprint footprint_at(const Config& config, const Machine& machine, Quantizatio
   return measure_weights(config, quantised(SyntheticTensors(), machine.device, quantization), {0, machine.ranks});
 }
 
-}  // namespace
-
 std::string describe_fit(const Config& config, const Footprint& weights, const Machine& machine,
                          const EngineOptions& options) {
   const auto plan = try_plan(config, weights, machine, options);
@@ -59,23 +57,7 @@ std::string describe_fit(const Config& config, const Footprint& weights, const M
   return text + advice;
 }
 
-std::string foresee_fit(const Config& config, std::size_t stored_bytes, const EngineOptions& options) {
-  const Machine machine = Machine::of(open_backends(options), options);
-  stored_bytes /= machine.ranks;
-  const auto distance = [&](const Footprint& each) {
-    return std::max(each.bytes, stored_bytes) - std::min(each.bytes, stored_bytes);
-  };
-  Footprint weights = std::ranges::min(
-      {footprint_at(config, machine, Quantization::none), footprint_at(config, machine, Quantization::int8),
-       footprint_at(config, machine, Quantization::int4)},
-      {}, distance);
-  weights.bytes = std::max(weights.bytes, stored_bytes);
-  if (const Footprint asked = footprint_at(config, machine, options.quantize);
-      options.quantize != Quantization::none && asked.bytes < weights.bytes) {
-    weights = asked;
-  }
-  return describe_fit(config, weights, machine, options);
-}
+}  // namespace
 
 Inspection inspect(const std::filesystem::path& model, const EngineOptions& options) {
   const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(model);
@@ -92,6 +74,7 @@ Inspection inspect(const std::filesystem::path& model, const EngineOptions& opti
           .stored_bytes = checkpoint->stored().bytes(),
           .weights = machine.ranks == 1 ? first_rank : measure(1),
           .first_rank = first_rank,
+          .fits = try_plan(config, first_rank, machine, options).has_value(),
           .fit = describe_fit(config, first_rank, machine, options)};
 }
 

@@ -5,13 +5,13 @@
 #include "base/error.h"
 #include "base/stopwatch.h"
 #include "base/text.h"
-#include "checkpoint/schemes.h"
-#include "checkpoint/synthetic.h"
+#include "checkpoint/raw_tensors.h"
 #include "cli/conversion.h"
 #include "cli/inspection.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
 #include "hub/download.h"
+#include "hub/preview.h"
 #include "hub/settings.h"
 #include "hub/store.h"
 #include "runtime/memory_plan.h"
@@ -20,8 +20,6 @@ namespace fresco::cli {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr int kPublishedLayers = 30;
 
 bool is_path(const std::string& text) {
   std::error_code error;
@@ -35,15 +33,31 @@ hub::ModelName parse_name(const std::string& text) {
   return *name;
 }
 
-/// Fetches a model's configuration. A GGUF file's header is too long to fetch, so the published shape is assumed.
-Config remote_config(hub::Client& client, const hub::Snapshot& snapshot, bool vision) {
-  if (snapshot.is_gguf()) return synthetic_config(kPublishedLayers);
-  const std::string name = snapshot.model.repository() + "/config.json";
-  const Field root = Field::parse(client.get(snapshot.path_of(snapshot.files.back()), name).body, name);
-  Config config = read_config(root, root["generation_config"]);
-  name_scheme(root);
-  if (vision) config.vision = read_vision_config(root);
-  return config;
+/// What a command must be able to do with a model, for its download to be worth starting.
+enum class Need : std::uint8_t { nothing, reading, running };
+
+/// Says how the model would fit, from its headers. The text starts with a verb. Throws an `Error` if it cannot meet
+/// `need`.
+std::string judge(hub::Client& client, const hub::Snapshot& snapshot, const EngineOptions& engine, Need need) try {
+  const hub::Preview preview(client, snapshot);
+  const std::string repository = snapshot.model.repository();
+  Inspection found;
+  try {
+    found = inspect(preview.model(), engine);
+  } catch (const DamagedFile&) {
+    return "cannot be judged beforehand, as a header seems damaged";  // the download's hashes will tell
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::checkpoint) throw;
+    const std::string reason = replace_all(error.what(), preview.folder().string(), repository);
+    if (need != Need::nothing) throw Error(ErrorKind::checkpoint, reason);
+    return "will not run: " + reason;
+  }
+  if (!found.fits && need == Need::running) {
+    fail(ErrorKind::device, "{} {}; `fresco download` fetches it all the same", repository, found.fit);
+  }
+  return fmt::format("{}. Its weights take {:.2f} GB once loaded", found.fit, gigabytes(found.weights.bytes));
+} catch (const std::system_error& error) {
+  return fmt::format("cannot be judged beforehand: {}", error.what());
 }
 
 void note_line(std::string_view line) {
@@ -64,8 +78,7 @@ void note_meaning(const hub::ModelName& name) {
 
 bool is_offline(const ModelChoice& choice) { return choice.offline || hub::hub_is_offline(); }
 
-/// Downloads a model. If `must_run` is false, it does so even for a model that fresco cannot run.
-fs::path fetch(const hub::ModelName& name, const ModelChoice& choice, const EngineOptions& engine, bool must_run) {
+fs::path fetch(const hub::ModelName& name, const ModelChoice& choice, const EngineOptions& engine, Need need) {
   if (is_offline(choice)) {
     fail(ErrorKind::checkpoint,
          "{} is no path, and no whole snapshot of it is here; go online to download it, or see `fresco list`",
@@ -75,13 +88,7 @@ fs::path fetch(const hub::ModelName& name, const ModelChoice& choice, const Engi
       {.on_note = note_line, .on_progress = progress_bar("Downloading", true), .check_stop = throw_if_stopped});
   hub::Client client(session);
   const hub::Snapshot snapshot = hub::look_up(client, name);
-  std::string fit;
-  try {
-    fit = foresee_fit(remote_config(client, snapshot, engine.vision), snapshot.bytes(), engine);
-  } catch (const Error& error) {
-    if (must_run || error.kind() != ErrorKind::checkpoint) throw;
-    fit = fmt::format("will not run: {}", error.what());
-  }
+  const std::string fit = judge(client, snapshot, engine, need);
   const fs::path folder = hub::Store(choice.store).folder_of(name);
   note_line(fmt::format("Downloading {} at {:.7}: {:.2f} GB into {}", name.text(), snapshot.revision,
                         gigabytes(snapshot.bytes()), folder.string()));
@@ -89,7 +96,7 @@ fs::path fetch(const hub::ModelName& name, const ModelChoice& choice, const Engi
   return hub::download(session, snapshot, folder);
 }
 
-fs::path find_or_fetch(const ModelChoice& choice, const EngineOptions& engine) {
+fs::path find_or_fetch(const ModelChoice& choice, const EngineOptions& engine, Need need) {
   if (!choice.name) {
     write_note(
         "Using the demo model, a toy that knows a few answers. For the real one, pass -m "
@@ -100,7 +107,7 @@ fs::path find_or_fetch(const ModelChoice& choice, const EngineOptions& engine) {
   const hub::ModelName name = parse_name(*choice.name);
   note_meaning(name);
   if (auto found = hub::Store(choice.store).find(name)) return *found;
-  return fetch(name, choice, engine, true);
+  return fetch(name, choice, engine, need);
 }
 
 /// The path of a copy that needs no download, if there is one.
@@ -132,7 +139,7 @@ void note_unused_card(const EngineOptions& engine) {
 
 fs::path choose_model(const ModelChoice& choice, const EngineOptions& engine) {
   note_unused_card(engine);
-  return find_or_fetch(choice, engine);
+  return find_or_fetch(choice, engine, Need::running);
 }
 
 Engine load_engine(const fs::path& model, EngineOptions options, bool catches_signals, const Request* only_request) {
@@ -150,7 +157,7 @@ ExitCode run(const DownloadCommand& command) {
   note_unused_card(command.engine);
   note_meaning(name);
   const std::optional<fs::path> found = find_sound_copy(name, command.model);
-  const fs::path path = found ? *found : fetch(name, command.model, command.engine, false);
+  const fs::path path = found ? *found : fetch(name, command.model, command.engine, Need::nothing);
   write_output(path.string() + "\n");
   return kSuccess;
 }
@@ -202,7 +209,7 @@ ExitCode run(const InspectCommand& command) {
 }
 
 ExitCode run(const QuantizeCommand& command) {
-  const fs::path model = find_or_fetch(command.model, command.engine);
+  const fs::path model = find_or_fetch(command.model, command.engine, Need::reading);
   EngineOptions options = command.engine;
   options.on_load = until_stopped(progress_bar("Quantising", true));
   catch_stop_signals();

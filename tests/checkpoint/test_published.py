@@ -51,6 +51,17 @@ def check_loaded_size(report, stored):
     assert float(re.search(r"loaded +([\d.]+) GB", report)[1]) * 1e9 <= 1.15 * stored + 262144 * 2816 * 2
 
 
+def check_verdict(fresco, hub, folder, report):
+    """Before a download, the hub gives only the start of each file. The store cannot be made, so no download follows."""
+    hub.files = {}
+    for path in folder.iterdir():
+        with open(path, "rb") as file:
+            hub.files[path.name], hub.sizes[path.name] = file.read(16 << 20), path.stat().st_size
+    notes = fresco("download", "acme/big", "--models-dir", os.devnull).stderr
+    loaded, verdict = re.search(r"loaded +(\S+ GB).*here +(fits|does not fit)", report, re.DOTALL).groups()
+    assert f"It {verdict} the " in notes and f"take {loaded} once loaded" in notes
+
+
 def write_sparse(path, start, size):
     with open(path, "wb") as file:
         file.write(start)
@@ -69,7 +80,7 @@ def write_sparse(path, start, size):
         ("awq", 35777, "compressed-tensors pack-quantized", "18.7"),
     ],
 )
-def test_safetensors(fresco, formats, tmp_path, layout, count, name, loaded):
+def test_safetensors(fresco, formats, hub, tmp_path, layout, count, name, loaded):
     header, end = {}, 0
     for pattern, dtype, sizes in table(formats / layout / "tensors.tsv"):
         shape = [int(size) for size in sizes.split(",") if size]
@@ -88,6 +99,7 @@ def test_safetensors(fresco, formats, tmp_path, layout, count, name, loaded):
     assert f"tensors   {count} in {end / 1e9:.2f} GB, all accounted for\n" in report
     assert f"layout    {name}\n" in report and f"loaded    {loaded}" in report and "with vision" in report
     check_loaded_size(report, end)
+    check_verdict(fresco, hub, tmp_path, report)
 
 
 def gguf_text(text):
@@ -122,7 +134,7 @@ def retype(mix, name, dtype, dims):
 
 
 @pytest.mark.parametrize("mix", GGUF_MIXES)
-def test_gguf(fresco, formats, tmp_path, mix):
+def test_gguf(fresco, formats, hub, tmp_path, mix):
     metadata = table(formats / "gguf/metadata.tsv")
     tensors = sorted(table(formats / "gguf/tensors.tsv"), key=lambda row: row[0] != "rope_freqs.weight")
     header = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), len(metadata))
@@ -140,3 +152,4 @@ def test_gguf(fresco, formats, tmp_path, mix):
     assert f"tensors   692 in {end / 1e9:.2f} GB, all accounted for\n" in report
     assert "30 layers of width 2816, 8 of 128 experts, 262144 tokens, text only" in report
     check_loaded_size(report, end)
+    check_verdict(fresco, hub, tmp_path, report)

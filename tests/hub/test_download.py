@@ -1,3 +1,4 @@
+import json
 import os
 import resource
 import subprocess
@@ -47,12 +48,29 @@ def test_another_model_is_fetched_only_by_download(fresco, hub):
     assert done.returncode == 0 and "It will not run" in done.stderr
 
 
-def test_too_large_for_the_machine_and_the_disk(fresco, hub, store):
+def test_too_large_for_the_disk(fresco, hub, store):
     hub.sizes["model.safetensors"] = 10**15
     done = fresco("download", "acme/toy")
-    assert "It does not fit" in done.stderr and "--quantize fp8 or the snapshot" in done.stderr
     assert done.returncode == 1 and "1000000.00 GB are needed" in done.stderr
     assert hub.fetched() == [] and list(store.iterdir()) == []
+
+
+def test_a_tensor_that_fresco_cannot_read_is_found_before_the_download(fresco, hub, store, tmp_path):
+    hub.files["model.safetensors"] = hub.files["model.safetensors"].replace(b'"BF16"', b'"U16" ')
+    (tmp_path / "tmp").mkdir()
+    refusal = fresco.refusal("generate", "-m", "acme/toy", "-p", "a", code=1, env={"TMPDIR": str(tmp_path / "tmp")})
+    assert "acme/toy/model.safetensors: tensor" in refusal and "is U16" in refusal
+    assert hub.fetched() == [] and not store.exists() and list((tmp_path / "tmp").iterdir()) == []
+
+
+def test_a_model_that_cannot_fit_is_fetched_only_by_download(fresco, hub, store):
+    config = json.loads(hub.files["config.json"])
+    config["text_config"]["max_position_embeddings"] = 1 << 20
+    hub.files["config.json"] = json.dumps(config).encode()
+    huge = ["-m", "acme/toy", "--ctx-size", str(1 << 20), "--parallel", "64", "--port", "0"]
+    done = fresco("serve", *huge)
+    assert done.returncode == 1 and "acme/toy does not fit the " in done.stderr
+    assert hub.fetched() == [] and not store.exists()
 
 
 def test_a_disk_that_fills_up(fresco, hub):

@@ -1,6 +1,7 @@
 """A stand-in for the Hugging Face hub, and a home folder of its own for each test that uses it."""
 
 import hashlib
+import itertools
 import json
 import re
 import ssl
@@ -46,8 +47,16 @@ class Handler(BaseHTTPRequestHandler):
         first, last = map(int, re.findall(r"\d+", self.headers.get("Range", f"0-{1 << 60}")))
         return self.server.files[self.path.rsplit("/", 1)[1]][first : last + 1]
 
+    def is_for_a_header(self):
+        """A download asks for whole pieces of 64 MiB, or for the rest of one. A preview asks for the two parts of a header."""
+        is_part = re.fullmatch(r"bytes=(0-7|8-\d+)", self.headers.get("Range", ""))
+        return is_part and self.path.endswith(".safetensors") and self.headers["User-Agent"] == "fresco"
+
     def do_GET(self):
         hub = self.server
+        if self.is_for_a_header():
+            self.answer(206, self.wanted())
+            return
         hub.requests.append((self.path, self.headers))
         if hub.meddle(self):
             return
@@ -65,7 +74,10 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Hub(ThreadingHTTPServer):
-    """A stand-in on loopback, which has the demo model under any name. `meddle` may answer a request in its place."""
+    """A stand-in on loopback, which has the demo model under any name. `meddle` may answer a request in its place.
+
+    Requests for the header of a safetensors file are neither recorded nor meddled with.
+    """
 
     request_queue_size = 32  # a download opens eight connections at once
 
@@ -91,8 +103,9 @@ class Hub(ThreadingHTTPServer):
         return [headers["Range"] for path, headers in self.requests if path.endswith("/" + name)]
 
     def fail(self, name=None):
-        """Answers 404 for this file from now on, and for no other."""
-        self.meddle = lambda request: request.path.endswith(f"/{name}") and request.answer(404)
+        """Answers 404 for this file from now on, and for no other. A GGUF file still gives its preview."""
+        refuses = itertools.cycle([not str(name).endswith(".gguf"), True])
+        self.meddle = lambda request: request.path.endswith(f"/{name}") and next(refuses) and request.answer(404)
 
     def entries(self):
         entries = [{"type": "directory", "path": "onnx", "size": 0, "oid": "0" * 40}]
