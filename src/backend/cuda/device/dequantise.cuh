@@ -2,7 +2,7 @@
 //
 // There is no conversion from integer to float. An integer of up to eight bits, read as a bf16, is that integer times
 // 2^-133. A weight therefore takes one mask and one multiply-add, whose scale makes up for the 2^-133. That rounds the
-// weight to bf16 once. A table's codes first become integers of eight bits. FP8 is exact.
+// weight to bf16 once. A table's codes first become integers of eight bits. FP8 and NVFP4 are exact.
 #pragma once
 
 #include <cstring>
@@ -57,8 +57,8 @@ __device__ inline Bf16x2 widen_e4m3(std::uint32_t bits, int byte) {
   return Bf16x2{(sign_extended << 4U) & kSignAndMagnitude}.times(Bf16x2::both(0x1p120F));
 }
 
-/// A lane's part of one warp tile, as it is stored. Without `SmallGroups`, a row of integers has one group in a K tile,
-/// and a row of a table's codes has two.
+/// A lane's part of one warp tile, as it is stored. With `SmallGroups`, a row's scales may take more than a word of a K
+/// tile.
 template <Format F, bool SmallGroups>
 class StoredWeights {
  public:
@@ -69,8 +69,7 @@ class StoredWeights {
 
     /// In a K tile at address 0.
     static __device__ Place of(const Scaling& scaling, int warp_tile) {
-      const int scales =
-          k_tile_code_bytes(kBits) + own_scales_offset(kHasWordForEachStep ? scaling.row_words : 1, warp_tile);
+      const int scales = k_tile_code_bytes(kBits) + own_scales_offset(SmallGroups ? scaling.row_words : 1, warp_tile);
       return {static_cast<std::uint32_t>(own_codes_offset(kBits, warp_tile)), static_cast<std::uint32_t>(scales)};
     }
     __device__ Place operator+(std::uint32_t bytes) const { return {codes + bytes, scales + bytes}; }
@@ -78,7 +77,7 @@ class StoredWeights {
 
   __device__ void load(const Scaling& scaling, const Place& place) {
     load_code_words(place.codes, words_);
-    if constexpr (kHasWordForEachStep) {
+    if constexpr (SmallGroups) {
 #pragma unroll
       for (int i = 0; i < 2 * kMmaSteps; ++i) {
         load_shared<1>(place.scales + ((i * scaling.row_words) & ~3), &scales_[i / kMmaSteps][i % kMmaSteps]);
@@ -97,7 +96,6 @@ class StoredWeights {
 
  private:
   static constexpr int kBits = kCodeBits<F>;
-  static constexpr bool kHasWordForEachStep = SmallGroups && F != Format::table4;
   static constexpr bool kMayBeCentred = SmallGroups && may_be_centred(F);
   /// This is 2^133 over the shortfall. A float can hold it only after the division.
   static constexpr float kScaleFactor = 0x1p127F / kDequantisedShortfall * 0x1p6F;
@@ -114,6 +112,12 @@ class StoredWeights {
       return {two_bytes(words_[word])};
     } else if constexpr (F == Format::table4) {
       return {two_bytes(look_up(scaling.table, words_[word], index / 2 % 2))};
+    } else if constexpr (F == Format::nvfp4) {
+      // One multiplication makes two copies of an e2m1. The mask keeps the sign of the first as bit 15, and the
+      // magnitude of the second as bits 8 to 6. As a bf16, that is the code's value times 2^-126.
+      constexpr std::uint32_t kTwoCopies = (1U << 12U) + (1U << 6U);
+      constexpr std::uint32_t kSignAndMagnitude = 0x81C0U * kBothHalves;
+      return {(((words_[word] >> shift) & low_bits(kBits)) * kTwoCopies) & kSignAndMagnitude};
     } else if constexpr (F == Format::integer4) {
       // Two registers share one shift. Those of a lane's second row thus stay 16 times too large.
       return {(words_[word] >> (shift / 8 * 8)) & (low_bits(kBits) << (shift % 8))};
@@ -129,10 +133,14 @@ class StoredWeights {
   [[nodiscard]] __device__ Bf16x2 scaled(const Scaling& scaling, Bf16x2 codes, int step, int half) const {
     if constexpr (F == Format::fp8_as_bf16) {
       return codes;
+    } else if constexpr (F == Format::nvfp4) {
+      // Each step is a group, whose scale is one byte.
+      const Bf16x2 two_scales = widen_e4m3(scales_[half][0], step % 2).times(Bf16x2::both(0x1p126F / kNvfp4Shortfall));
+      return codes.times(step < 2 ? two_scales.low_twice() : two_scales.high_twice());
     } else if constexpr (F == Format::table4) {
-      // The lower half has the scale for one of the first two steps, and the upper half for one of the last two.
+      // The lower half has the scale for the first two steps, and the upper half for the last two.
       constexpr float kCodeOfZero = 128;
-      const Bf16x2 stored = SmallGroups ? widen_e4m3(scales_[half][0], step % 2) : Bf16x2{scales_[half][0]};
+      const Bf16x2 stored{scales_[half][0]};
       const Bf16x2 scales = stored.times(Bf16x2::both(kScaleFactor));
       const Bf16x2 offsets = stored.times(Bf16x2::both(-kCodeOfZero / kDequantisedShortfall));
       return step < 2 ? codes.multiply_add(scales.low_twice(), offsets.low_twice())
@@ -153,7 +161,7 @@ class StoredWeights {
   }
 
   std::uint32_t words_[kBits];
-  std::uint32_t scales_[2][kHasWordForEachStep ? kMmaSteps : 1];
+  std::uint32_t scales_[2][SmallGroups ? kMmaSteps : 1];
 };
 
 /// Calls `visit.operator()<StoredWeights>()` with the type that reads these weights. The rarer widths of code have no
@@ -161,9 +169,8 @@ class StoredWeights {
 template <Format F, class Visit>
 __device__ __forceinline__ void with_stored_weights(int groups, Visit visit) {
   constexpr bool kHasLargeGroups = F != Format::integer5 && F != Format::integer6;
-  if constexpr (F != Format::fp8_as_bf16) {
-    if (!kHasLargeGroups || groups > (F == Format::table4 ? 2 : 1))
-      return visit.template operator()<StoredWeights<F, true>>();
+  if constexpr (is_integer(F)) {
+    if (!kHasLargeGroups || groups > 1) return visit.template operator()<StoredWeights<F, true>>();
   }
   if constexpr (kHasLargeGroups) visit.template operator()<StoredWeights<F, false>>();
 }

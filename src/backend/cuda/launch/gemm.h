@@ -78,9 +78,11 @@ struct Scaling {
 /// Codes with group scales come out of dequantising too small by this factor. A scale that made up for all of a tiny
 /// code's exponent would overflow bf16.
 inline constexpr float kDequantisedShortfall = 0x1p32F;
+inline constexpr float kNvfp4Shortfall = 0x1p8F;
 
 /// What the epilogue multiplies all sums by.
 inline float output_factor(const WeightView& weight) {
+  if (format_of(weight) == Format::nvfp4) return kNvfp4Shortfall;
   const Encoding& encoding = weight.encoding;
   const float unit = encoding.kind == Encoding::Kind::table ? encoding.code_table().unit : 1;
   if (weight.multiplies_int8) return unit / int8_gain_of(encoding);

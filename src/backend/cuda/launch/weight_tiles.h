@@ -55,6 +55,7 @@ enum class Format : std::uint8_t {
   integer6,
   integer8,
   table4,
+  nvfp4,  ///< To become bf16, its codes need no lookup. They lie as integer codes do.
 };
 
 Format format_of(const WeightView& weight);
@@ -82,6 +83,8 @@ template <class Visit>
       return visit.template operator()<Format::integer8>();
     case Format::table4:
       return visit.template operator()<Format::table4>();
+    case Format::nvfp4:
+      return visit.template operator()<Format::nvfp4>();
     case Format::bf16:
       break;
   }
@@ -90,6 +93,7 @@ template <class Visit>
 
 constexpr bool needs_dequantising(Format format) { return format != Format::bf16 && format != Format::fp8; }
 
+constexpr bool is_integer(Format format) { return format >= Format::integer3 && format <= Format::integer8; }
 constexpr bool may_be_centred(Format format) { return format == Format::integer3 || format == Format::integer6; }
 
 /// The bits of one code, which is also the number of a lane's words. In `fp8`, two bytes count as one code.
@@ -99,6 +103,7 @@ constexpr int code_bits(Format format) {
       return 3;
     case Format::integer4:
     case Format::table4:
+    case Format::nvfp4:
       return 4;
     case Format::integer5:
       return 5;

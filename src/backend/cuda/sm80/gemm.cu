@@ -287,8 +287,9 @@ template <Format F>
 Variant variant_of(const Scaling& scaling) {
   if constexpr (F == Format::bf16 || F == Format::fp8 || F == Format::fp8_as_bf16) {
     return kVariant<FloatMultiplier<F>>;
-  } else if constexpr (F == Format::table4) {
-    return scaling.groups == 2 ? kVariant<Int8Multiplier<F, 2, false>> : kVariant<Int8Multiplier<F, 4, false>>;
+  } else if constexpr (!is_integer(F)) {
+    return scaling.groups == 2 ? kVariant<Int8Multiplier<Format::table4, 2, false>>
+                               : kVariant<Int8Multiplier<Format::table4, 4, false>>;
   } else {
     if constexpr (may_be_centred(F)) {
       if (scaling.centred) return kVariant<Int8Multiplier<F, 4, false>>;
