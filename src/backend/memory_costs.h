@@ -42,6 +42,8 @@ struct MemoryCosts {
   std::size_t canvas_row_bytes = 0;
   /// An upper bound on what the device's driver holds for this process before a model is loaded.
   std::size_t driver_bytes = 0;
+  /// If any experts are offloaded, the backend keeps room for this many more.
+  int spare_experts = 0;
 };
 
 }  // namespace fresco

@@ -91,7 +91,9 @@ MemoryPlan plan_for(const Config& config, const Footprint& weights, const Machin
                   .cache_bytes = kv_cache_bytes(config, spec.capacity.pages, spec.shard),
                   .buffer_bytes = buffer_bytes(spec),
                   .scratch_bytes = machine.costs.scratch_bytes(sizes)};
-  const std::size_t overhead = machine.costs.overhead_bytes + sizes.canvas_rows * machine.costs.canvas_row_bytes;
+  std::size_t overhead = machine.costs.overhead_bytes + sizes.canvas_rows * machine.costs.canvas_row_bytes;
+  if (offloading.experts > 0)
+    overhead += std::ranges::max(weights.expert_bytes) / weights.experts * machine.costs.spare_experts;
   plan.device_bytes =
       weights.device_bytes(offloading) + plan.cache_bytes + plan.buffer_bytes + plan.scratch_bytes + overhead;
   return plan;

@@ -146,10 +146,18 @@ class CudaBackend final : public Backend {
     const auto as = [&](const Matrix& matrix, WeightRole::Use use) {
       return cuda::Uploader::ExpertMatrix{matrix, {use, experts}, gemms_.layout_of(matrix, {use, experts})};
     };
-    return uploader_.upload_offloaded(as(gate_up, WeightRole::Use::gate_up), as(down, WeightRole::Use::down), resident);
+    const cuda::Uploader::ExpertMatrix first = as(gate_up, WeightRole::Use::gate_up);
+    const cuda::Uploader::ExpertMatrix second = as(down, WeightRole::Use::down);
+    const std::shared_ptr<OffloadedExperts> layer = uploader_.upload_offloaded(first, second, resident);
+    fetcher_.add_layer(layer);
+    const auto weight_of = [&](WeightView layout) {
+      layout.offloaded = layer.get();
+      return Weight{layer, layout};
+    };
+    return {weight_of(first.layout), weight_of(second.layout)};
   }
 
-  [[nodiscard]] std::size_t fetched_bytes() const override { return gemms_.fetched_bytes(); }
+  [[nodiscard]] std::size_t fetched_bytes() const override { return fetcher_.fetched_bytes(); }
 
   // CUDA stages a copy from pageable memory before the call returns, so the caller may reuse `from` at once.
   void write(void* to, std::span<const std::byte> from) override {
@@ -298,7 +306,8 @@ class CudaBackend final : public Backend {
   int ranks_here_;
   std::unique_ptr<cuda::Collective> collective_;  // Null for a lone rank. It must outlive the queue's graphs.
   cuda::Queue queue_;
-  cuda::GemmRunner gemms_{queue_};
+  cuda::ExpertFetcher fetcher_{queue_};
+  cuda::GemmRunner gemms_{queue_, fetcher_};
   cuda::Uploader uploader_;
 };
 

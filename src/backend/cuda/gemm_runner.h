@@ -11,7 +11,7 @@ namespace fresco::cuda {
 /// follows from the matrix alone, and never from the number of rows.
 class GemmRunner {
  public:
-  explicit GemmRunner(Queue& queue) : queue_(queue) {}
+  GemmRunner(Queue& queue, ExpertFetcher& fetcher) : queue_(queue), fetcher_(fetcher) {}
 
   /// How such a matrix must lie in memory. The view has no data yet.
   [[nodiscard]] WeightView layout_of(const Matrix& matrix, const WeightRole& role) const;
@@ -20,8 +20,6 @@ class GemmRunner {
   void linear(const Linear& op);
   void gated_mlp(const GatedMlp& op);
   void experts(const Experts& op);
-
-  [[nodiscard]] std::size_t fetched_bytes() const { return fetcher_.fetched_bytes(); }
 
  private:
   void tiled(const char* name, const Gemm& gemm);
@@ -38,7 +36,7 @@ class GemmRunner {
   MlpGemms prepare_routed_experts(const Experts& op);
 
   Queue& queue_;
-  ExpertFetcher fetcher_{queue_};
+  ExpertFetcher& fetcher_;
 };
 
 }  // namespace fresco::cuda

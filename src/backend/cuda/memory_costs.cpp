@@ -89,7 +89,8 @@ MemoryCosts memory_costs(int ranks_here) {
   return {.scratch_bytes = scratch_bytes,
           .overhead_bytes = kOverheadBytes + (ranks_here > 0 ? kCollectiveBytes : 0),
           .canvas_row_bytes = kGraphBytesPerCanvasRow,
-          .driver_bytes = kDriverBytes};
+          .driver_bytes = kDriverBytes,
+          .spare_experts = kExpertsCopiedAhead};
 }
 
 }  // namespace fresco::cuda

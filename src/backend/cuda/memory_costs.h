@@ -5,6 +5,9 @@
 
 namespace fresco::cuda {
 
+/// About as many as the link carries while a layer does all else.
+inline constexpr int kExpertsCopiedAhead = 4;
+
 /// For any card and any encoding. `ranks_here` is that of `DeviceTraits`.
 MemoryCosts memory_costs(int ranks_here);
 

@@ -103,12 +103,12 @@ void Uploader::write_apart(const ExpertMatrix& experts, std::byte* to, std::size
   });
 }
 
-std::pair<Weight, Weight> Uploader::upload_offloaded(const ExpertMatrix& gate_up, const ExpertMatrix& down,
-                                                     int resident) {
+std::shared_ptr<OffloadedExperts> Uploader::upload_offloaded(const ExpertMatrix& gate_up, const ExpertMatrix& down,
+                                                             int resident) {
   const int experts = gate_up.role.experts;
   const std::size_t down_offset = gate_up.matrix.bytes() / experts;
   const std::size_t expert_bytes = down_offset + down.matrix.bytes() / experts;
-  const auto layer = std::make_shared<OffloadedExperts>(
+  auto layer = std::make_shared<OffloadedExperts>(
       OffloadedExperts{.experts = experts,
                        .resident = resident,
                        .expert_bytes = expert_bytes,
@@ -122,12 +122,7 @@ std::pair<Weight, Weight> Uploader::upload_offloaded(const ExpertMatrix& gate_up
       cudaMemcpyAsync(layer->slots.get(), layer->host.get(), resident * expert_bytes, cudaMemcpyHostToDevice, stream_),
       "uploading weights");
   layer->publish_homes(std::vector<OffloadedExperts::Home>(experts), stream_);
-
-  const auto weight_of = [&](WeightView layout) {
-    layout.offloaded = layer.get();
-    return Weight{layer, layout};
-  };
-  return {weight_of(gate_up.layout), weight_of(down.layout)};
+  return layer;
 }
 
 }  // namespace fresco::cuda

@@ -30,7 +30,8 @@ class Uploader {
   };
 
   /// See `Backend::upload_offloaded`.
-  std::pair<Weight, Weight> upload_offloaded(const ExpertMatrix& gate_up, const ExpertMatrix& down, int resident);
+  std::shared_ptr<OffloadedExperts> upload_offloaded(const ExpertMatrix& gate_up, const ExpertMatrix& down,
+                                                     int resident);
 
  private:
   struct StagingBuffer {
