@@ -43,7 +43,8 @@ Bf16* GemmRunner::room_for_input(const WeightView& reader, int rows) {
 GemmInput GemmRunner::input_for(const WeightView& reader, const GemmInput& in, int rows) {
   if (!reader.multiplies_int8) return in;
   Bf16* rounded = room_for_input(reader, rows);
-  sm80::round_to_int8(queue_, in.values, area(rows, reader.columns), reinterpret_cast<Int8Tokens*>(rounded));
+  sm80::round_to_int8(queue_, in.values, area(rows, reader.columns), Scaling::of(reader).groups,
+                      reinterpret_cast<Int8Tokens*>(rounded));
   return {rounded};
 }
 
@@ -61,7 +62,7 @@ MlpGemms GemmRunner::prepare_mlp(const MlpView& weights, const GemmInput& in, co
   MlpGemms gemms{
       Gemm::of(weights.gate_up, /*gated=*/true, input_for(weights.gate_up, in, first.rows), first, activations),
       Gemm::of(weights.down, /*gated=*/false, {activations}, second, out)};
-  gemms.gate_up.stores_int8 = weights.down.multiplies_int8;
+  if (weights.down.multiplies_int8) gemms.gate_up.int8_reader_groups = gemms.down.scaling.groups;
   return gemms;
 }
 

@@ -43,11 +43,17 @@ struct TokenTile {
   int tokens;
 };
 
+/// A float whose neighbours are 1 apart. An integer sum that starts from its bits can be read as a float.
+inline constexpr float kIntegerZero = 0x1.8p23F;
+
 /// One token's part of a K tile, for a matrix that `multiplies_int8`.
 struct Int8Tokens {
   std::int8_t codes[2 * kInt8Group];
   float scales[2];  ///< Each has 16 significant bits.
-  float sums[2];    ///< Of each group's rounded values.
+  /// The sum of each group's rounded values. For weights with one group in a K tile, these are instead the sum of all,
+  /// and
+  /// `-kIntegerZero` times the sum of the scales. That saves the multiplier three operations for each token.
+  float sums[2];
 };
 
 /// How much too large a code is when it fills an int8 from the top.
@@ -104,7 +110,8 @@ struct Gemm {
   GemmInput in;     ///< If the matrix `multiplies_int8`, it holds `Int8Tokens`, as [token][K tile].
   TokenLists lists;
   Bf16* out;
-  bool stores_int8 = false;  ///< Whether `out` takes `Int8Tokens`. Only a gated GEMM can store those.
+  /// If set, `out` takes `Int8Tokens`, for weights with so many groups in a K tile. Only a gated GEMM can store those.
+  int int8_reader_groups = 0;
 
   static Gemm of(const WeightView& weight, bool gated, const GemmInput& in, const TokenLists& lists, Bf16* out) {
     const int columns = k_tile_columns(weight.takes_fp8);

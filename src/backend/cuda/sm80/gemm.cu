@@ -231,9 +231,10 @@ __device__ void store_sums(const Gemm& gemm, const TokenTile& tile, KSlice slice
     const bool exists = token < tile.tokens;
     const uint4 chunk = exists ? *reinterpret_cast<const uint4*>(&results[token][own_output]) : uint4{};
     const std::size_t place = area(out_rows[round], gemm.block_tiles) + block_x();
-    if (Gated && gemm.stores_int8) {
+    if (Gated && gemm.int8_reader_groups > 0) {
       static_assert(!Gated || kOutputs == sizeof(Int8Tokens::codes), "A block tile gives one K tile of the next GEMM.");
-      store_as_int8(Float8::of_bf16(chunk), exists ? reinterpret_cast<Int8Tokens*>(gemm.out) + place : nullptr);
+      store_as_int8(Float8::of_bf16(chunk), gemm.int8_reader_groups,
+                    exists ? reinterpret_cast<Int8Tokens*>(gemm.out) + place : nullptr);
     } else if (exists) {
       *reinterpret_cast<uint4*>(gemm.out + place * kOutputs + own_output) = chunk;
     }

@@ -5,8 +5,8 @@
 //   sum of (code * scale + offset) * x  =  scale * x_scale * (sum of code * x_int8) + offset * (sum of x)
 //
 // That takes four to eight multiply-adds for each sum and K tile, and no conversion: an integer sum starts from the
-// bits of a float whose neighbours are 1 apart. A GeForce card is still bound by its tensor cores, but an H100 or an
-// A100 by those multiply-adds.
+// bits of `kIntegerZero`. A GeForce card is still bound by its tensor cores, but an H100 or an A100 by those
+// multiply-adds.
 #pragma once
 
 #include "backend/cuda/sm80/warp_sums.cuh"
@@ -45,8 +45,7 @@ class Int8Multiplier {
   }
 
  private:
-  static constexpr float kZero = 0x1.8p23F;
-  static constexpr int kZeroBits = 0x4B400000;
+  static constexpr int kZeroBits = std::bit_cast<int>(kIntegerZero);
   static constexpr std::uint32_t kEachByte = 0x01010101;
 
   /// A lane's part of a warp tile.
@@ -58,8 +57,8 @@ class Int8Multiplier {
 
   /// What a lane needs of its two tokens in an N tile.
   struct TokenPair {
-    float scales[2][2];     ///< [token][group of the tokens]
-    float sums[2][Groups];  ///< [token][group of the weights]
+    float scales[2][2];                  ///< [token][group of the tokens]
+    float sums[2][std::max(Groups, 2)];  ///< [token][group of the weights], as in `Int8Tokens`.
 
     __device__ TokenPair(const Int8Tokens* tokens, const Fragment& b) {
 #pragma unroll
@@ -67,8 +66,8 @@ class Int8Multiplier {
         const float4 numbers = load4(tokens[token].scales);
         scales[token][0] = numbers.x;
         scales[token][1] = numbers.y;
-        sums[token][0] = Groups == 1 ? numbers.z + numbers.w : numbers.z;
-        if constexpr (Groups == 2) sums[token][1] = numbers.w;
+        sums[token][0] = numbers.z;
+        sums[token][1] = numbers.w;
       }
       // The tokens have no sums for such small groups, so a row of ones makes them.
 #pragma unroll
@@ -81,7 +80,9 @@ class Int8Multiplier {
     }
   };
 
-  static __device__ float scaled(int sum, float scale) { return fmaf(__int_as_float(sum), scale, -kZero * scale); }
+  static __device__ float scaled(int sum, float scale) {
+    return fmaf(__int_as_float(sum), scale, -kIntegerZero * scale);
+  }
 
   static __device__ void add_product(const WarpTile& tile, const Fragment& b, const TokenPair& tokens,
                                      Accumulator& sum) {
@@ -104,7 +105,7 @@ class Int8Multiplier {
       for (int group = 0; group < Groups; ++group) {
         float product = 0;
         if constexpr (Groups == 1) {
-          const float first = fmaf(__int_as_float(parts[0].values[i]), scales[0], -kZero * (scales[0] + scales[1]));
+          const float first = fmaf(__int_as_float(parts[0].values[i]), scales[0], tokens.sums[i % 2][1]);
           product = fmaf(__int_as_float(parts[1].values[i]), scales[1], first);
         } else {
           product = scaled(parts[group].values[i], scales[group * 2 / Groups]);

@@ -14,8 +14,8 @@ void run_gemm(Queue& queue, const char* name, const Gemm& gemm);
 /// The experts' lists have at most `choices` tokens together.
 void run_grouped_gemm(Queue& queue, const char* name, const Gemm& gemm, int choices);
 
-/// `count` is a multiple of a K tile's columns.
-void round_to_int8(Queue& queue, const Bf16* values, std::size_t count, Int8Tokens* to);
+/// `count` is a multiple of a K tile's columns, in which the weights have `reader_groups` groups.
+void round_to_int8(Queue& queue, const Bf16* values, std::size_t count, int reader_groups, Int8Tokens* to);
 
 void plain_gemm(Queue& queue, const char* name, const PlainGemm& gemm);
 

@@ -10,18 +10,19 @@ constexpr int kThreads = 256;
 constexpr int kThreadValues = 8;
 constexpr int kTileValues = sizeof(Int8Tokens::codes);
 
-__global__ void __launch_bounds__(kThreads) round_kernel(const Bf16* values, std::size_t count, Int8Tokens* to) {
+__global__ void __launch_bounds__(kThreads)
+    round_kernel(const Bf16* values, std::size_t count, int reader_groups, Int8Tokens* to) {
   await_inputs();
   const std::size_t first = (area(block_x(), kThreads) + thread_index()) * kThreadValues;
   const bool exists = first < count;
-  store_as_int8(exists ? load8(values + first) : Float8{}, exists ? to + first / kTileValues : nullptr);
+  store_as_int8(exists ? load8(values + first) : Float8{}, reader_groups, exists ? to + first / kTileValues : nullptr);
 }
 
 }  // namespace
 
-void round_to_int8(Queue& queue, const Bf16* values, std::size_t count, Int8Tokens* to) {
+void round_to_int8(Queue& queue, const Bf16* values, std::size_t count, int reader_groups, Int8Tokens* to) {
   const dim3 blocks(ceil_div<std::size_t>(count, area(kThreads, kThreadValues)));
-  launch(queue, "round_to_int8", round_kernel, {blocks, kThreads}, values, count, to);
+  launch(queue, "round_to_int8", round_kernel, {blocks, kThreads}, values, count, reader_groups, to);
 }
 
 }  // namespace fresco::cuda::sm80

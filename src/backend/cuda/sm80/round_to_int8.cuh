@@ -8,7 +8,7 @@ namespace fresco::cuda::sm80 {
 
 /// Each lane gives eight values, so eight neighbouring lanes fill `to`. The whole warp must call it, and lanes with
 /// nothing to store pass null.
-__device__ inline void store_as_int8(const Float8& values, Int8Tokens* to) {
+__device__ inline void store_as_int8(const Float8& values, int reader_groups, Int8Tokens* to) {
   constexpr float kLeastPeak = 1e-30F;
   constexpr float kLargestInt8 = 127;
   static_assert(kInt8Group == kQuadLanes * 8, "A quad takes a group.");
@@ -30,13 +30,19 @@ __device__ inline void store_as_int8(const Float8& values, Int8Tokens* to) {
   };
   const uint2 codes{pack(values.low), pack(values.high)};
   total = quad_reduce(total + zero_or_nan, Sum{});
+  const float stored_scale = scale + total * 0;
+  const float sum = scale * total;
+  const float other_scale = __shfl_xor_sync(kAllLanes, scale, kQuadLanes);
+  const float other_sum = __shfl_xor_sync(kAllLanes, sum, kQuadLanes);
   if (to == nullptr) return;
 
   const int chunk = lane_index() % (2 * kQuadLanes);
   reinterpret_cast<uint2*>(to->codes)[chunk] = codes;
   if (chunk % kQuadLanes != 0) return;
-  to->scales[chunk / kQuadLanes] = scale + total * 0;
-  to->sums[chunk / kQuadLanes] = scale * total;
+  const int group = chunk / kQuadLanes;
+  const float of_both = group == 0 ? sum + other_sum : -kIntegerZero * (scale + other_scale);
+  to->scales[group] = stored_scale;
+  to->sums[group] = reader_groups == 1 ? of_both : sum;
 }
 
 }  // namespace fresco::cuda::sm80
