@@ -244,7 +244,7 @@ TEST_P(FeedForward, PassesOnAnInputThatIsNotFinite) {
 }
 
 TEST_P(FeedForward, RunsAGatedMlp) {
-  for (const auto& [rows, hidden, width] : {std::tuple{1, 128, 64}, {37, 384, 832}, {9, 144, 272}}) {
+  for (const auto& [rows, hidden, width] : {std::tuple{1, 128, 64}, {37, 384, 832}, {9, 144, 272}, {2600, 64, 64}}) {
     check_mlp(rows, hidden, {place(2 * width, hidden, kBf16, {}, 0.1F), place(hidden, width, kBf16)});
   }
   for (const Encoding encoding : kEncodings) {

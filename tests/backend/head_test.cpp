@@ -95,18 +95,18 @@ TEST_P(HeadTest, GivesStatisticsAndSelfConditioning) {
 TEST_P(HeadTest, ACertainRowTakesItsTopTokensEmbedding) {
   constexpr int kRows = 200;
   const Floats table = random(area(2048 + 64, kHidden), 0.4F);
-  for (const int uncertain_in_ten : {0, 1, 8}) {
+  for (const auto& [uncertain_in_ten, schedule] : {std::pair{0, 0.7F}, {1, 0.7F}, {8, 0.7F}, {8, 0.3F}}) {
     Floats in = random(area(256, kHidden));
-    const auto is_certain = [&](int row) { return row * 7 % 10 >= uncertain_in_ten; };
+    const auto is_certain = [bound = uncertain_in_ten](int row) { return row * 7 % 10 >= bound; };
     for (int row = 0; row < kRows; ++row) {
       if (is_certain(row)) std::ranges::copy(row_of(table, row, kHidden), &in[area(row, kHidden)]);
     }
     const Head op = make_head(table, in, kRows);
-    const std::vector<CanvasRow> rows = run_canvas(op, {.schedule = 0.7F, .temperature = 0});
+    const std::vector<CanvasRow> rows = run_canvas(op, {.schedule = schedule, .temperature = 0});
     int exact_rows = 0;
     for (int row = 0; row < kRows; ++row) {
       const Floats soft = get(op.soft_state + area(row, kHidden), kHidden);
-      check_row(table, row_of(in, row, kHidden), 0.7F, rows[row], soft);
+      check_row(table, row_of(in, row, kHidden), schedule, rows[row], soft);
       if (rows[row].confidence < kCertainProbability || GetParam() == "cuda_sm90") continue;
       for (int i = 0; i < kHidden; ++i) ASSERT_EQ(soft[i], kSoftScale * row_of(table, rows[row].argmax, kHidden)[i]);
       exact_rows += 1;

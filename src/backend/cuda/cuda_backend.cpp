@@ -269,11 +269,7 @@ class CudaBackend final : public Backend {
     // Each canvas takes the same way whatever shares its pass, so a batch may need both.
     if (cuda::any_fits_plain_scale(op))
       cuda::sample(queue_, op, (queue_.is_sm90() ? sm90::fused_head : sm80::fused_head)(queue_, op, softmax));
-    if (!cuda::all_fit_plain_scale(op)) {
-      auto* logits = queue_.scratch<float>(area(rows, op.table.rows));
-      gemms_.plain("head.logits", {.rows = rows, .in = op.in, .weight = op.table, .float_out = logits});
-      sm80::softmax_and_sample(queue_, op, logits, softmax);
-    }
+    if (!cuda::all_fit_plain_scale(op)) head_with_stored_logits(op, softmax);
 
     // Self-conditioning: the softmax times the embedding table.
     if (op.sparse) return cuda::gather_soft_state(queue_, op, softmax);
@@ -297,6 +293,17 @@ class CudaBackend final : public Backend {
   void pool_patches(const PoolPatches& op) override { cuda::pool_patches(queue_.begin_operation(), op); }
 
  private:
+  void head_with_stored_logits(const Head& op, const cuda::HeadSoftmax& softmax) {
+    const int all_rows = op.batch.shape.canvas_rows;
+    auto* logits = queue_.scratch<float>(area(std::min(all_rows, cuda::kStoredLogitRows), op.table.rows));
+    for (int first = 0; first < all_rows; first += cuda::kStoredLogitRows) {
+      const int rows = std::min(cuda::kStoredLogitRows, all_rows - first);
+      const Bf16* in = op.in + area(first, op.table.columns);
+      gemms_.plain("head.logits", {.rows = rows, .in = in, .weight = op.table, .float_out = logits});
+      sm80::softmax_and_sample(queue_, op, {logits, first, rows}, softmax);
+    }
+  }
+
   /// The current card belongs to the thread, and a backend is made on one thread and run on another.
   void make_current() const { check(cudaSetDevice(card_), "selecting the card"); }
 

@@ -1,6 +1,7 @@
 #include "backend/cuda/gemm_runner.h"
 
 #include "backend/cuda/kernels/kernels.h"
+#include "backend/cuda/memory_costs.h"
 #include "backend/cuda/sm80/kernels.h"
 #include "backend/cuda/sm90/kernels.h"
 
@@ -18,16 +19,18 @@ WeightView GemmRunner::layout_of(const Matrix& matrix, const WeightRole& role) c
           .multiplies_int8 = matrix.encoding().group > 0 && !queue_.is_sm90()};
 }
 
-void GemmRunner::plain(const char* name, PlainGemm gemm) {
-  if (WeightView& weight = gemm.weight; weight.waits_in_host) {
-    auto* copy = queue_.scratch<std::byte>(bytes_of(weight));
-    queue_.record_host_work([copy, weight, stream = queue_.stream()] {
-      check(cudaMemcpyAsync(copy, weight.data, bytes_of(weight), cudaMemcpyHostToDevice, stream), "fetching a matrix");
-    });
-    queue_.launched("fetch");
-    weight.data = copy;
-  }
+void GemmRunner::plain(const char* name, const PlainGemm& gemm) {
   (queue_.is_sm90() ? sm90::plain_gemm : sm80::plain_gemm)(queue_, name, gemm);
+}
+
+WeightView GemmRunner::on_card(const WeightView& weight) {
+  if (!weight.waits_in_host) return weight;
+  auto* copy = queue_.scratch<std::byte>(bytes_of(weight));
+  queue_.record_host_work([copy, weight, stream = queue_.stream()] {
+    check(cudaMemcpyAsync(copy, weight.data, bytes_of(weight), cudaMemcpyHostToDevice, stream), "fetching a matrix");
+  });
+  queue_.launched("fetch");
+  return {copy, weight.rows, weight.columns, weight.encoding};
 }
 
 void GemmRunner::tiled(const char* name, const Gemm& gemm) {
@@ -52,7 +55,7 @@ void GemmRunner::linear(const Linear& op) {
   if (op.weight.tiled) {
     tiled(op.name, Gemm::of(op.weight, /*gated=*/false, input_for(op.weight, op.in, op.rows), {op.rows}, op.out));
   } else {
-    plain(op.name, {op.rows, op.in.values, op.weight, op.out, op.float_out});
+    plain(op.name, {op.rows, op.in.values, on_card(op.weight), op.out, op.float_out});
   }
 }
 
@@ -89,12 +92,18 @@ void GemmRunner::gated_mlp(const GatedMlp& op) {
     tiled("mlp.down", gemms.down);
     return;
   }
-  const int width = op.weights.width();
-  auto* gate_up = queue_.scratch<float>(area(op.rows, 2 * width));
-  auto* activations = queue_.scratch<Bf16>(area(op.rows, width));
-  plain("mlp.gate_up", {.rows = op.rows, .in = op.in.values, .weight = op.weights.gate_up, .float_out = gate_up});
-  apply_geglu(queue_, gate_up, op.rows, width, activations);
-  plain("mlp.down", {op.rows, activations, op.weights.down, op.out});
+  const MlpView weights{on_card(op.weights.gate_up), on_card(op.weights.down)};
+  const int width = weights.width();
+  const int most_rows = std::min(op.rows, kPlainMlpRows);
+  auto* gate_up = queue_.scratch<float>(area(most_rows, 2 * width));
+  auto* activations = queue_.scratch<Bf16>(area(most_rows, width));
+  for (int first = 0; first < op.rows; first += most_rows) {
+    const int rows = std::min(most_rows, op.rows - first);
+    const std::size_t offset = area(first, weights.hidden());
+    plain("mlp.gate_up", {.rows = rows, .in = op.in.values + offset, .weight = weights.gate_up, .float_out = gate_up});
+    apply_geglu(queue_, gate_up, rows, width, activations);
+    plain("mlp.down", {rows, activations, weights.down, op.out + offset});
+  }
 }
 
 void GemmRunner::run_routed(const MlpGemms& routed, int choices) {

@@ -16,13 +16,15 @@ class GemmRunner {
   /// How such a matrix must lie in memory. The view has no data yet.
   [[nodiscard]] WeightView layout_of(const Matrix& matrix, const WeightRole& role) const;
 
-  void plain(const char* name, PlainGemm gemm);
+  void plain(const char* name, const PlainGemm& gemm);
   void linear(const Linear& op);
   void gated_mlp(const GatedMlp& op);
   void experts(const Experts& op);
 
  private:
   void tiled(const char* name, const Gemm& gemm);
+  /// A plain matrix, or its copy in scratch if it waits in host RAM.
+  WeightView on_card(const WeightView& weight);
   void run_routed(const MlpGemms& routed, int choices);
 
   Bf16* room_for_input(const WeightView& reader, int rows);

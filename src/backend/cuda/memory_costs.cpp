@@ -26,17 +26,20 @@ constexpr std::size_t kGraphBytesPerCanvasRow = 11U << 10U;
 /// The counters of a whole pass, which are mostly attention's, and the padding between pieces of scratch.
 std::size_t counter_bytes(const OperationSizes& sizes) { return 2 * kMebibyte + area(sizes.rows, 512); }
 
-/// A row may have its logits in float32. It has its probabilities in bf16, and each split of its self-conditioning.
+/// A row has its probabilities in bf16, and each split of its self-conditioning. Some may have their logits in float32.
 std::size_t head_bytes(const OperationSizes& sizes) {
   // The softmax keeps a maximum and three sums for each tile of the vocabulary. A batch may need both kinds of kernel.
   const std::size_t sums =
       ceil_div(sizes.vocabulary, 64) * 32 + ceil_div(sizes.vocabulary, 4096) * 20 + sizeof(float) + 2 * sizeof(int);
-  const std::size_t logits = sizes.vocabulary * (sizeof(float) + sizeof(Bf16));
-  return sizes.canvas_rows * (logits + sums + area(kMaxPlainSplits, sizes.hidden) * sizeof(float));
+  const std::size_t logits = area(std::min(sizes.canvas_rows, kStoredLogitRows), sizes.vocabulary) * sizeof(float);
+  return logits + sizes.canvas_rows *
+                      (sizes.vocabulary * sizeof(Bf16) + sums + area(kMaxPlainSplits, sizes.hidden) * sizeof(float));
 }
 
 /// With row-major matrices, a row has its gate and up projections in float32, and their gated product in bf16.
-std::size_t plain_mlp_bytes(int rows, int width) { return area(rows, width) * (2 * sizeof(float) + sizeof(Bf16)); }
+std::size_t plain_mlp_bytes(int rows, int width) {
+  return area(std::min(rows, kPlainMlpRows), width) * (2 * sizeof(float) + sizeof(Bf16));
+}
 
 /// The matrices that one operation of the vision tower copies from host RAM.
 std::size_t tower_matrix_bytes(const OperationSizes& sizes) {

@@ -5,6 +5,10 @@
 
 namespace fresco::cuda {
 
+// These operations take so many rows at a time, which keeps their scratch small.
+inline constexpr int kPlainMlpRows = 2560;
+inline constexpr int kStoredLogitRows = 128;
+
 /// About as many as the link carries while a layer does all else.
 inline constexpr int kExpertsCopiedAhead = 4;
 

@@ -23,12 +23,17 @@ constexpr int kTileTokens = kThreads * kThreadTokens;
 constexpr int kMaxTiles = kMaxVocabulary / kTileTokens;
 
 struct TiledLogits {
-  const float* values;  ///< [row][token]
+  StoredLogits stored;
   int tiles;
   SortKey* maxima;    ///< [row][tile]
   SoftmaxSums* sums;  ///< [row][tile]: relative to the row's maximum.
 
-  [[nodiscard]] __device__ std::size_t at(int row, int tile) const { return area(row, tiles) + tile; }
+  [[nodiscard]] __device__ std::size_t at(int row, int tile) const {
+    return area(row - stored.first_row, tiles) + tile;
+  }
+  [[nodiscard]] __device__ const float* of_row(int row, int vocabulary) const {
+    return stored.values + area(row - stored.first_row, vocabulary);
+  }
 
   /// Null for a row that these kernels leave alone.
   [[nodiscard]] __device__ const Segment* segment_of(const Head& op, int row) const {
@@ -48,7 +53,7 @@ class LogitTile {
       : first_token_(tile * kTileTokens + 4 * thread_index()), vocabulary_(op.table.rows) {
 #pragma unroll
     for (int i = 0; i < kFloat4s; ++i) {
-      values_[i] = token_at(i) < vocabulary_ ? load4(logits.values + area(row, vocabulary_) + token_at(i)) : float4{};
+      values_[i] = token_at(i) < vocabulary_ ? load4(logits.of_row(row, vocabulary_) + token_at(i)) : float4{};
     }
   }
 
@@ -97,7 +102,7 @@ __device__ SortKey row_max_key(const TiledLogits& logits, int row) {
 /// The grid is [tiles][rows].
 __global__ void __launch_bounds__(kThreads) max_kernel(const Head op, const TiledLogits logits) {
   await_inputs();
-  const int row = block_y();
+  const int row = logits.stored.first_row + block_y();
   if (logits.segment_of(op, row) == nullptr) return;
   const SortKey best = LogitTile(op, logits, row, block_x()).max_key();
   if (thread_index() == 0) logits.maxima[logits.at(row, block_x())] = best;
@@ -106,7 +111,7 @@ __global__ void __launch_bounds__(kThreads) max_kernel(const Head op, const Tile
 /// The grid is [tiles][rows].
 __global__ void __launch_bounds__(kThreads) softmax_kernel(const Head op, const TiledLogits logits, Bf16* exps) {
   await_inputs();
-  const int row = block_y();
+  const int row = logits.stored.first_row + block_y();
   const LogitTile tile(op, logits, row, block_x());
   const Segment* segment = logits.segment_of(op, row);
   if (segment == nullptr) return;
@@ -137,12 +142,12 @@ __global__ void __launch_bounds__(kThreads) sample_kernel(const Head op, const T
   __shared__ float tile_masses[kMaxTiles];
   static_assert(sizeof tile_masses < kStaticSharedBytes);
   await_inputs();
-  const int row = block_x();
+  const int row = logits.stored.first_row + block_x();
   const Segment* segment = logits.segment_of(op, row);
   if (segment == nullptr) return;
   const Denoising& rule = segment->denoising;
   const int index = row - segment->first_row;
-  const float* values = logits.values + area(row, op.table.rows);
+  const float* values = logits.of_row(row, op.table.rows);
 
   const SortKey best = row_max_key(logits, row);
   const Token argmax = index_of(best);
@@ -181,7 +186,7 @@ __global__ void __launch_bounds__(kThreads) sample_kernel(const Head op, const T
 /// Each round takes the largest of the tiles' maxima, and replaces it with the next largest key of its tile.
 __global__ void __launch_bounds__(kThreads) top_k_kernel(const Head op, const TiledLogits logits) {
   await_inputs();
-  const int row = block_x();
+  const int row = logits.stored.first_row + block_x();
   const Segment* segment = logits.segment_of(op, row);
   if (segment == nullptr) return;
   for (int place = 0; place < segment->denoising.ranked_tokens; ++place) {
@@ -199,10 +204,10 @@ __global__ void __launch_bounds__(kThreads) top_k_kernel(const Head op, const Ti
 
 }  // namespace
 
-void softmax_and_sample(Queue& queue, const Head& op, const float* logits, const HeadSoftmax& softmax) {
-  const int rows = op.batch.shape.canvas_rows;
+void softmax_and_sample(Queue& queue, const Head& op, const StoredLogits& logits, const HeadSoftmax& softmax) {
+  const int rows = logits.rows;
   const int tiles = ceil_div(op.table.rows, kTileTokens);
-  const TiledLogits tiled{.values = logits,
+  const TiledLogits tiled{.stored = logits,
                           .tiles = tiles,
                           .maxima = queue.scratch<SortKey>(area(rows, tiles)),
                           .sums = queue.scratch<SoftmaxSums>(area(rows, tiles))};

@@ -26,9 +26,16 @@ void attention(Queue& queue, const Attention& op, const Bf16* queries);
 /// do not fit the plain scale.
 FusedHead fused_head(Queue& queue, const Head& op, const HeadSoftmax& softmax);
 
+/// The logits of some neighbouring rows, as [row][token].
+struct StoredLogits {
+  const float* values;
+  int first_row;
+  int rows;
+};
+
 /// The head for those other canvases. From logits before the softcap, it gives each row's statistics, its draw, its
 /// most likely tokens and its softmax.
-void softmax_and_sample(Queue& queue, const Head& op, const float* logits, const HeadSoftmax& softmax);
+void softmax_and_sample(Queue& queue, const Head& op, const StoredLogits& logits, const HeadSoftmax& softmax);
 
 /// The compute capability, such as 89, for which the code that the current card runs was compiled.
 int compiled_capability();
