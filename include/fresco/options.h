@@ -35,8 +35,8 @@ struct EngineOptions {
   std::optional<std::size_t> gpu_memory_bytes;
   /// How many layers' worth of experts stay in the host's RAM. Unset: as few experts as the card's memory allows.
   std::optional<int> offload_layers;
-  /// The newest CUDA kernels to use: `sm80`, `sm89`, `sm90`, or `auto` for the card's own. `sm86` is `sm80` within the
-  /// limits of a GeForce card.
+  /// The newest CUDA kernels to use: `sm80`, `sm86`, `sm89`, `sm90`, or `auto` for the card's own. `sm86` also keeps a
+  /// larger card within the limits of a GeForce card.
   std::string cuda_kernels = "auto";
   /// Restricts self-conditioning to the tokens to which the previous step gave a probability of 0.001 or more. This is
   /// an approximation.

@@ -10,6 +10,7 @@
 #include <regex>
 
 #include "backend/cuda/launch/budgets.h"
+#include "backend/cuda/launch/weight_tiles.h"
 #include "base/handle.h"
 
 namespace fresco::cuda {
@@ -52,9 +53,11 @@ Kernels compiled_for(int capability) {
 
 /// The launches that a kernel must allow. A kernel without a budget has no dynamic shared memory.
 std::vector<Budget> budgets_of(const std::string& name, const BlockResources& kernel) {
-  const auto is = [&](const char* pattern) { return std::regex_search(name, std::regex(pattern)); };
-  if (is("FloatMultiplier.*FormatE[01]E")) return {kLargeTileGemmBudget, kLargeTileGemmBudget.merged()};
-  if (is("Multiplier")) return {kGemmBudget, kGemmBudget.merged()};
+  const auto is = [&](const std::string& pattern) { return std::regex_search(name, std::regex(pattern)); };
+  const std::string narrow_floats =
+      fmt::format("FormatE({}|{})E", static_cast<int>(Format::fp8_as_bf16), static_cast<int>(Format::nvfp4));
+  if (is("Int8Multiplier") || is(narrow_floats)) return {kGemmBudget, kGemmBudget.merged()};
+  if (is("FloatMultiplier")) return {kLargeTileGemmBudget, kLargeTileGemmBudget.merged()};
   if (is("plain_gemm_kernel|logits_kernel")) return {kPlainGemmBudget};
   if (is("sm80.*attention_kernel")) return {kAttentionBudget};
   if (is("add_rms_norm_kernel")) return {{kNormBudget.threads, kNormBudget.shared_bytes - kernel.shared_bytes, 1}};

@@ -98,8 +98,9 @@ class OnEachBackend : public testing::TestWithParam<std::string> {
   int runs_ = 0;
 };
 
-#define FRESCO_ON_EACH_BACKEND(Suite)                                                                              \
-  INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values("cpu", "cpu_baseline", "cuda_sm86", "cuda_sm89", "cuda_sm90"), \
+#define FRESCO_ON_EACH_BACKEND(Suite)                                                                                  \
+  INSTANTIATE_TEST_SUITE_P(, Suite,                                                                                    \
+                           testing::Values("cpu", "cpu_baseline", "cuda_sm80", "cuda_sm86", "cuda_sm89", "cuda_sm90"), \
                            [](const auto& test) { return test.param; })
 
 /// No element is further from its expected value than `tolerance` times the largest of those.

@@ -45,7 +45,8 @@ Architecture newest_architecture(const cudaDeviceProp& properties) {
   const int capability = sm80::compiled_capability();
   // Hopper's own instructions do not exist on later cards.
   if (properties.major == 9 && capability == 90) return Architecture::sm90;
-  return capability >= 89 ? Architecture::sm89 : Architecture::sm80;
+  if (capability >= 89) return Architecture::sm89;
+  return properties.major == 8 && properties.minor == 0 ? Architecture::sm80 : Architecture::sm86;
 }
 
 Architecture choose_architecture(const cudaDeviceProp& properties, std::string_view wanted) {

@@ -11,12 +11,14 @@ namespace fresco::cuda {
 WeightView GemmRunner::layout_of(const Matrix& matrix, const WeightRole& role) const {
   const bool can_take_fp8 = matrix.encoding() == kFp8 && has_fp8_tensor_cores(queue_.architecture()) &&
                             matrix.columns() % k_tile_columns(/*takes_fp8=*/true) == 0;
+  // NVFP4's many small groups would cost as much as int8 saves.
+  const bool can_be_int8 = matrix.encoding().group > 0 && matrix.encoding() != kNvfp4;
   return {.rows = matrix.rows(),
           .columns = matrix.columns(),
           .encoding = matrix.encoding(),
           .tiled = role.use != WeightRole::Use::plain,
           .takes_fp8 = can_take_fp8 && role.use != WeightRole::Use::down,
-          .multiplies_int8 = matrix.encoding().group > 0 && !queue_.is_sm90()};
+          .multiplies_int8 = can_be_int8 && prefers_int8(queue_.architecture())};
 }
 
 void GemmRunner::plain(const char* name, const PlainGemm& gemm) {

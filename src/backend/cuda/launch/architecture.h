@@ -8,13 +8,17 @@ namespace fresco::cuda {
 
 /// The newest instruction set that kernels may use. Each architecture also runs the kernels of those before it.
 enum class Architecture : std::uint8_t {
-  sm80,  ///< Ampere: mma.sync and cp.async.
-  sm86,  ///< The same, with no more blocks on an SM than a GeForce card holds. It lets a larger card stand in for one.
+  sm80,  ///< The A100: mma.sync and cp.async.
+  sm86,  ///< Other Ampere cards: multiplies in int8. A larger card then holds no more blocks on an SM than they do.
   sm89,  ///< Ada, and the cards after Hopper: adds mma.sync on FP8.
   sm90,  ///< Hopper: adds wgmma, TMA, clusters and programmatic dependent launch.
 };
 
 constexpr bool has_fp8_tensor_cores(Architecture architecture) { return architecture >= Architecture::sm89; }
+/// GeForce cards multiply bf16 at a quarter of their rate for int8.
+constexpr bool prefers_int8(Architecture architecture) {
+  return architecture == Architecture::sm86 || architecture == Architecture::sm89;
+}
 constexpr bool has_dependent_launch(Architecture architecture) { return architecture == Architecture::sm90; }
 
 inline constexpr int kWarpSize = 32;

@@ -23,7 +23,8 @@ struct Budget {
 };
 
 inline constexpr Budget kGemmBudget = Budget::of(128, 3);
-/// For the weights that the tensor cores read as they are, whose K tiles are twice as large.
+/// For the weights that the tensor cores read as they are, whose K tiles are twice as large, and for those that only an
+/// A100 dequantises.
 inline constexpr Budget kLargeTileGemmBudget = Budget::of(128, 2);
 inline constexpr Budget kPlainGemmBudget = Budget::of(256, 1);
 inline constexpr Budget kAttentionBudget = Budget::of(256, 1);

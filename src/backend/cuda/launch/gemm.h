@@ -105,9 +105,10 @@ struct Gemm {
   float output_factor;
   int k_tile_bytes;
   int k_tiles;
-  int block_tiles;  ///< Of one expert.
-  bool gated;       ///< It stores `gelu_tanh(gate) * up`, and so has one output for two rows.
-  GemmInput in;     ///< If the matrix `multiplies_int8`, it holds `Int8Tokens`, as [token][K tile].
+  int block_tiles;       ///< Of one expert.
+  bool gated;            ///< It stores `gelu_tanh(gate) * up`, and so has one output for two rows.
+  bool multiplies_int8;  ///< `in` then holds `Int8Tokens`, as [token][K tile].
+  GemmInput in;
   TokenLists lists;
   Bf16* out;
   /// If set, `out` takes `Int8Tokens`, for weights with so many groups in a K tile. Only a gated GEMM can store those.
@@ -127,6 +128,7 @@ struct Gemm {
             .k_tiles = weight.columns / columns,
             .block_tiles = weight.rows / lists.experts / kBlockTileRows,
             .gated = gated,
+            .multiplies_int8 = weight.multiplies_int8,
             .in = in,
             .lists = lists,
             .out = out};

@@ -106,7 +106,7 @@ Format format_of(const WeightView& weight) {
     case Encoding::Kind::fp8:
       return weight.takes_fp8 ? Format::fp8 : Format::fp8_as_bf16;
     case Encoding::Kind::table:
-      return weight.encoding == kNvfp4 && !weight.multiplies_int8 ? Format::nvfp4 : Format::table4;
+      return weight.encoding == kNvfp4 ? Format::nvfp4 : Format::table4;
     case Encoding::Kind::affine:
     case Encoding::Kind::centred:
       for (const Format format :

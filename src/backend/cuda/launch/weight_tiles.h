@@ -42,8 +42,8 @@ inline constexpr int kHalfBits = 16;
 /// Multiplying a 16-bit pattern by this repeats it in both halves of a word.
 inline constexpr std::uint32_t kBothHalves = 0x10001;
 
-/// How the weights are encoded. The tensor cores multiply codes with group scales as bf16 on Hopper, and as int8
-/// elsewhere.
+/// How the weights are encoded. The tensor cores multiply codes with group scales as bf16, or as int8 if the matrix
+/// says so.
 enum class Format : std::uint8_t {
   bf16,
   fp8,          ///< Weights and tokens are both e4m3.
@@ -55,7 +55,7 @@ enum class Format : std::uint8_t {
   integer6,
   integer8,
   table4,
-  nvfp4,  ///< To become bf16, its codes need no lookup. They lie as integer codes do.
+  nvfp4,  ///< Its codes become bf16 without a lookup. They lie as integer codes do.
 };
 
 Format format_of(const WeightView& weight);

@@ -1,15 +1,18 @@
-// Multiplies weights that are bf16 or e4m3 (see warp_sums.cuh). The tokens lie in the same swizzle as the weights.
+// Multiplies in bf16 or e4m3 (see warp_sums.cuh). Other weights are first dequantised in registers. The tokens lie in
+// Hopper's swizzle.
 #pragma once
 
 #include "backend/cuda/sm80/warp_sums.cuh"
 
 namespace fresco::cuda::sm80 {
 
-template <Format F>
+/// `RowWords` counts the words that hold one row's group scales in a K tile.
+template <Format F, int RowWords = 0>
 struct FloatMultiplier {
-  static constexpr Budget kBudget = needs_dequantising(F) ? kGemmBudget : kLargeTileGemmBudget;
+  static constexpr Budget kBudget = F == Format::fp8_as_bf16 || F == Format::nvfp4 ? kGemmBudget : kLargeTileGemmBudget;
   static constexpr int kTokenBytes = kKTileTokenBytes;
-  static constexpr int kWeightBytes = k_tile_code_bytes(kCodeBits<F>);
+  static constexpr int kWeightBytes =
+      k_tile_code_bytes(kCodeBits<F>) + kBlockTileRows * RowWords * sizeof(std::uint32_t);
 
   static __device__ int token_offset(int token, int chunk) { return swizzled_offset(token, chunk); }
 
@@ -41,7 +44,7 @@ struct FloatMultiplier {
  private:
   static __device__ void load_warp_tile(const Gemm& gemm, const std::byte* k_tile, int warp_tile, WeightFragments& a) {
     if constexpr (needs_dequantising(F)) {
-      using Stored = StoredWeights<F, false>;
+      using Stored = StoredWeights<F, (RowWords > 1)>;
       Stored stored;
       stored.load(gemm.scaling, Stored::Place::of(gemm.scaling, warp_tile) + shared_address(k_tile));
       stored.dequantise(gemm.scaling, a);

@@ -285,23 +285,27 @@ template <class Multiplier>
 constexpr Variant kVariant{gemm_kernel<Multiplier>, Multiplier::kBudget};
 
 template <Format F>
-Variant variant_of(const Scaling& scaling) {
-  if constexpr (F == Format::bf16 || F == Format::fp8 || F == Format::fp8_as_bf16) {
-    return kVariant<FloatMultiplier<F>>;
-  } else if constexpr (!is_integer(F)) {
-    return scaling.groups == 2 ? kVariant<Int8Multiplier<Format::table4, 2, false>>
-                               : kVariant<Int8Multiplier<Format::table4, 4, false>>;
-  } else {
-    if constexpr (may_be_centred(F)) {
-      if (scaling.centred) return kVariant<Int8Multiplier<F, 4, false>>;
-    }
-    if (scaling.groups == 1) return kVariant<Int8Multiplier<F, 1, true>>;
-    return scaling.groups == 2 ? kVariant<Int8Multiplier<F, 2, true>> : kVariant<Int8Multiplier<F, 4, true>>;
+Variant int8_variant(const Scaling& scaling) {
+  if constexpr (may_be_centred(F)) {
+    if (scaling.centred) return kVariant<Int8Multiplier<F, 4, false>>;
   }
+  if (scaling.groups == 1) return kVariant<Int8Multiplier<F, 1, true>>;
+  return scaling.groups == 2 ? kVariant<Int8Multiplier<F, 2, true>> : kVariant<Int8Multiplier<F, 4, true>>;
 }
 
 Variant variant_for(const Gemm& gemm) {
-  return with_format(gemm.format, [&]<Format F>() { return variant_of<F>(gemm.scaling); });
+  return with_format(gemm.format, [&]<Format F>() -> Variant {
+    const int row_words = gemm.scaling.row_words;
+    if constexpr (is_integer(F)) {
+      if (gemm.multiplies_int8) return int8_variant<F>(gemm.scaling);
+      if (row_words == 1) return kVariant<FloatMultiplier<F, 1>>;
+      return row_words == 2 ? kVariant<FloatMultiplier<F, 2>> : kVariant<FloatMultiplier<F, 4>>;
+    } else if constexpr (F == Format::table4) {
+      return gemm.multiplies_int8 ? kVariant<Int8Multiplier<F, 2, false>> : kVariant<FloatMultiplier<F, 1>>;
+    } else {
+      return kVariant<FloatMultiplier<F, F == Format::nvfp4 ? 1 : 0>>;
+    }
+  });
 }
 
 /// Wider token tiles load and unpack each weight less often, and narrower ones make more blocks to fill the card with.

@@ -4,9 +4,8 @@
 //
 //   sum of (code * scale + offset) * x  =  scale * x_scale * (sum of code * x_int8) + offset * (sum of x)
 //
-// That takes four to eight multiply-adds for each sum and K tile, and no conversion: an integer sum starts from the
-// bits of `kIntegerZero`. A GeForce card is still bound by its tensor cores, but an H100 or an A100 by those
-// multiply-adds.
+// That takes at least four multiply-adds for each sum and K tile, but no conversion, because an integer sum starts from
+// the bits of `kIntegerZero`. Those multiply-adds bound an H100, which is therefore faster in bf16.
 #pragma once
 
 #include "backend/cuda/sm80/warp_sums.cuh"
@@ -21,7 +20,7 @@ class Int8Multiplier {
   static constexpr int kTokenBytes = sizeof(Int8Tokens);  // This stride has no bank conflicts.
   static constexpr int kBits = kCodeBits<F>;
   /// The words that hold one row's group scales.
-  static constexpr int kRowWords = HasOffsets ? Groups : (F == Format::table4 ? 1 : Groups / 2);
+  static constexpr int kRowWords = HasOffsets ? Groups : Groups / 2;
   static constexpr int kWeightBytes = k_tile_code_bytes(kBits) + kBlockTileRows * kRowWords * sizeof(std::uint32_t);
 
   static __device__ int token_offset(int token, int chunk) { return token * kTokenBytes + chunk * kChunkBytes; }
@@ -140,8 +139,6 @@ class Int8Multiplier {
         constexpr float kGain = 1 << (kByteBits - kBits);
         tile.scales[half][group] = half_of(groups[half][group], 0);
         tile.offsets[half][group] = kGain * half_of(groups[half][group], 1) + 128 * tile.scales[half][group];
-      } else if constexpr (F == Format::table4 && Groups == 4) {
-        tile.scales[half][group] = half_of(widen_e4m3(groups[half][0], group % 2).bits, group / 2);
       } else {
         tile.scales[half][group] = half_of(groups[half][group / 2], group % 2);
       }
