@@ -79,6 +79,10 @@ TextBuffers text_buffers(const BufferSpec& spec, BufferAllocator& allocator) {
   const auto input = [&](int width) {
     return InputBuffer{allocator.zeros<Bf16>(area(rows, width)), allocator.zeros<float>(rows)};
   };
+  const std::size_t qkv_values = area(rows, qkv_width(config, spec.shard));
+  const std::size_t result_values = area(rows * config.top_k, hidden);
+  const std::size_t tower_bytes = area(sizes.vision.patches, 3 * sizes.vision.heads * kPatchHeadSize) * sizeof(float);
+  const Buffer<Bf16> overlaid = allocator.zeros<Bf16>(std::max(qkv_values + result_values, tower_bytes / sizeof(Bf16)));
   return {
       .rope_frequencies = {allocator.constant(frequencies_of(config.sliding)),
                            allocator.constant(frequencies_of(config.global))},
@@ -90,7 +94,7 @@ TextBuffers text_buffers(const BufferSpec& spec, BufferAllocator& allocator) {
       .conditioning = allocator.zeros<float>(area(sizes.canvas_rows, hidden)),
       .residual = allocator.zeros<float>(area(rows, hidden)),
       .normed = input(hidden),
-      .qkv = allocator.zeros<Bf16>(area(rows, qkv_width(config, spec.shard))),
+      .qkv = overlaid,
       .attended = input(sizes.attention_width),
       .branch = allocator.zeros<Bf16>(area(rows, hidden)),
       .router_in = allocator.zeros<Bf16>(area(rows, hidden)),
@@ -98,7 +102,7 @@ TextBuffers text_buffers(const BufferSpec& spec, BufferAllocator& allocator) {
       .listed_rows = allocator.zeros<int>(area(config.experts, rows)),
       .listed_choices = allocator.zeros<int>(area(config.experts, rows)),
       .experts_in = input(hidden),
-      .experts_out = allocator.zeros<Bf16>(area(rows * config.top_k, hidden)),
+      .experts_out = overlaid ? Buffer<Bf16>(overlaid, overlaid.get() + qkv_values) : nullptr,
       .mixture = allocator.zeros<Bf16>(area(sharded_rows, hidden)),
       .expert_loads = allocator.zeros<int>(area(config.layers(), config.experts)),
       .ranked = allocator.zeros<RankedToken>(area(slot_rows, kMaxAlternatives)),
@@ -108,7 +112,7 @@ TextBuffers text_buffers(const BufferSpec& spec, BufferAllocator& allocator) {
   };
 }
 
-VisionBuffers vision_buffers(const BufferSpec& spec, BufferAllocator& allocator) {
+VisionBuffers vision_buffers(const BufferSpec& spec, const TextBuffers& text, BufferAllocator& allocator) {
   if (!spec.config.vision) return {};
   const VisionConfig& config = *spec.config.vision;
   const int rows = spec.sizes().vision.patches;
@@ -122,7 +126,7 @@ VisionBuffers vision_buffers(const BufferSpec& spec, BufferAllocator& allocator)
       .patches = allocator.zeros<Bf16>(area(rows, kPatchValues)),
       .residual = allocator.zeros<float>(area(rows, config.hidden)),
       .normed = allocator.zeros<Bf16>(area(rows, config.hidden)),
-      .qkv = allocator.zeros<float>(area(rows, 3 * attention_width)),
+      .qkv = std::reinterpret_pointer_cast<float>(text.qkv),
       .attended = allocator.zeros<Bf16>(area(rows, attention_width)),
       .branch = allocator.zeros<Bf16>(area(rows, config.hidden)),
       .pooled = allocator.zeros<float>(area(tokens, config.hidden)),
@@ -132,8 +136,7 @@ VisionBuffers vision_buffers(const BufferSpec& spec, BufferAllocator& allocator)
 
 std::size_t buffer_bytes(const BufferSpec& spec) {
   BufferAllocator counter;
-  text_buffers(spec, counter);
-  vision_buffers(spec, counter);
+  vision_buffers(spec, text_buffers(spec, counter), counter);
   return counter.device_bytes() + (spec.device.is_card ? 0 : counter.host_bytes());
 }
 

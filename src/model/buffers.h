@@ -136,8 +136,9 @@ struct VisionBuffers {
 };
 
 TextBuffers text_buffers(const BufferSpec& spec, BufferAllocator& allocator);
-/// They are all null if the config has no vision tower.
-VisionBuffers vision_buffers(const BufferSpec& spec, BufferAllocator& allocator);
+/// They are all null if the config has no vision tower. The tower runs before the text model, so its largest buffer,
+/// `qkv`, lies on top of the text model's `qkv` and `experts_out`.
+VisionBuffers vision_buffers(const BufferSpec& spec, const TextBuffers& text, BufferAllocator& allocator);
 
 /// What both tables take of the device's memory.
 std::size_t buffer_bytes(const BufferSpec& spec);

@@ -28,7 +28,7 @@ Model::Model(Backend& backend, Config config, Weights weights, const Capacity& c
   caches_ = kv_cache(config_, capacity.pages, weights_.shard, allocator);
   buffers_ = text_buffers(spec, allocator);
   if (config_.vision) {
-    tower_.emplace(backend, *config_.vision, std::move(weights_.vision), vision_buffers(spec, allocator));
+    tower_.emplace(backend, *config_.vision, std::move(weights_.vision), vision_buffers(spec, buffers_, allocator));
   }
 }
 

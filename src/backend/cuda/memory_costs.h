@@ -7,7 +7,7 @@ namespace fresco::cuda {
 
 // These operations take so many rows at a time, which keeps their scratch small.
 inline constexpr int kPlainMlpRows = 2560;
-inline constexpr int kStoredLogitRows = 128;
+inline constexpr int kStoredLogitRows = 64;
 
 /// About as many as the link carries while a layer does all else.
 inline constexpr int kExpertsCopiedAhead = 4;
