@@ -136,6 +136,15 @@ void check_options(const Config& config, const EngineOptions& options) {
 
 }  // namespace
 
+std::size_t usable_bytes(const DeviceTraits& device, const MemoryUse& memory, const MemoryCosts& costs,
+                         std::optional<std::size_t> cap) {
+  // Any use beyond the bound for this process's driver belongs to other processes.
+  const std::size_t own_bytes = std::min(memory.peak_bytes, costs.driver_bytes);
+  if (cap) return std::min(memory.free_bytes, *cap - std::min(*cap, own_bytes));
+  const bool is_shared = device.is_card && (device.drives_display || memory.peak_bytes > own_bytes);
+  return memory.free_bytes - (is_shared ? std::min(memory.free_bytes, kBytesLeftToOthers) : 0);
+}
+
 Machine Machine::of(const Backends& backends, const EngineOptions& options) {
   Machine machine{.device = backends.front()->traits(),
                   .device_bytes = SIZE_MAX,
@@ -143,17 +152,9 @@ Machine Machine::of(const Backends& backends, const EngineOptions& options) {
                   .ranks = options.tensor_parallel,
                   .costs = backends.front()->memory_costs()};
   for (const auto& backend : backends) {
-    const MemoryUse memory = backend->memory();
-    machine.device_bytes = std::min(machine.device_bytes, memory.free_bytes);
-    if (const auto cap = options.gpu_memory_bytes) {
-      // The cap includes what the driver holds for this process. Any use beyond that bound belongs to other processes.
-      const std::size_t already_held = std::min(memory.peak_bytes, machine.costs.driver_bytes);
-      machine.device_bytes = std::min(machine.device_bytes, *cap - std::min(*cap, already_held));
-    } else if (machine.device.is_card &&
-               (backend->traits().drives_display || memory.peak_bytes > machine.costs.driver_bytes)) {
-      machine.device_bytes =
-          std::min(machine.device_bytes, memory.free_bytes - std::min(memory.free_bytes, kBytesLeftToOthers));
-    }
+    const std::size_t usable =
+        usable_bytes(backend->traits(), backend->memory(), machine.costs, options.gpu_memory_bytes);
+    machine.device_bytes = std::min(machine.device_bytes, usable);
   }
   machine.device_bytes /= std::max(machine.device.ranks_here, 1);
   return machine;

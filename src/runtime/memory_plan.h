@@ -20,6 +20,11 @@ inline QuantisedTensors quantised(const TensorSource& tensors, const DeviceTrait
   return {tensors, Recipe::of(quantization, device.has_fp8)};
 }
 
+/// How much a model may take of a device. A `cap` includes what the driver holds for this process. Without one, some of
+/// a card that others use is left to them.
+std::size_t usable_bytes(const DeviceTraits& device, const MemoryUse& memory, const MemoryCosts& costs,
+                         std::optional<std::size_t> cap);
+
 /// The memory that a model may use, and what its backend will need of that.
 struct Machine {
   DeviceTraits device;
@@ -28,8 +33,7 @@ struct Machine {
   int ranks = 1;
   MemoryCosts costs;
 
-  /// Measures what is free now, and keeps within `options.gpu_memory_bytes`. Without that, it leaves some of a card
-  /// that others use.
+  /// Measures what is usable now.
   static Machine of(const Backends& backends, const EngineOptions& options);
 };
 

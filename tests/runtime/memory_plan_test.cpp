@@ -106,6 +106,21 @@ TEST(MemoryPlanTest, TheContextSuitsAnOnlyRequest) {
   EXPECT_LT(plan_for(15.5, {100, 28}).offloading.experts, plan_for(15.5, {100}).offloading.experts);
 }
 
+TEST(MemoryPlanTest, LeavesAGigabyteOfACardThatOthersUse) {
+  constexpr std::size_t kTenth = 100'000'000;
+  const MemoryCosts costs = cuda::memory_costs(0);
+  const MemoryUse alone{.free_bytes = 200 * kTenth, .peak_bytes = 4 * kTenth};
+  const MemoryUse with_others{.free_bytes = 200 * kTenth, .peak_bytes = 30 * kTenth};
+  const DeviceTraits headless{.is_card = true};
+  const DeviceTraits desktop{.is_card = true, .drives_display = true};
+  EXPECT_EQ(usable_bytes(headless, alone, costs, {}), 200 * kTenth);
+  EXPECT_EQ(usable_bytes(headless, with_others, costs, {}), 190 * kTenth);
+  EXPECT_EQ(usable_bytes(desktop, alone, costs, {}), 190 * kTenth);
+  EXPECT_EQ(usable_bytes(desktop, alone, costs, 240 * kTenth), 200 * kTenth);
+  EXPECT_EQ(usable_bytes(desktop, alone, costs, 100 * kTenth), 96 * kTenth);
+  EXPECT_EQ(usable_bytes({}, with_others, costs, {}), 200 * kTenth) << "a CPU";
+}
+
 TEST(MemoryPlanTest, SaysHowMuchIsNeededAndHowMuchIsFree) {
   EXPECT_THAT(error_of(ErrorKind::device, [] { plan(16, {}, false); }),
               AllOf(HasSubstr("needs 5"), HasSubstr("16.0 GB are free"), HasSubstr("`quantize`")));
