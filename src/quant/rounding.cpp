@@ -76,7 +76,7 @@ class Groups {
  private:
   static constexpr int kMostValues = 128;
 
-  Lanes values_[kMostValues];
+  Lanes values_[kMostValues];  // NOLINT(*-avoid-c-arrays): std::array drops vector attributes
   int size_;
 };
 

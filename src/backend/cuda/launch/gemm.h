@@ -48,12 +48,14 @@ inline constexpr float kIntegerZero = 0x1.8p23F;
 
 /// One token's part of a K tile, for a matrix that `multiplies_int8`.
 struct Int8Tokens {
+  // NOLINTBEGIN(modernize-avoid-c-arrays): only kernels read it
   std::int8_t codes[2 * kInt8Group];
   float scales[2];  ///< Each has 16 significant bits.
   /// The sum of each group's rounded values. For weights with one group in a K tile, these are instead the sum of all,
   /// and
   /// `-kIntegerZero` times the sum of the scales. That saves the multiplier three operations for each token.
   float sums[2];
+  // NOLINTEND(modernize-avoid-c-arrays)
 };
 
 /// How much too large a code is when it fills an int8 from the top.

@@ -35,7 +35,7 @@ struct alignas(kSectorBytes) TileSummary {
   Token argmax;
   float max_logit;
   SoftmaxSums sums;  ///< Relative to the tile's own maximum.
-  float padding[3];
+  std::array<float, 3> padding;
 };
 static_assert(sizeof(TileSummary) == kSectorBytes);
 
