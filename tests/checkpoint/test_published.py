@@ -60,6 +60,7 @@ def check_verdict(fresco, hub, folder, report):
     notes = fresco("download", "acme/big", "--models-dir", os.devnull).stderr
     loaded, verdict = re.search(r"loaded +(\S+ GB).*here +(fits|does not fit)", report, re.DOTALL).groups()
     assert f"It {verdict} the " in notes and f"take {loaded} once loaded" in notes
+    assert re.findall(r"--quantize \w+ or the snapshot", notes) == re.findall(r"--quantize \w+ or the snapshot", report)
 
 
 def write_sparse(path, start, size):

@@ -4,8 +4,7 @@
 // 2. The softmax. A task takes one panel of 16 rows, samples their tokens, and turns their logits into unnormalised
 //    probabilities in place.
 // 3. The self-conditioning GEMM, of the probabilities and the embedding table, for the rows that are not certain. A
-// task takes one of up to 32 slices of
-//    the vocabulary, and the slices' partial sums are then added.
+//    task takes one of up to 32 slices of the vocabulary, and the slices' partial sums are then added.
 #include <algorithm>
 #include <cmath>
 #include <limits>

@@ -1,9 +1,9 @@
 // The end of the head. Self-conditioning feeds each canvas row's expected embedding to the next step, and these kernels
 // store it in the canvas's slot: [slot][canvas length][hidden].
 //
-//   list     lists the rows that are not certain, which are all that the GEMM of the softmax and the embedding table
-//   needs. store    sums and normalises the splits of that GEMM, or takes a certain row's top token. It is bound by
-//   latency. gather   replaces that GEMM with a sum over the few likely tokens. It is bound by reading the softmax.
+//   list     lists the rows that are not certain. The GEMM of the softmax and the embedding table needs only those.
+//   store    sums and normalises the splits of that GEMM, or takes a certain row's top token. It is bound by latency.
+//   gather   replaces that GEMM with a sum over the few likely tokens. It is bound by reading the softmax.
 //
 // In the last two, a block takes one row, and a thread four channels.
 #include "backend/cuda/device/numbers.cuh"

@@ -51,9 +51,8 @@ struct Int8Tokens {
   // NOLINTBEGIN(modernize-avoid-c-arrays): only kernels read it
   std::int8_t codes[2 * kInt8Group];
   float scales[2];  ///< Each has 16 significant bits.
-  /// The sum of each group's rounded values. For weights with one group in a K tile, these are instead the sum of all,
-  /// and
-  /// `-kIntegerZero` times the sum of the scales. That saves the multiplier three operations for each token.
+  /// The sum of each group's rounded values. For weights with one group in a K tile, they are instead the sum of all
+  /// values, and `-kIntegerZero` times the sum of the scales. That saves the multiplier three operations a token.
   float sums[2];
   // NOLINTEND(modernize-avoid-c-arrays)
 };

@@ -8,9 +8,9 @@
 //   block tile 1 |          |          |         |
 //                +----------+----------+-- ... --+
 //
-// A K tile has 64 columns, or 128 if the tokens are e4m3. It holds its warp tiles' codes, and then
-// its rows' group scales. The K tiles of a block tile follow each other, so a thread block streams one contiguous
-// range. If the encoding has a scale for each row, those come after the last block tile.
+// A K tile has 64 columns, or 128 if the tokens are e4m3. It holds its warp tiles' codes, and then its rows' group
+// scales. The K tiles of a block tile follow each other, so a thread block streams one contiguous range. If the
+// encoding has a scale for each row, those come after the last block tile.
 //
 // Weights that the tensor cores multiply as they are, in bf16 or e4m3, lie as rows of 128 bytes in Hopper's swizzle.
 //

@@ -3,8 +3,7 @@
 // of which each thread holds 16.
 //
 //   max       Finds each tile's largest logit. A block takes a tile.
-//   softmax   Fuses the softcap, the exponentials, which it stores as bf16, and each tile's sums. A block
-//             takes a tile.
+//   softmax   Fuses the softcap, the exponentials, which it stores as bf16, and each tile's sums. A block takes a tile.
 //   sample    Gives a row's statistics and its draw, which picks a tile, then a thread's part of it, then a token. A
 //             block takes a row.
 //   top_k     Lists a row's most likely tokens, if its canvas asks for them. A block takes a row.
