@@ -3,11 +3,13 @@
 #include <CLI/CLI.hpp>
 #include <charconv>
 #include <limits>
+#include <utility>
 
 #include "base/sampling_numbers.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/completions.h"
+#include "cli/llama_flags.h"
 #include "runtime/memory_plan.h"
 
 namespace fresco::cli {
@@ -432,6 +434,26 @@ void offer_completions(CLI::App& root, std::optional<Command>& chosen) {
   app.callback([write, &root, &chosen] { chosen = PrintCommand{(*write)(summarise(root))}; });
 }
 
+/// The parser would read llama.cpp's `-ngl` as `-n gl`, and its `-hf` as a call for help. So this comes first.
+void refuse_llama_flags(const CLI::App& root, const std::vector<std::string>& arguments) {
+  const CLI::App* app = &root;
+  bool is_value = false;
+  for (const std::string& argument : arguments) {
+    if (std::exchange(is_value, false)) continue;
+    if (argument == "--") return;
+    if (const CLI::App* subcommand = app->get_subcommand_no_throw(argument)) app = subcommand;
+    if (!argument.starts_with('-')) continue;
+    const std::string flag = argument.substr(0, argument.find('='));
+    if (const CLI::Option* option = app->get_option_no_throw(flag)) {
+      is_value = option->get_expected_min() > 0 && flag == argument;
+    } else if (const auto instead = instead_of_llama_flag(flag)) {
+      throw UsageError(fmt::format("{} is a flag of llama.cpp's; {}", flag, *instead));
+    } else if (flag.starts_with("-h")) {
+      throw UsageError(fmt::format("the flag {} is unknown; see --help", flag));
+    }
+  }
+}
+
 }  // namespace
 
 Command parse_command_line(const std::vector<std::string>& arguments) {
@@ -449,6 +471,7 @@ Command parse_command_line(const std::vector<std::string>& arguments) {
   offer(app, add_inspect, chosen);
   offer(app, add_save, chosen);
   offer_completions(app, chosen);
+  refuse_llama_flags(app, arguments);
   try {
     app.parse(std::vector(arguments.rbegin(), arguments.rend()));
   } catch (const CLI::CallForHelp&) {

@@ -8,6 +8,11 @@ import pytest
         (["--video", "a.mp4"], "--video is not supported"),
         (["--top-k", "-1"], "--top-k is '-1'"),
         (["--mirostat", "2"], "--mirostat"),
+        (["-ngl", "99"], "-ngl is a flag of llama.cpp's; leave it out"),
+        (["--n-gpu-layers=99"], "--device cpu uses none"),
+        (["--live", "-hf", "a/b"], "give the repository to -m"),
+        (["-fa"], "always uses flash attention"),
+        (["-hfv", "a/b"], "the flag -hfv is unknown"),
         (["-n", "0"], "--max-tokens is '0'"),
         (["-n", "99999999999"], "--max-tokens"),
         (["-t", "nan"], "--temp is 'nan'"),
@@ -27,6 +32,13 @@ import pytest
 )
 def test_usage(fresco, args, words):
     assert words in fresco.refusal("generate", "-p", "Hello!", *args, code=2)
+
+
+def test_a_flag_of_llama_cpp_is_refused_only_where_a_flag_stands(fresco):
+    assert "give the repository to -m" in fresco.refusal("-hf", "a/b", code=2)
+    assert "use --parallel" in fresco.refusal("serve", "-np", "4", code=2)
+    assert fresco("generate", "-p", "-ngl", "--system=-fa", "-n8").returncode == 0
+    assert "--max-tokens" in fresco("generate", "-h").stdout
 
 
 def test_a_prompt_is_needed_and_must_be_utf8(fresco):
