@@ -94,14 +94,10 @@ void change_experts(std::span<Choice> choices, int experts, int count, std::uint
   for (Choice& choice : choices) choice.expert = successors[choice.expert];
 }
 
-std::size_t share_of(std::size_t expert_bytes, double experts, const Config& config) {
-  return std::llround(static_cast<double>(expert_bytes) * experts / config.experts);
-}
-
 std::size_t step_bytes(const Config& config, const Footprint& weights, double touched_experts, int prompt_tokens,
                        int requests) {
-  const std::size_t idle_bytes =
-      share_of(weights.last_experts(config.layers()), config.experts - touched_experts, config);
+  const auto expert_bytes = static_cast<double>(weights.last_experts(config.layers()));
+  const std::size_t idle_bytes = std::llround(expert_bytes * (config.experts - touched_experts) / config.experts);
   const std::size_t embedding_bytes = area(config.vocabulary, config.hidden) * sizeof(Bf16);
   // A whole page for each visible token is `kPageTokens` times too much.
   const PerPool<int> visible_tokens{std::min(prompt_tokens, config.window - 1), prompt_tokens};

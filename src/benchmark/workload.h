@@ -34,9 +34,6 @@ std::vector<Choice> uneven_routing(const Config& config, int rows, int canvas_ro
 /// Gives the rows of `count` touched experts to as many untouched ones. Both are drawn at random, by `seed`.
 void change_experts(std::span<Choice> choices, int experts, int count, std::uint64_t seed);
 
-/// The part of `expert_bytes` that belongs to this many experts in each layer.
-std::size_t share_of(std::size_t expert_bytes, double experts, const Config& config);
-
 /// The least that a step must read: each weight that it uses, and each KV entry that it attends to. The embedding table
 /// counts twice, because self-conditioning reads it again after the head has finished.
 std::size_t step_bytes(const Config& config, const Footprint& weights, double touched_experts, int prompt_tokens,

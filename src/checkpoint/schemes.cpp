@@ -63,8 +63,7 @@ void fold_into_row_scale(const Numbers& group_scales, int row, EncodedRow& out) 
     const float scale = group_scales.at(row * groups + group);
     for (float& value : std::span(values).subspan(area(group, kMxGroup), kMxGroup)) value *= scale;
   }
-  if (const float peak = peak_of(values); peak != 0)
-    out.row_scale = std::exp2(std::ceil(std::log2(peak / kLargestE4m3)));
+  if (const float peak = peak_of(values); peak != 0) out.row_scale = power_of_two_scale(peak, kLargestE4m3);
   std::ranges::transform(values, out.codes.begin(),
                          [scale = out.row_scale](float value) { return to_e4m3(value / scale); });
 }

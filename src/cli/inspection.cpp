@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <limits>
 
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/synthetic.h"
@@ -36,9 +37,8 @@ Footprint footprint_at(const Config& config, const Machine& machine, Quantizatio
   return measure_weights(config, quantised(SyntheticTensors(), machine.device, quantization), {0, machine.ranks});
 }
 
-std::string describe_fit(const Config& config, const Footprint& weights, const Machine& machine,
+std::string describe_fit(const Config& config, const std::optional<MemoryPlan>& plan, const Machine& machine,
                          const EngineOptions& options) {
-  const auto plan = try_plan(config, weights, machine, options);
   const std::string place =
       fmt::format("the {} ({:.1f} GB free)", machine.device.name, gigabytes(machine.device_bytes));
   std::string text =
@@ -46,10 +46,10 @@ std::string describe_fit(const Config& config, const Footprint& weights, const M
            : fmt::format("does not fit {}", place);
   if (plan && plan->offloading.vision) text += "; the vision tower waits in host RAM";
   std::string advice;
-  std::size_t offloaded = plan ? plan->offloading.experts : SIZE_MAX;
+  int offloaded = plan ? plan->offloading.experts : std::numeric_limits<int>::max();
   for (const auto& [quantization, name] : kAlternatives) {
     const auto other = try_plan(config, footprint_at(config, machine, quantization), machine, options);
-    if (!other || std::cmp_greater_equal(other->offloading.experts, offloaded)) continue;
+    if (!other || other->offloading.experts >= offloaded) continue;
     offloaded = other->offloading.experts;
     advice =
         fmt::format("; {} would fit with a {}", name, describe_plan(other->context_tokens, other->offloaded_layers()));
@@ -67,6 +67,7 @@ Inspection inspect(const std::filesystem::path& model, const EngineOptions& opti
     return measure_weights(config, quantised(*checkpoint, machine.device, options.quantize), {0, ranks});
   };
   const Footprint first_rank = measure(machine.ranks);
+  const std::optional<MemoryPlan> plan = try_plan(config, first_rank, machine, options);
   return {.layout = checkpoint->layout(),
           .config = config,
           .tensors = checkpoint->stored().count(),
@@ -74,8 +75,8 @@ Inspection inspect(const std::filesystem::path& model, const EngineOptions& opti
           .stored_bytes = checkpoint->stored().bytes(),
           .weights = machine.ranks == 1 ? first_rank : measure(1),
           .first_rank = first_rank,
-          .fits = try_plan(config, first_rank, machine, options).has_value(),
-          .fit = describe_fit(config, first_rank, machine, options)};
+          .fits = plan.has_value(),
+          .fit = describe_fit(config, plan, machine, options)};
 }
 
 }  // namespace fresco

@@ -269,7 +269,7 @@ void round_to_table(EncodedRow& row, std::span<const float> values) {
 
 void round_to_nvfp4(EncodedRow& row, std::span<const float> values, float tensor_peak) {
   // Files hold the reciprocal of this scale. It is rounded up to a power of two, whose reciprocal is exact.
-  if (tensor_peak != 0) row.row_scale = std::exp2(std::ceil(std::log2(tensor_peak / (kLargestE2m1 * kLargestE4m3))));
+  if (tensor_peak != 0) row.row_scale = power_of_two_scale(tensor_peak, kLargestE2m1 * kLargestE4m3);
   const auto fit = [&](const Groups& groups) {
     const Lanes peaks = range_of(groups).peak() * reciprocal(row.row_scale);
     BestScales best{peaks};
@@ -287,6 +287,10 @@ void round_to_nvfp4(EncodedRow& row, std::span<const float> values, float tensor
 }
 
 }  // namespace
+
+float power_of_two_scale(float peak, float largest_code) {
+  return std::exp2(std::ceil(std::log2(peak / largest_code)));
+}
 
 // AVX2 gives the same bits, because FMA stays off. Clang cannot flatten a clone, and the loader would pick a clone
 // before ThreadSanitizer has started.

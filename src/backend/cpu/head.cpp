@@ -30,6 +30,11 @@ const Segment* canvas_of(const Head& op, int row) {
   return real ? &op.batch.segments[op.batch.rows[row].segment] : nullptr;
 }
 
+CanvasRow& state_of(const Head& op, int row) {
+  const Segment& segment = op.batch.segments[op.batch.rows[row].segment];
+  return op.slots.rows(segment.slot)[row - segment.first_row];
+}
+
 void compute_logits(Workspace& workspace, const Head& op, const Panels& logits) {
   const int hidden = op.table.columns;
   const Panels in = workspace.pack(op.in, op.batch.shape.canvas_rows, hidden);
@@ -82,7 +87,7 @@ void summarise_panel(const Head& op, const Panels& logits, int panel) {
     const int index = row - segment->first_row;
     SoftmaxSums total;
     for (const auto& chunk : chunks) total = total + chunk[lane];
-    CanvasRow& state = op.slots.rows(segment->slot)[index];
+    CanvasRow& state = state_of(op, row);
     record_softmax(state, total);
     state.top_logit = peaks.value[lane];
     state.argmax = static_cast<Token>(peaks.channel[lane]);
@@ -101,11 +106,6 @@ void summarise_panel(const Head& op, const Panels& logits, int panel) {
     state.sample = first + pick(tokens_from(first), target, token_weight);
   }
   exponentiate(logits.panel(panel), vocabulary, exponents);
-}
-
-const CanvasRow& state_of(const Head& op, int row) {
-  const Segment& segment = op.batch.segments[op.batch.rows[row].segment];
-  return op.slots.rows(segment.slot)[row - segment.first_row];
 }
 
 std::span<float> soft_state_of(const Head& op, int row) {
