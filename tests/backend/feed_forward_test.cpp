@@ -124,7 +124,8 @@ class FeedForward : public OnEachBackend {
     auto* out = room_for<Bf16>(area(rows, outputs));
     run(&Backend::linear, {"test", rows, put_input(in, weight.view), weight.view, out});
     const Floats actual = get(out, area(rows, outputs));
-    for (int row = rows - 1; row >= 0; row -= rows < 200 ? 1 : 7) {  // some of many, to save time
+    const int stride = actual.size() > 2'000'000 ? 7 : 1;  // some rows of the largest cases, to save time
+    for (int row = rows - 1; row >= 0; row -= stride) {
       ASSERT_TRUE(is_bf16_of(row_of(actual, row, outputs), times(weight, row_of(in, row, inputs)),
                              weight.view.takes_fp8 ? fp8_tolerance : 1e-4))
           << encoding.bits << " bits in groups of " << encoding.group << ", row " << row << " of " << rows;
