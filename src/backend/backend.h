@@ -43,15 +43,20 @@ struct DeviceTraits {
   std::string name;
   int row_granule;       ///< A batch's row counts are padded to a multiple of this.
   int prompt_chunk;      ///< How many rows one prefill pass should take.
-  bool is_card = false;  ///< It has memory apart from the host's, and can offload weights.
+  bool is_card = false;  ///< It is a GPU.
   bool has_fp8 = false;  ///< It has FP8 tensor cores.
   /// How many tensor-parallel ranks share this device. It is 0 for a backend that needs no `all_reduce`.
   int ranks_here = 0;
   bool drives_display = false;
+  /// It is a GPU whose memory is the host's RAM, as on DGX Spark, Strix Halo and Apple's chips.
+  bool shares_host_memory = false;
+
+  /// Whether moving weights to host RAM makes room on the device.
+  [[nodiscard]] bool can_offload() const { return is_card && !shares_host_memory; }
 };
 
 struct MemoryUse {
-  std::size_t free_bytes;
+  std::size_t free_bytes;  ///< What the device would still grant. If that is host RAM, the plan also asks the host.
   std::size_t peak_bytes;  ///< This includes what the driver and libraries hold.
 };
 

@@ -55,14 +55,19 @@ std::size_t room_in_cgroups(const fs::path& root, const CgroupFiles& files) {
   }
 }
 
+std::size_t room_in_machine(const fs::path& root) {
+  const auto kibibytes = number_in(root / "proc/meminfo", "MemAvailable:");
+  return kibibytes ? *kibibytes * 1024 : SIZE_MAX;
+}
+
 }  // namespace
+
+std::size_t available_ram_bytes() { return room_in_machine("/"); }
 
 std::size_t available_host_bytes() { return available_host_bytes("/"); }
 
 std::size_t available_host_bytes(const fs::path& root) {
-  const auto kibibytes = number_in(root / "proc/meminfo", "MemAvailable:");
-  const std::size_t machine = kibibytes ? *kibibytes * 1024 : SIZE_MAX;
-  return std::min({machine, room_in_cgroups(root, kCgroupV2), room_in_cgroups(root, kCgroupV1)});
+  return std::min({room_in_machine(root), room_in_cgroups(root, kCgroupV2), room_in_cgroups(root, kCgroupV1)});
 }
 
 std::size_t available_address_space() {

@@ -7,6 +7,9 @@
 
 namespace fresco {
 
+/// The RAM that the machine could hand out without swapping. It includes the page cache.
+std::size_t available_ram_bytes();
+
 /// The RAM that this process could take without swapping, within the limits of its cgroup and of those above it.
 std::size_t available_host_bytes();
 

@@ -137,7 +137,7 @@ VisionBuffers vision_buffers(const BufferSpec& spec, const TextBuffers& text, Bu
 std::size_t buffer_bytes(const BufferSpec& spec) {
   BufferAllocator counter;
   vision_buffers(spec, text_buffers(spec, counter), counter);
-  return counter.device_bytes() + (spec.device.is_card ? 0 : counter.host_bytes());
+  return counter.device_bytes() + (spec.device.can_offload() ? 0 : counter.host_bytes());
 }
 
 }  // namespace fresco

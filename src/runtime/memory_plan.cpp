@@ -21,6 +21,9 @@ constexpr int kLeastLackingPart = 8;
 /// What a default plan leaves of a card that others use. A desktop's needs grow as windows open, and under WSL2 a full
 /// card does not fail but runs several times slower.
 constexpr std::size_t kBytesLeftToOthers = 1'000'000'000;
+/// A GPU's share of host RAM cannot be swapped or reclaimed, so taking all of it would stall the whole machine. A
+/// default plan leaves one part in this many of the free RAM, or `kBytesLeftToOthers` if that is more.
+constexpr int kPartLeftToHost = 10;
 
 /// Beyond what the slots need, the prefix cache gets room for a quarter of the context, but for no more than this.
 constexpr int kMostSpareTokens = 32768;
@@ -108,7 +111,7 @@ std::pair<int, int> context_range(const Config& config, std::optional<RequestSiz
   return {std::min(most, std::max(kFairContext, request->prompt_tokens + kContextStep)), most};
 }
 
-void check_options(const Config& config, const EngineOptions& options) {
+void check_options(const Config& config, const DeviceTraits& device, const EngineOptions& options) {
   if (const int context = options.context_tokens.value_or(1); context < 1 || context > config.context) {
     fail(ErrorKind::invalid, "the context size is {}; this model takes 1 to {} tokens", context, config.context);
   }
@@ -118,13 +121,17 @@ void check_options(const Config& config, const EngineOptions& options) {
   if (const int layers = options.offload_layers.value_or(0); layers < 0 || layers > config.layers()) {
     fail(ErrorKind::invalid, "`offload_layers` is {}; this model takes 0 to {}", layers, config.layers());
   }
+  if (options.offload_layers.value_or(0) > 0 && device.shares_host_memory) {
+    fail(ErrorKind::invalid, "`offload_layers` would free nothing, as the {} shares the host's RAM; leave it out",
+         device.name);
+  }
 }
 
 [[noreturn]] void refuse(const MemoryPlan& plan, const Machine& machine, const EngineOptions& options) {
   std::string remedies = "use `quantize` or a smaller snapshot";
   if (options.context_tokens) remedies += ", lower `context_tokens`";
   if (options.parallel > 1) remedies += ", lower `parallel`";
-  if (options.offload_layers && machine.device.is_card) remedies += ", raise `offload_layers`";
+  if (options.offload_layers && machine.device.can_offload()) remedies += ", raise `offload_layers`";
   if (options.gpu_memory_bytes) remedies += ", raise `gpu_memory_bytes`";
   fail(ErrorKind::device,
        "the model needs {:.1f} GB ({:.1f} for weights, {:.1f} for a {}), and {:.1f} GB are free on the device ({}); "
@@ -137,23 +144,31 @@ void check_options(const Config& config, const EngineOptions& options) {
 }  // namespace
 
 std::size_t usable_bytes(const DeviceTraits& device, const MemoryUse& memory, const MemoryCosts& costs,
-                         std::optional<std::size_t> cap) {
+                         std::optional<std::size_t> cap, std::size_t host_bytes) {
+  const auto less = [](std::size_t bytes, std::size_t taken) { return bytes - std::min(bytes, taken); };
   // Any use beyond the bound for this process's driver belongs to other processes.
   const std::size_t own_bytes = std::min(memory.peak_bytes, costs.driver_bytes);
-  if (cap) return std::min(memory.free_bytes, *cap - std::min(*cap, own_bytes));
-  const bool is_shared = device.is_card && (device.drives_display || memory.peak_bytes > own_bytes);
-  return memory.free_bytes - (is_shared ? std::min(memory.free_bytes, kBytesLeftToOthers) : 0);
+  const std::size_t free_bytes =
+      device.shares_host_memory ? std::min(memory.free_bytes, host_bytes) : memory.free_bytes;
+  if (cap) return std::min(free_bytes, less(*cap, own_bytes));
+  if (device.shares_host_memory) {
+    const std::size_t left_to_host = std::max(host_bytes / kPartLeftToHost, kBytesLeftToOthers);
+    return std::min(free_bytes, less(host_bytes, left_to_host));
+  }
+  const bool others_use_it = device.is_card && (device.drives_display || memory.peak_bytes > own_bytes);
+  return less(free_bytes, others_use_it ? kBytesLeftToOthers : 0);
 }
 
 Machine Machine::of(const Backends& backends, const EngineOptions& options) {
+  const std::size_t host_bytes = available_host_bytes();
   Machine machine{.device = backends.front()->traits(),
                   .device_bytes = SIZE_MAX,
-                  .host_bytes = available_host_bytes() / backends.size(),
+                  .host_bytes = host_bytes / backends.size(),
                   .ranks = options.tensor_parallel,
                   .costs = backends.front()->memory_costs()};
   for (const auto& backend : backends) {
     const std::size_t usable =
-        usable_bytes(backend->traits(), backend->memory(), machine.costs, options.gpu_memory_bytes);
+        usable_bytes(backend->traits(), backend->memory(), machine.costs, options.gpu_memory_bytes, host_bytes);
     machine.device_bytes = std::min(machine.device_bytes, usable);
   }
   machine.device_bytes /= std::max(machine.device.ranks_here, 1);
@@ -162,7 +177,7 @@ Machine Machine::of(const Backends& backends, const EngineOptions& options) {
 
 MemoryPlan plan_memory(const Config& config, const Footprint& weights, const Machine& machine,
                        const EngineOptions& options, std::optional<RequestSize> only_request) {
-  check_options(config, options);
+  check_options(config, machine.device, options);
   const auto [fair_context, most_context] = context_range(config, only_request);
   Setting setting{.slots = options.parallel,
                   .context = options.context_tokens.value_or(fair_context),
@@ -180,8 +195,8 @@ MemoryPlan plan_memory(const Config& config, const Footprint& weights, const Mac
     maximise(setting.spare_tokens, most_pages * kPageTokens, 0, kPageTokens);
   };
 
-  const int most_offloaded = options.offload_layers.value_or(machine.device.is_card ? config.layers() : 0);
-  setting.offloads_vision = !fits() && machine.device.is_card && config.vision;
+  const int most_offloaded = options.offload_layers.value_or(machine.device.can_offload() ? config.layers() : 0);
+  setting.offloads_vision = !fits() && machine.device.can_offload() && config.vision;
   while (!fits() && setting.offloaded_experts < most_offloaded * weights.experts) setting.offloaded_experts += 1;
   maximise(setting.prefill_chunk, machine.device.prompt_chunk, kChunkStep, kChunkStep);
   // A further pass costs every running request a step, and on a card that is most of a commit's time.

@@ -21,9 +21,10 @@ inline QuantisedTensors quantised(const TensorSource& tensors, const DeviceTrait
 }
 
 /// How much a model may take of a device. A `cap` includes what the driver holds for this process. Without one, some of
-/// a card that others use is left to them.
+/// a card that others use is left to them. A GPU that shares the host's RAM is also bound by `host_bytes`, which is the
+/// free RAM.
 std::size_t usable_bytes(const DeviceTraits& device, const MemoryUse& memory, const MemoryCosts& costs,
-                         std::optional<std::size_t> cap);
+                         std::optional<std::size_t> cap, std::size_t host_bytes);
 
 /// The memory that a model may use, and what its backend will need of that.
 struct Machine {
@@ -62,6 +63,7 @@ struct RequestSize {
 /// Fits the model into the machine before anything is allocated. What `options` leave open is decided in this order:
 ///
 /// 1. The least offloading that leaves room for a context of 8,192 tokens: first the vision tower, and then experts.
+///    A GPU that shares the host's RAM offloads nothing.
 /// 2. The largest prefill chunk, up to the one that the device prefers.
 /// 3. On a card, room for every slot to commit a block in the same pass.
 /// 4. Room for two sliding windows in the prefix cache.

@@ -10,16 +10,20 @@ namespace {
 using testing::AllOf;
 using testing::HasSubstr;
 
-MemoryPlan plan(double free_gigabytes, const EngineOptions& options = {}, bool is_card = true,
-                double host_gigabytes = 32, std::optional<RequestSize> only_request = {}) {
+MemoryPlan plan_on(const Machine& machine, const EngineOptions& options, std::optional<RequestSize> only_request = {}) {
   Config config = synthetic_config(30);
   config.vision = synthetic_vision_config();
+  return plan_memory(config, measure_weights(config, quantised(SyntheticTensors(), machine.device, options.quantize)),
+                     machine, options, only_request);
+}
+
+MemoryPlan plan(double free_gigabytes, const EngineOptions& options = {}, bool is_card = true,
+                double host_gigabytes = 32, std::optional<RequestSize> only_request = {}) {
   const Machine machine{.device = {"card", 64, 2048, is_card, true},
                         .device_bytes = static_cast<std::size_t>(free_gigabytes * 1e9),
                         .host_bytes = static_cast<std::size_t>(host_gigabytes * 1e9),
                         .costs = cuda::memory_costs(0)};
-  return plan_memory(config, measure_weights(config, quantised(SyntheticTensors(), machine.device, options.quantize)),
-                     machine, options, only_request);
+  return plan_on(machine, options, only_request);
 }
 
 TEST(MemoryPlanTest, TheDefaultContextIsTheModelsOrWhatFits) {
@@ -113,12 +117,56 @@ TEST(MemoryPlanTest, LeavesAGigabyteOfACardThatOthersUse) {
   const MemoryUse with_others{.free_bytes = 200 * kTenth, .peak_bytes = 30 * kTenth};
   const DeviceTraits headless{.is_card = true};
   const DeviceTraits desktop{.is_card = true, .drives_display = true};
-  EXPECT_EQ(usable_bytes(headless, alone, costs, {}), 200 * kTenth);
-  EXPECT_EQ(usable_bytes(headless, with_others, costs, {}), 190 * kTenth);
-  EXPECT_EQ(usable_bytes(desktop, alone, costs, {}), 190 * kTenth);
-  EXPECT_EQ(usable_bytes(desktop, alone, costs, 240 * kTenth), 200 * kTenth);
-  EXPECT_EQ(usable_bytes(desktop, alone, costs, 100 * kTenth), 96 * kTenth);
-  EXPECT_EQ(usable_bytes({}, with_others, costs, {}), 200 * kTenth) << "a CPU";
+  EXPECT_EQ(usable_bytes(headless, alone, costs, {}, kTenth), 200 * kTenth);
+  EXPECT_EQ(usable_bytes(headless, with_others, costs, {}, kTenth), 190 * kTenth);
+  EXPECT_EQ(usable_bytes(desktop, alone, costs, {}, kTenth), 190 * kTenth);
+  EXPECT_EQ(usable_bytes(desktop, alone, costs, 240 * kTenth, kTenth), 200 * kTenth);
+  EXPECT_EQ(usable_bytes(desktop, alone, costs, 100 * kTenth, kTenth), 96 * kTenth);
+  EXPECT_EQ(usable_bytes({}, with_others, costs, {}, kTenth), 200 * kTenth) << "a CPU";
+}
+
+constexpr std::size_t kGigabyte = 1'000'000'000;
+
+DeviceTraits unified_gpu() {
+  return {.name = "GB10", .row_granule = 64, .prompt_chunk = 2048, .is_card = true, .shares_host_memory = true};
+}
+
+TEST(MemoryPlanTest, OnUnifiedMemoryThePageCacheIsFree) {
+  // A download has filled the page cache.
+  const cuda::MemoryInfo info{.free_bytes = 3 * kGigabyte, .total_bytes = 128 * kGigabyte};
+  const MemoryUse unified = cuda::memory_use(unified_gpu(), info, 120 * kGigabyte);
+  EXPECT_EQ(unified.free_bytes, 120 * kGigabyte);
+  EXPECT_EQ(unified.peak_bytes, 8 * kGigabyte);
+  EXPECT_EQ(cuda::memory_use({.is_card = true}, info, 120 * kGigabyte).free_bytes, 3 * kGigabyte);
+}
+
+TEST(MemoryPlanTest, UnifiedMemoryLeavesSomeRamToTheHost) {
+  const auto usable = [](std::size_t device_gigabytes, std::size_t host_gigabytes,
+                         std::optional<std::size_t> cap = {}) {
+    const MemoryUse memory{.free_bytes = device_gigabytes * kGigabyte, .peak_bytes = 0};
+    return usable_bytes(unified_gpu(), memory, {}, cap, host_gigabytes * kGigabyte);
+  };
+  EXPECT_EQ(usable(120, 120), 108 * kGigabyte);
+  EXPECT_EQ(usable(120, 5), 4 * kGigabyte) << "under a cgroup's limit";
+  EXPECT_EQ(usable(64, 120), 64 * kGigabyte) << "the driver grants only half of the RAM";
+  EXPECT_EQ(usable(120, 0), 0);
+  EXPECT_EQ(usable(120, 120, 118 * kGigabyte), 118 * kGigabyte);
+  EXPECT_EQ(usable(120, 50, 118 * kGigabyte), 50 * kGigabyte);
+}
+
+TEST(MemoryPlanTest, UnifiedMemoryIsNeverCountedTwiceByOffloading) {
+  const auto machine_with = [](std::size_t gigabytes) {
+    return Machine{.device = unified_gpu(),
+                   .device_bytes = gigabytes * kGigabyte,
+                   .host_bytes = gigabytes * kGigabyte,
+                   .costs = cuda::memory_costs(0)};
+  };
+  EXPECT_EQ(plan_on(machine_with(108), {}).context_tokens, 262144);
+  // A card of this size, beside as much RAM, would offload.
+  EXPECT_THAT(error_of(ErrorKind::device, [&] { plan_on(machine_with(16), {.quantize = kInt4}); }),
+              HasSubstr("16.0 GB are free"));
+  EXPECT_THAT(error_of(ErrorKind::invalid, [&] { plan_on(machine_with(108), {.offload_layers = 1}); }),
+              HasSubstr("shares the host's RAM"));
 }
 
 TEST(MemoryPlanTest, SaysHowMuchIsNeededAndHowMuchIsFree) {

@@ -10,6 +10,7 @@
 #include "backend/cuda/sm90/kernels.h"
 #include "backend/cuda/uploader.h"
 #include "base/error.h"
+#include "base/host.h"
 
 namespace fresco {
 namespace {
@@ -82,6 +83,7 @@ class CudaBackend final : public Backend {
       : card_(card),
         name_(properties.name),
         drives_display_(drives_display(card)),
+        is_integrated_(properties.integrated != 0),
         ranks_here_(ranks_here),
         collective_(std::move(collective)),
         queue_(properties.multiProcessorCount, choose_architecture(properties, options.kernels)),
@@ -94,7 +96,8 @@ class CudaBackend final : public Backend {
             .is_card = true,
             .has_fp8 = cuda::has_fp8_tensor_cores(queue_.architecture()),
             .ranks_here = ranks_here_,
-            .drives_display = drives_display_};
+            .drives_display = drives_display_,
+            .shares_host_memory = is_integrated_};
   }
 
   // After a sticky error, every CUDA call fails.
@@ -103,13 +106,11 @@ class CudaBackend final : public Backend {
            cudaStreamSynchronize(queue_.stream()) != cudaSuccess;
   }
 
-  // Nothing is freed while a model is loaded, so what is in use now is the peak.
   [[nodiscard]] MemoryUse memory() const override {
     make_current();
-    std::size_t free = 0;
-    std::size_t total = 0;
-    check(cudaMemGetInfo(&free, &total), "asking about memory");
-    return {.free_bytes = free, .peak_bytes = total - free};
+    cuda::MemoryInfo info;
+    check(cudaMemGetInfo(&info.free_bytes, &info.total_bytes), "asking about memory");
+    return cuda::memory_use(traits(), info, available_ram_bytes());
   }
 
   [[nodiscard]] MemoryCosts memory_costs() const override { return cuda::memory_costs(ranks_here_); }
@@ -311,6 +312,7 @@ class CudaBackend final : public Backend {
   int card_;
   std::string name_;
   bool drives_display_;
+  bool is_integrated_;
   int ranks_here_;
   std::unique_ptr<cuda::Collective> collective_;  // Null for a lone rank. It must outlive the queue's graphs.
   cuda::Queue queue_;

@@ -96,4 +96,11 @@ MemoryCosts memory_costs(int ranks_here) {
           .spare_experts = kExpertsCopiedAhead};
 }
 
+MemoryUse memory_use(const DeviceTraits& device, const MemoryInfo& info, std::size_t available_ram_bytes) {
+  const std::size_t free =
+      device.shares_host_memory ? std::min(available_ram_bytes, info.total_bytes) : info.free_bytes;
+  // Nothing is freed while a model is loaded, so what is in use now is the peak.
+  return {.free_bytes = free, .peak_bytes = info.total_bytes - free};
+}
+
 }  // namespace fresco::cuda
