@@ -67,9 +67,9 @@ if(FRESCO_CUDA)
     PRIVATE fresco_cuda_launch CUDA::cudart_static)
   fresco_library(fresco_cuda backend/cuda
     SOURCES cuda_backend.cpp expert_fetcher.cpp gemm_runner.cpp nccl.cpp shared_card.cpp uploader.cpp
-            kernels/accept.cu kernels/all_reduce.cu kernels/bandwidth.cu kernels/embed.cu kernels/geglu.cu
-            kernels/moe_router.cu kernels/rms_norm.cu kernels/rope.cu kernels/sample.cu kernels/soft_state.cu
-            kernels/vision.cu
+            kernels/accept.cu kernels/adaptive.cu kernels/all_reduce.cu kernels/bandwidth.cu kernels/embed.cu
+            kernels/geglu.cu kernels/moe_router.cu kernels/rms_norm.cu kernels/rope.cu kernels/sample.cu
+            kernels/soft_state.cu kernels/vision.cu
             sm80/attention.cu sm80/gemm.cu sm80/head.cu sm80/plain_gemm.cu sm80/round_to_int8.cu
     PUBLIC fresco_backend
     PRIVATE fresco_cuda_launch fresco_driver fresco_sm90 CUDA::cudart_static ${CMAKE_DL_LIBS})

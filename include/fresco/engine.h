@@ -6,6 +6,7 @@
 #include <iterator>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -101,6 +102,10 @@ class Engine {
   /// seed plus `i`. A free slot goes to the request that has the fewest replies running.
   [[nodiscard]] std::vector<Stream> submit(const Request& request, int replies);
 
+  /// The same for several requests, which all take one place. Either all are queued or none is. The streams are in the
+  /// order of the requests, with `replies` for each.
+  [[nodiscard]] std::vector<Stream> submit(std::span<const Request> requests, int replies);
+
   /// Returns the token ids of the request's prompt, as the model would read them.
   [[nodiscard]] Tokens prompt_tokens(const Request& request) const;
 
@@ -110,6 +115,9 @@ class Engine {
   [[nodiscard]] std::string detokenize(const Tokens& tokens) const;
   /// One token's bytes, which may be part of a character.
   [[nodiscard]] std::string token_bytes(Token token) const;
+
+  /// What the checkpoint asks for and fresco does not do, one line each. A program should show these to its user.
+  [[nodiscard]] std::vector<std::string> warnings() const;
 
   [[nodiscard]] Load load() const;
   [[nodiscard]] int context_tokens() const;

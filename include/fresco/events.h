@@ -41,6 +41,8 @@ struct Draft {
   std::vector<float> entropy;    ///< In nats, after the temperature schedule.
   /// The text that the reply would gain if the block ended with this argmax. It is empty in autoregressive mode.
   std::vector<DraftSpan> spans;
+  float schedule = 1;                     ///< The schedule's temperature at this step.
+  std::vector<float> untempered_entropy;  ///< Only `Sampler::orl` computes it.
 };
 
 /// A finished canvas with all its rows, including those past a stop token or the token budget.

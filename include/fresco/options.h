@@ -13,6 +13,14 @@ namespace fresco {
 /// bits.
 enum class Quantization : std::uint8_t { none, fp8, int8, int4, nvfp4, int3 };
 
+/// How long a block's canvas is.
+enum class CanvasPolicy : std::uint8_t {
+  fixed,  ///< As the request says.
+  /// Shorter when many requests run, so a reply depends on the load. A request that sets a seed or a canvas length
+  /// keeps its own.
+  load,
+};
+
 /// The token budgets that an image may have. A budget is the most soft tokens that the image becomes.
 inline constexpr std::array kImageBudgets{70, 140, 280, 560, 1120};
 
@@ -47,8 +55,9 @@ struct EngineOptions {
   std::optional<int> image_tokens;
   /// The number of shards that the weights are split into. Each takes a card, or a share of the CPU's threads.
   int tensor_parallel = 1;
-  /// How many requests may run at once, up to `kMaxParallel`. Each has room for a whole context.
+  /// How many requests may run at once, up to `kMaxParallel`. They share the KV cache.
   int parallel = 1;
+  CanvasPolicy canvas_policy = CanvasPolicy::fixed;
   /// Whether a prompt reuses what earlier requests left in the KV cache.
   bool prefix_cache = true;
   /// How many requests may wait behind those that run. Unset: any number.

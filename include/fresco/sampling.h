@@ -21,6 +21,8 @@ enum class Sampler : std::uint8_t {
   /// Keeps the most confident rows, within the checkpoint's entropy budget. Each step chooses them afresh.
   entropy_bound,
   confidence_threshold,  ///< Keeps the rows whose top probability reaches `threshold`, for the rest of the block.
+  /// The sampler of the ORL fine-tunes. It is `entropy_bound`, but the temperature falls with the canvas's entropy.
+  orl,
 };
 
 inline constexpr int kMaxAlternatives = 20;
@@ -28,7 +30,8 @@ inline constexpr int kMaxStopStrings = 64;
 inline constexpr int kMaxStopBytes = 1024;
 inline constexpr float kMinRepetitionPenalty = 0.01F;
 inline constexpr float kMaxRepetitionPenalty = 100;
-inline constexpr float kMaxPenalty = 2;  ///< The largest magnitude of the presence and frequency penalties.
+inline constexpr float kMaxPenalty = 2;        ///< The largest magnitude of the presence and frequency penalties.
+inline constexpr float kMinSchedule = 0.001F;  ///< The least `t_max`.
 /// A reply is stuck in a loop once this many of its tokens repeat exactly, with a period of at most `kMaxLoopPeriod`.
 inline constexpr int kLoopTokens = 2048;
 inline constexpr int kMaxLoopPeriod = 64;
@@ -42,6 +45,8 @@ struct Sampling {
   std::vector<std::string> stop;
   std::optional<int> logprobs;          ///< If set, the answer's tokens come with this many alternatives each.
   std::optional<int> reasoning_budget;  ///< If set, the thought is closed after this many tokens.
+  bool ignore_eos = false;              ///< Whether the reply goes on past stop tokens, as benchmarks ask.
+  int min_tokens = 0;                   ///< Until the reply has this many tokens, a stop token gives way to another.
 
   // Only in autoregressive mode.
   std::optional<int> top_k;    ///< 0 keeps all. Unset: the checkpoint's.
@@ -55,10 +60,20 @@ struct Sampling {
   std::optional<int> max_denoising_steps;  ///< Per block. Unset: the checkpoint's.
   Sampler sampler = Sampler::entropy_bound;
   float threshold = 0.9F;                ///< For `confidence_threshold`; from 0 to 1.
-  int min_canvas_length = 64;            ///< The fewest rows that a canvas shrinks to when few tokens are left.
+  std::optional<int> min_canvas_length;  ///< The fewest rows of a canvas when few tokens are left. Unset: 64.
   std::optional<int> max_canvas_length;  ///< Unset or too large: the checkpoint's.
   bool full_canvas = false;              ///< Always use the checkpoint's canvas length.
   bool debug_canvas = false;             ///< Fixed noise in place of random, to compare with other engines.
+  /// An accepted row keeps its argmax for the rest of the block, which ends when all rows are accepted. This is for
+  /// short canvases, which the usual rule rarely ends.
+  bool freeze_rows = false;
+
+  // Also only in diffusion mode. Unset: the checkpoint's, but `Sampler::orl` has its own values for the first three.
+  std::optional<float> entropy_bound;         ///< The most entropy, in nats, that one step accepts.
+  std::optional<float> t_min;                 ///< The temperature that a block's schedule falls towards.
+  std::optional<float> t_max;                 ///< The temperature of a block's first step.
+  std::optional<int> stability_threshold;     ///< A block may end once its argmax has held for this many steps,
+  std::optional<float> confidence_threshold;  ///< and its mean entropy is below this.
 
   /// Whether a reply that repeats a few tokens for `kLoopTokens` ends, as if its budget were spent.
   bool end_loops = true;
@@ -81,6 +96,7 @@ inline constexpr auto kSamplingNumbers = std::to_array<SamplingNumber>({
     {"temperature", &Sampling::temperature, 0, 100},
     {"logprobs", &Sampling::logprobs, 0, kMaxAlternatives},
     {"reasoning_budget", &Sampling::reasoning_budget, 0},
+    {"min_tokens", &Sampling::min_tokens, 0},
     {"top_k", &Sampling::top_k, 0},
     {"top_p", &Sampling::top_p, 0, 1},
     {"min_p", &Sampling::min_p, 0, 1},
@@ -91,6 +107,11 @@ inline constexpr auto kSamplingNumbers = std::to_array<SamplingNumber>({
     {"threshold", &Sampling::threshold, 0, 1},
     {"min_canvas_length", &Sampling::min_canvas_length, 1},
     {"max_canvas_length", &Sampling::max_canvas_length, 1},
+    {"entropy_bound", &Sampling::entropy_bound, 0, 1e6},
+    {"t_min", &Sampling::t_min, 0, 100},
+    {"t_max", &Sampling::t_max, kMinSchedule, 100},
+    {"stability_threshold", &Sampling::stability_threshold, 0},
+    {"confidence_threshold", &Sampling::confidence_threshold, 0, 1e6},
 });
 
 }  // namespace fresco

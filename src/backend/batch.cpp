@@ -55,6 +55,7 @@ Batch::Packed Batch::pack(int granule) const {
     if (segment.kind != SegmentKind::canvas) continue;
     shape.canvases += 1;
     (is_cold(segment.denoising) ? shape.has_cold_canvas : shape.has_warm_canvas) = true;
+    shape.has_adaptive_canvas |= is_adaptive(segment.denoising);
   }
   shape.canvas_rows = round_up(place({SegmentKind::canvas}), granule);
   rows.resize(shape.canvas_rows);

@@ -37,10 +37,11 @@ enum class SegmentKind : std::uint8_t {
 /// The sampler's settings for one denoising step of one canvas.
 struct Denoising {
   std::uint64_t seed = 0;
-  int draw = 0;           ///< How often the request has drawn noise so far. It is the generator's counter.
-  int step = 0;           ///< Counts from 0 in each block. Step 0 ignores what the slot held before.
-  float schedule = 1;     ///< The model's own temperature at this step.
-  float temperature = 1;  ///< The user's temperature, which affects only the sampled token.
+  int draw = 0;              ///< How often the request has drawn noise so far. It is the generator's counter.
+  int step = 0;              ///< Counts from 0 in each block. Step 0 ignores what the slot held before.
+  float schedule = 1;        ///< The model's own temperature at this step. Under ORL, it is that of step 0.
+  float least_schedule = 1;  ///< Under ORL, the lowest that `adapt_schedule` may choose.
+  float temperature = 1;     ///< The user's temperature, which affects only the sampled token.
   float entropy_bound = 0;
   float threshold = 0;     ///< The confidence at which the confidence-threshold sampler accepts a row.
   int stable_steps = 0;    ///< A canvas settles only after its argmax has held for this many steps.
@@ -48,6 +49,7 @@ struct Denoising {
   int ranked_tokens = 0;   ///< How many of each row's most likely tokens `head` lists.
   Sampler sampler = Sampler::entropy_bound;
   bool debug_noise = false;  ///< Noise follows a fixed formula, so that other engines can reproduce it.
+  bool freezes = false;      ///< An accepted row keeps its argmax for the block. Not for the confidence sampler.
 };
 
 struct Segment {
@@ -81,6 +83,7 @@ struct BatchShape {
   int canvases = 0;
   bool has_cold_canvas = false;  ///< See `is_cold`.
   bool has_warm_canvas = false;
+  bool has_adaptive_canvas = false;  ///< See `is_adaptive`.
 
   auto operator<=>(const BatchShape&) const = default;
 };

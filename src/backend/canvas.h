@@ -11,6 +11,10 @@ struct CanvasStatus {
   int stable_steps;  ///< For how many steps in a row the argmax has not changed.
   bool settled;      ///< The canvas has converged, so the block may end.
   bool failed;       ///< A logit was not finite.
+
+  // Written by `head`, for an adaptive canvas only.
+  float schedule;       ///< The temperature of the last step.
+  float first_entropy;  ///< The mean untempered entropy at step 0.
 };
 
 struct CanvasRow {
@@ -19,7 +23,8 @@ struct CanvasRow {
   Token sample;
   float top_logit;
   float entropy;
-  float confidence;  ///< The top probability.
+  float confidence;          ///< The top probability.
+  float untempered_entropy;  ///< At a schedule of 1. Only for an adaptive canvas.
 
   // Written by `accept`.
   Token input;  ///< What this step read.

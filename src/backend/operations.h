@@ -233,6 +233,9 @@ inline constexpr float kCertainProbability = 1 - 0x1p-10F;
 ///   p          = softmax(logits / schedule)
 ///   soft_state = soft_scale * p table            the next step's self-conditioning
 ///
+/// An adaptive canvas chooses its schedule from these same logits. Each of its rows first gets its
+/// `untempered_entropy`, and then `adapt_schedule` puts the schedule into the canvas's status.
+///
 /// For a certain row, a backend may take `p` as 1 at the top token, and so leave the row out of that last GEMM.
 ///
 /// The row's argmax, entropy, confidence and sampled token go to its slot. The logits are not an output. If one of them

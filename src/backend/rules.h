@@ -62,6 +62,34 @@ inline constexpr float kLeastTemperature = 1e-6F;
 /// Whether a row samples its token, rather than taking the argmax.
 FRESCO_HOST_DEVICE inline bool draws(const Denoising& rule) { return rule.temperature >= kLeastTemperature; }
 
+/// Whether a canvas's schedule follows its entropy, so that only the head can know it.
+FRESCO_HOST_DEVICE inline bool is_adaptive(const Denoising& rule) { return rule.sampler == Sampler::orl; }
+
+/// ORL's schedule, which never rises within a block. `rows` have this step's `untempered_entropy`, and the last step's
+/// `accepted`.
+FRESCO_HOST_DEVICE inline void adapt_schedule(const Denoising& rule, const CanvasRow* rows, int length,
+                                              CanvasStatus& status) {
+  // The mean is over the rows that the last step did not accept, or over all if there are none.
+  float sum = 0;
+  float open_sum = 0;
+  int open_rows = 0;
+  for (int i = 0; i < length; ++i) {
+    const bool is_open = rule.step > 0 && !rows[i].accepted;
+    sum += rows[i].untempered_entropy;
+    open_sum += is_open ? rows[i].untempered_entropy : 0;
+    open_rows += is_open ? 1 : 0;
+  }
+  const float entropy = open_rows > 0 ? open_sum / static_cast<float>(open_rows) : sum / static_cast<float>(length);
+  if (rule.step == 0) {
+    constexpr float kLeastFirstEntropy = 1e-8F;
+    status.first_entropy = fmaxf(entropy, kLeastFirstEntropy);
+    status.schedule = rule.schedule;
+    return;
+  }
+  const float share_left = sqrtf(fmaxf(entropy, 0) / status.first_entropy);
+  status.schedule = fminf(status.schedule, rule.least_schedule + (rule.schedule - rule.least_schedule) * share_left);
+}
+
 /// Within these limits `exp(logit / schedule)` fits a float, so a softmax need not subtract the row's maximum.
 inline constexpr float kLeastPlainSchedule = 0.4F;
 inline constexpr float kLargestPlainSoftcap = 30;
@@ -70,7 +98,8 @@ inline constexpr float kLargestPlainSoftcap = 30;
 /// probabilities would be magnified too much.
 FRESCO_HOST_DEVICE inline bool is_cold(const Denoising& rule) {
   constexpr float kLeastPlainTemperature = 0.25F;
-  return rule.schedule < kLeastPlainSchedule || (draws(rule) && rule.temperature < kLeastPlainTemperature);
+  const float least_schedule = is_adaptive(rule) ? rule.least_schedule : rule.schedule;
+  return least_schedule < kLeastPlainSchedule || (draws(rule) && rule.temperature < kLeastPlainTemperature);
 }
 
 /// The inverse of the temperature at which a row samples. A token weighs `exp((logit - top) * sharpness)`.
@@ -103,34 +132,47 @@ struct SoftmaxSums {
   FRESCO_HOST_DEVICE SoftmaxSums operator+(const SoftmaxSums& other) const {
     return {mass + other.mass, moment + other.moment, draw_mass + other.draw_mass};
   }
+  [[nodiscard]] FRESCO_HOST_DEVICE float entropy() const { return logf(mass) - moment / mass; }
 };
 
 FRESCO_HOST_DEVICE inline void record_softmax(CanvasRow& row, const SoftmaxSums& sums) {
-  row.entropy = logf(sums.mass) - sums.moment / sums.mass;
+  row.entropy = sums.entropy();
   row.confidence = 1 / sums.mass;
 }
 
 // Acceptance has three phases: `is_accepted`, `judge` and `advance`. Each must finish for all rows of a canvas before
 // the next starts.
 
+/// Whether an accepted row stays accepted for the rest of its block.
+FRESCO_HOST_DEVICE inline bool reveals(const Denoising& rule) {
+  return rule.freezes || rule.sampler == Sampler::confidence_threshold;
+}
+
+/// Whether an earlier step of this block has accepted the row for good.
+FRESCO_HOST_DEVICE inline bool was_revealed(const Denoising& rule, const CanvasRow& row) {
+  return reveals(rule) && rule.step > 0 && row.revealed;
+}
+
 /// Whether row `index` keeps its sampled token. Between equal rows, the lower index comes first.
 FRESCO_HOST_DEVICE inline bool is_accepted(const Denoising& rule, const CanvasRow* rows, int length, int index) {
   const CanvasRow& row = rows[index];
-  if (rule.sampler == Sampler::entropy_bound) {
+  if (was_revealed(rule, row)) return true;
+  if (rule.sampler != Sampler::confidence_threshold) {
     // In order of entropy, rows are accepted while the entropies before them sum to at most the bound.
     float entropy_before = 0;
     for (int i = 0; i < length; ++i) {
       const float entropy = rows[i].entropy;
-      if (entropy < row.entropy || (entropy == row.entropy && i < index)) entropy_before += entropy;
+      const bool surer = entropy < row.entropy || (entropy == row.entropy && i < index);
+      if (surer && !was_revealed(rule, rows[i])) entropy_before += entropy;
     }
     return entropy_before <= rule.entropy_bound;
   }
-  if ((rule.step > 0 && row.revealed) || row.confidence >= rule.threshold) return true;
+  if (row.confidence >= rule.threshold) return true;
   // Below the threshold, only the most confident row that is not yet revealed is accepted.
   for (int i = 0; i < length; ++i) {
     const float confidence = rows[i].confidence;
     const bool surer = confidence > row.confidence || (confidence == row.confidence && i < index);
-    if (surer && !(rule.step > 0 && rows[i].revealed)) return false;
+    if (surer && !was_revealed(rule, rows[i])) return false;
   }
   return true;
 }
@@ -149,16 +191,16 @@ FRESCO_HOST_DEVICE inline void judge(const Denoising& rule, const CanvasRow* row
   status.failed = !std::isfinite(entropy);
   const bool stable = status.stable_steps >= rule.stable_steps;
   const bool converged = stable && entropy / static_cast<float>(length) < rule.calm_entropy;
-  const bool all_revealed = rule.sampler == Sampler::confidence_threshold && accepted == length;
-  status.settled = converged || all_revealed;
+  const bool all_revealed = reveals(rule) && accepted == length;
+  status.settled = all_revealed || (converged && !rule.freezes);
 }
 
-/// Sets the token that a row reads at the next step: its sample if it was accepted, and otherwise new noise.
+/// Sets the token that a row reads at the next step: its choice if it was accepted, and otherwise new noise.
 FRESCO_HOST_DEVICE inline void advance(const Denoising& rule, CanvasRow& row, int index, Token input, int vocabulary) {
   row.input = input;
-  const bool keeps_its_token = rule.step > 0 && row.revealed;
-  if (!keeps_its_token) row.next = row.accepted ? row.sample : noise_token(rule, index, vocabulary);
-  row.revealed = row.accepted && rule.sampler == Sampler::confidence_threshold;
+  const Token chosen = rule.freezes ? row.argmax : row.sample;
+  if (!was_revealed(rule, row)) row.next = row.accepted ? chosen : noise_token(rule, index, vocabulary);
+  row.revealed = row.accepted && reveals(rule);
   row.previous_argmax = row.argmax;
 }
 

@@ -19,6 +19,8 @@ constexpr std::size_t kBytesPerCompileStep = 64;
 /// A compilation that has taken this many steps waits its turn. Most schemas need far fewer.
 constexpr std::size_t kHeavyCompileSteps = 50'000;
 
+constexpr int kDefaultMinCanvasLength = 64;
+
 void check(const Sampling& sampling) {
   check_numbers(sampling);
   if (sampling.stop.size() > kMaxStopStrings) {
@@ -107,7 +109,7 @@ SequencePlan plan_sequence(const Sampling& sampling, const Config& config, int r
   return {
       .max_tokens = std::min(sampling.max_tokens.value_or(room), room),
       .max_steps = sampling.max_denoising_steps.value_or(generation.max_denoising_steps),
-      .min_canvas_length = sampling.full_canvas ? full : sampling.min_canvas_length,
+      .min_canvas_length = sampling.full_canvas ? full : sampling.min_canvas_length.value_or(kDefaultMinCanvasLength),
       .max_canvas_length = sampling.full_canvas ? full : std::min(sampling.max_canvas_length.value_or(full), full),
       .t_min = generation.t_min,
       .t_max = generation.t_max,

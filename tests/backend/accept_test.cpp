@@ -28,12 +28,13 @@ class AcceptTest : public OnEachBackend {
     if (!IsSkipped()) slots_ = put_slots(2, kLength);
   }
 
-  /// Returns the next step's input.
-  Tokens step(const Denoising& rule, const std::vector<Found>& found) {
+  /// Returns the next step's input. Each row has drawn `sample`, or else its argmax.
+  Tokens step(const Denoising& rule, const std::vector<Found>& found, std::optional<Token> sample = {}) {
     const int length = static_cast<int>(found.size());
     std::vector<CanvasRow> rows = get_rows(slots_, 1, length);
     for (int i = 0; i < length; ++i) {
-      rows[i].argmax = rows[i].sample = found[i].token;
+      rows[i].argmax = found[i].token;
+      rows[i].sample = sample.value_or(found[i].token);
       rows[i].entropy = found[i].entropy;
       rows[i].confidence = found[i].confidence;
     }
@@ -92,6 +93,28 @@ TEST_P(AcceptTest, RevealedRowsKeepTheirTokenForTheBlock) {
   EXPECT_TRUE(status().settled);
   rule.step = 0;
   EXPECT_THAT(step(rule, {{2, 1, 0.1F}, {2, 1, 0.2F}}), ElementsAre(debug_noise(0, 0), 2));
+}
+
+TEST_P(AcceptTest, FrozenRowsKeepTheirArgmaxAndSpendNoneOfTheBound) {
+  constexpr Token kSample = 999;
+  Denoising rule{.entropy_bound = 0.5F, .calm_entropy = 9, .debug_noise = true, .freezes = true};
+  EXPECT_THAT(step(rule, {{1, 0.75F}, {2, 1}, {3, 1}, {4, 0.25F}, {5, 2}}, kSample),
+              ElementsAre(1, debug_noise(1, 0), debug_noise(2, 0), 4, debug_noise(4, 0)));
+  rule.step = 1;
+  EXPECT_THAT(step(rule, {{6, 0.375F}, {7, 0.5F}, {8, 1}, {9, 7}, {5, 2}}, kSample),
+              ElementsAre(1, 7, 8, 4, debug_noise(4, 0)));
+  EXPECT_FALSE(status().settled) << "the canvas is calm, but a row is still open";
+  rule.step = 2;
+  EXPECT_THAT(step(rule, {{6, 1}, {6, 1}, {6, 1}, {6, 1}, {6, 8}}, kSample), ElementsAre(1, 7, 8, 4, 6));
+  EXPECT_TRUE(status().settled);
+  rule.step = 3;
+  rule.freezes = false;
+  EXPECT_THAT(step(rule, {{2, 2}, {2, 1}}, kSample), ElementsAre(debug_noise(0, 0), kSample)) << "a block can thaw";
+}
+
+TEST_P(AcceptTest, OrlAcceptsByTheEntropyBound) {
+  EXPECT_THAT(step({.entropy_bound = 1, .sampler = Sampler::orl, .debug_noise = true}, {{1, 5}, {2, 4}, {3, 1}}),
+              ElementsAre(debug_noise(0, 0), 2, 3));
 }
 
 TEST_P(AcceptTest, SettlesWhenStableAndConfident) {

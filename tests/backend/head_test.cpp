@@ -11,9 +11,9 @@ constexpr int kHidden = 128;
 constexpr float kSoftcap = 30;
 constexpr float kSoftScale = 11;
 
-Floats logits_of(const Floats& table, std::span<const float> in) {
+Floats logits_of(const Floats& table, std::span<const float> in, float softcap = kSoftcap) {
   Floats logits = gemv(table, in);
-  for (float& logit : logits) logit = kSoftcap * std::tanh(logit / kSoftcap);
+  for (float& logit : logits) logit = softcap * std::tanh(logit / softcap);
   return logits;
 }
 
@@ -25,6 +25,12 @@ std::vector<double> softmax(const Floats& logits, double temperature) {
   const double mass = std::reduce(probabilities.begin(), probabilities.end());
   for (double& probability : probabilities) probability /= mass;
   return probabilities;
+}
+
+double entropy_of(const std::vector<double>& probabilities) {
+  double entropy = 0;
+  for (const double p : probabilities) entropy -= p > 0 ? p * std::log(p) : 0;
+  return entropy;
 }
 
 class HeadTest : public OnEachBackend {
@@ -47,24 +53,22 @@ class HeadTest : public OnEachBackend {
   }
 
   static void check_row(const Floats& table, std::span<const float> in, float schedule, const CanvasRow& row,
-                        std::span<const float> soft) {
-    const Floats logits = logits_of(table, in);
+                        std::span<const float> soft, float softcap = kSoftcap, double tolerance = 1e-4) {
+    const Floats logits = logits_of(table, in, softcap);
     const std::vector<double> probabilities = softmax(logits, schedule);
     const auto argmax = std::ranges::max_element(logits) - logits.begin();
-    double entropy = 0;
     Floats mixture(kHidden);
     for (int token = 0; token < std::ssize(logits); ++token) {
       const double p = probabilities[token];
-      entropy -= p * std::log(p);
       for (int i = 0; i < kHidden; ++i)
         mixture[i] += static_cast<float>(kSoftScale * p * row_of(table, token, kHidden)[i]);
     }
     EXPECT_EQ(row.argmax, argmax);
     EXPECT_EQ(row.sample, argmax);
     EXPECT_NEAR(row.top_logit, logits[argmax], 1e-4);
-    EXPECT_NEAR(row.entropy, entropy, 1e-4);
-    EXPECT_NEAR(row.confidence, probabilities[argmax], 1e-4);
-    EXPECT_TRUE(is_close(soft, mixture, kBf16Tolerance));
+    EXPECT_NEAR(row.entropy, entropy_of(probabilities), tolerance);
+    EXPECT_NEAR(row.confidence, probabilities[argmax], tolerance);
+    EXPECT_TRUE(is_close(soft, mixture, std::max(tolerance, kBf16Tolerance)));
   }
 };
 FRESCO_ON_EACH_BACKEND(HeadTest);
@@ -88,6 +92,61 @@ TEST_P(HeadTest, GivesStatisticsAndSelfConditioning) {
                   get(op.soft_state + area(segment.slot * 20 + i, kHidden), kHidden));
       }
     }
+  }
+}
+
+// An adaptive canvas shares its passes with a plain one. The cases are warm, cold, and a softcap that is too large for
+// the plain scale.
+TEST_P(HeadTest, OrlChoosesTheScheduleFromThisStepsLogits) {
+  constexpr int kRows = 70;
+  constexpr int kPlainRows = 3;
+  constexpr float kFirst = 0.8F;
+  // A card raises bf16 exponentials, each off by up to 2^-8, to the power of 1 / schedule.
+  const double tolerance = device() == "cpu" ? 1e-4 : 0x1p-7;
+  const Floats table = random(area(4096 + 64, kHidden), 0.2F);
+  struct Step {
+    float scale;  // larger inputs give a lower entropy
+    int accepted_in_three;
+  };
+  for (const auto& [least, softcap] : {std::pair{0.5F, kSoftcap}, {0.2F, kSoftcap}, {0.5F, 2 * kSoftcap}}) {
+    Head op = make_head(table, Floats(kHidden), kRows);
+    op.softcap = softcap;
+    Denoising rule{.schedule = kFirst, .least_schedule = least, .temperature = 0, .sampler = Sampler::orl};
+    double first_entropy = 0;
+    double schedule = kFirst;
+    for (const auto [scale, accepted_in_three] : {Step{1, 1}, {1.5F, 1}, {1, 2}, {3, 3}}) {
+      const Floats in = random(area(128, kHidden), scale);
+      std::vector<CanvasRow> rows = get_rows(op.slots, 1, kRows);
+      std::vector<double> untempered;
+      std::vector<double> counted;
+      for (int i = 0; i < kRows; ++i) {
+        rows[i].accepted = i % 3 < accepted_in_three;
+        untempered.push_back(entropy_of(softmax(logits_of(table, row_of(in, kPlainRows + i, kHidden), softcap), 1)));
+        if (rule.step == 0 || !rows[i].accepted || accepted_in_three == 3) counted.push_back(untempered.back());
+      }
+      const double mean = std::reduce(counted.begin(), counted.end()) / static_cast<double>(counted.size());
+      if (rule.step == 0) first_entropy = mean;
+      schedule = std::min(schedule, least + (kFirst - least) * std::sqrt(mean / first_entropy));
+
+      backend_->write(op.slots.rows(1), std::as_bytes(std::span(rows)));
+      op.in = put_bf16(in);
+      op.batch = put_batch({{.length = kPlainRows, .slot = 0, .denoising = {.schedule = 0.6F, .temperature = 0}},
+                            {.length = kRows, .slot = 1, .denoising = rule}})
+                     .device;
+      run(&Backend::head, op);
+      const float chosen = backend_->copy_out(&op.slots.status(1), 1).front().schedule;
+      ASSERT_NEAR(chosen, schedule, 1e-5) << "step " << rule.step;
+      rows = get_rows(op.slots, 1, kRows);
+      for (int i = 0; i < kRows; ++i) ASSERT_NEAR(rows[i].untempered_entropy, untempered[i], 1e-4);
+      for (const int i : {0, 33, kRows - 1}) {
+        check_row(table, row_of(in, kPlainRows + i, kHidden), chosen, rows[i],
+                  get(op.soft_state + area(kRows + i, kHidden), kHidden), softcap, tolerance);
+      }
+      check_row(table, row_of(in, 0, kHidden), 0.6F, get_rows(op.slots, 0, 1).front(), get(op.soft_state, kHidden),
+                softcap);
+      rule.step += 1;
+    }
+    EXPECT_LT(schedule, kFirst - 0.1) << "the test must lower the schedule";
   }
 }
 
@@ -180,13 +239,12 @@ TEST_P(HeadTest, DrawsFollowTheSoftmax) {
   const Head op = make_head(table, in, kRows);
   const Floats logits = logits_of(table, row);
 
-  for (const float temperature : {0.5F, 1.0F}) {
+  for (const auto& [temperature, sampler] :
+       {std::pair{0.5F, Sampler::entropy_bound}, {1.0F, Sampler::entropy_bound}, {0.5F, Sampler::orl}}) {
     std::vector<int> counts(kVocabulary);
-    for (int draw = 0; draw < 40; ++draw) {
-      for (const CanvasRow& drawn :
-           run_canvas(op, {.seed = 7, .draw = draw, .schedule = kSchedule, .temperature = temperature})) {
-        counts.at(drawn.sample) += 1;
-      }
+    Denoising rule{.seed = 7, .schedule = kSchedule, .temperature = temperature, .sampler = sampler};
+    for (; rule.draw < 40; ++rule.draw) {
+      for (const CanvasRow& drawn : run_canvas(op, rule)) counts.at(drawn.sample) += 1;
     }
     EXPECT_TRUE(fits(counts, softmax(logits, kSchedule * temperature))) << temperature;
     EXPECT_FALSE(fits(counts, softmax(logits, temperature))) << "the test must notice a forgotten schedule";
@@ -208,9 +266,12 @@ TEST_P(HeadTest, ALogitThatIsNotFiniteSpoilsTheEntropyButNotTheIds) {
     for (const int token : {0, kVocabulary - 1}) {
       Floats table = random(area(kVocabulary, kHidden), 0.1F);
       table[area(token, kHidden)] = bad;
-      const CanvasRow row = run_canvas(make_head(table, Floats(area(64, kHidden), 1), 1), {}).front();
-      EXPECT_TRUE(std::isnan(row.entropy)) << bad << " at " << token;
-      EXPECT_TRUE(row.argmax >= 0 && row.argmax < kVocabulary && row.sample >= 0 && row.sample < kVocabulary);
+      const Head op = make_head(table, Floats(area(64, kHidden), 1), 1);
+      for (const Sampler sampler : {Sampler::entropy_bound, Sampler::orl}) {
+        const CanvasRow row = run_canvas(op, {.sampler = sampler}).front();
+        EXPECT_TRUE(std::isnan(row.entropy)) << bad << " at " << token;
+        EXPECT_TRUE(row.argmax >= 0 && row.argmax < kVocabulary && row.sample >= 0 && row.sample < kVocabulary);
+      }
     }
   }
 }

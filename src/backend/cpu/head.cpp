@@ -2,7 +2,7 @@
 //
 // 1. The logits GEMM. A task computes a tile of 96 tokens for all rows, and applies the softcap as its epilogue.
 // 2. The softmax. A task takes one panel of 16 rows, samples their tokens, and turns their logits into unnormalised
-//    probabilities in place.
+//    probabilities in place. Adaptive canvases take one more softmax before that, to choose their schedules.
 // 3. The self-conditioning GEMM, of the probabilities and the embedding table, for the rows that are not certain. A
 //    task takes one of up to 32 slices of the vocabulary, and the slices' partial sums are then added.
 #include <algorithm>
@@ -62,6 +62,43 @@ void rank_tokens(const Panels& logits, int row, int vocabulary, std::span<Ranked
   }
 }
 
+/// The softmax's sums for each chunk of a panel.
+std::vector<PerLane<SoftmaxSums>> sum_chunks(const Panels& logits, int panel, int vocabulary,
+                                             const Exponents& exponents) {
+  std::vector<PerLane<SoftmaxSums>> chunks;
+  for (int first = 0; first < vocabulary; first += kChunkTokens) {
+    const int tokens = std::min(kChunkTokens, vocabulary - first);
+    chunks.push_back(sum_softmax(logits.from_channel(first).panel(panel), tokens, exponents));
+  }
+  return chunks;
+}
+
+SoftmaxSums total_of(const std::vector<PerLane<SoftmaxSums>>& chunks, int lane) {
+  SoftmaxSums total;
+  for (const auto& chunk : chunks) total = total + chunk[lane];
+  return total;
+}
+
+void measure_untempered(const Head& op, const Panels& logits, int panel) {
+  Exponents exponents{.top = find_peaks(logits.panel(panel), op.table.rows).value};
+  exponents.sharpness.fill(1);
+  const auto chunks = sum_chunks(logits, panel, op.table.rows, exponents);
+  for (int lane = 0; lane < kPanelRows; ++lane) {
+    const int row = panel * kPanelRows + lane;
+    const Segment* segment = canvas_of(op, row);
+    if (segment != nullptr && is_adaptive(segment->denoising))
+      state_of(op, row).untempered_entropy = total_of(chunks, lane).entropy();
+  }
+}
+
+void adapt_schedules(Workspace& workspace, const Head& op, const Panels& logits) {
+  workspace.pool.for_each(logits.count, [&](int panel) { measure_untempered(op, logits, panel); });
+  for (const Segment& segment : std::span(op.batch.segments, op.batch.shape.segments)) {
+    if (segment.kind != SegmentKind::canvas || !is_adaptive(segment.denoising)) continue;
+    adapt_schedule(segment.denoising, op.slots.rows(segment.slot), segment.length, op.slots.status(segment.slot));
+  }
+}
+
 /// Records the statistics and the sampled token of each row of a panel. Then it turns the panel's logits into
 /// unnormalised probabilities.
 void summarise_panel(const Head& op, const Panels& logits, int panel) {
@@ -70,23 +107,20 @@ void summarise_panel(const Head& op, const Panels& logits, int panel) {
   Exponents exponents{.top = peaks.value};
   for (int lane = 0; lane < kPanelRows; ++lane) {
     if (const Segment* segment = canvas_of(op, panel * kPanelRows + lane)) {
-      exponents.sharpness[lane] = 1 / segment->denoising.schedule;
-      exponents.draw_sharpness[lane] = draw_sharpness(segment->denoising);
+      Denoising rule = segment->denoising;
+      if (is_adaptive(rule)) rule.schedule = op.slots.status(segment->slot).schedule;
+      exponents.sharpness[lane] = 1 / rule.schedule;
+      exponents.draw_sharpness[lane] = draw_sharpness(rule);
     }
   }
-  const auto tokens_from = [&](int first) { return std::min(kChunkTokens, vocabulary - first); };
-  std::vector<PerLane<SoftmaxSums>> chunks;
-  for (int first = 0; first < vocabulary; first += kChunkTokens) {
-    chunks.push_back(sum_softmax(logits.from_channel(first).panel(panel), tokens_from(first), exponents));
-  }
+  const auto chunks = sum_chunks(logits, panel, vocabulary, exponents);
 
   for (int lane = 0; lane < kPanelRows; ++lane) {
     const int row = panel * kPanelRows + lane;
     const Segment* segment = canvas_of(op, row);
     if (segment == nullptr) continue;
     const int index = row - segment->first_row;
-    SoftmaxSums total;
-    for (const auto& chunk : chunks) total = total + chunk[lane];
+    const SoftmaxSums total = total_of(chunks, lane);
     CanvasRow& state = state_of(op, row);
     record_softmax(state, total);
     state.top_logit = peaks.value[lane];
@@ -103,7 +137,7 @@ void summarise_panel(const Head& op, const Panels& logits, int panel) {
     const auto token_weight = [&](int i) {
       return std::exp((logits.at(row, first + i) - state.top_logit) * exponents.draw_sharpness[lane]);
     };
-    state.sample = first + pick(tokens_from(first), target, token_weight);
+    state.sample = first + pick(std::min(kChunkTokens, vocabulary - first), target, token_weight);
   }
   exponentiate(logits.panel(panel), vocabulary, exponents);
 }
@@ -194,6 +228,7 @@ int vocabulary_slices(int vocabulary) { return ceil_div(vocabulary, slice_tokens
 void head(Workspace& workspace, const Head& op) {
   const Panels logits = workspace.middle.panels(op.batch.shape.canvas_rows, op.table.rows);
   compute_logits(workspace, op, logits);
+  if (op.batch.shape.has_adaptive_canvas) adapt_schedules(workspace, op, logits);
   workspace.pool.for_each(logits.count, [&](int panel) { summarise_panel(op, logits, panel); });
   if (op.sparse) {
     workspace.pool.for_each(op.batch.shape.canvas_rows, [&](int row) { sparse_self_conditioning(op, logits, row); });

@@ -269,9 +269,14 @@ class CudaBackend final : public Backend {
                                     .normalisers = queue_.scratch<float>(rows)};
 
     // Each canvas takes the same way whatever shares its pass, so a batch may need both.
-    if (cuda::any_fits_plain_scale(op))
-      cuda::sample(queue_, op, (queue_.is_sm90() ? sm90::fused_head : sm80::fused_head)(queue_, op, softmax));
-    if (!cuda::all_fit_plain_scale(op)) head_with_stored_logits(op, softmax);
+    const int stored_rows = cuda::all_fit_plain_scale(op) ? 0 : std::min(rows, cuda::kStoredLogitRows);
+    auto* stored_logits = queue_.scratch<float>(area(stored_rows, op.table.rows));
+    if (op.batch.shape.has_adaptive_canvas) {
+      adaptive_head(op, softmax, stored_logits);
+    } else {
+      if (cuda::any_fits_plain_scale(op)) cuda::sample(queue_, op, fused_head(op, softmax));
+      if (!cuda::all_fit_plain_scale(op)) head_with_stored_logits(op, softmax, stored_logits);
+    }
 
     // Self-conditioning: the softmax times the embedding table.
     if (op.sparse) return cuda::gather_soft_state(queue_, op, softmax);
@@ -295,9 +300,30 @@ class CudaBackend final : public Backend {
   void pool_patches(const PoolPatches& op) override { cuda::pool_patches(queue_.begin_operation(), op); }
 
  private:
-  void head_with_stored_logits(const Head& op, const cuda::HeadSoftmax& softmax) {
+  cuda::FusedHead fused_head(const Head& op, const cuda::HeadSoftmax& softmax) {
+    return (queue_.is_sm90() ? sm90::fused_head : sm80::fused_head)(queue_, op, softmax);
+  }
+
+  /// Takes the softmax untempered, and again at the schedules that follow from it. Warm canvases need only one GEMM.
+  void adaptive_head(const Head& op, const cuda::HeadSoftmax& softmax, float* stored_logits) {
+    const Head untempered = cuda::untemper(queue_, op);
+    cuda::FusedHead fused{};
+    if (cuda::any_fits_plain_scale(untempered)) {
+      fused = fused_head(untempered, softmax);
+      cuda::sample(queue_, untempered, fused);
+    } else {
+      head_with_stored_logits(untempered, softmax, stored_logits);
+    }
+    const Head adapted = cuda::adapt_schedules(queue_, op);
+    if (cuda::any_fits_plain_scale(adapted)) {
+      cuda::retemper(queue_, adapted, fused);
+      cuda::sample(queue_, adapted, fused);
+    }
+    if (!cuda::all_fit_plain_scale(adapted)) head_with_stored_logits(adapted, softmax, stored_logits);
+  }
+
+  void head_with_stored_logits(const Head& op, const cuda::HeadSoftmax& softmax, float* logits) {
     const int all_rows = op.batch.shape.canvas_rows;
-    auto* logits = queue_.scratch<float>(area(std::min(all_rows, cuda::kStoredLogitRows), op.table.rows));
     for (int first = 0; first < all_rows; first += cuda::kStoredLogitRows) {
       const int rows = std::min(cuda::kStoredLogitRows, all_rows - first);
       const Bf16* in = op.in + area(first, op.table.columns);

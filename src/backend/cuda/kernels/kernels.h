@@ -43,6 +43,14 @@ void unpack_sum(Queue& queue, const AllReduce& op, const Addends& addends);
 /// Gives each row's statistics, its draw, its most likely tokens and its normaliser.
 void sample(Queue& queue, const Head& op, const FusedHead& head);
 
+// adaptive.cu
+/// Returns `op` with a copy of its segments, in which adaptive canvases are untempered and do not draw.
+Head untemper(Queue& queue, const Head& op);
+/// The rows have their untempered statistics. Returns `op` with a copy of its segments that has the chosen schedules.
+Head adapt_schedules(Queue& queue, const Head& op);
+/// Takes the adaptive canvases' exponentials and summaries from a schedule of 1 to the one in `op`.
+void retemper(Queue& queue, const Head& op, const FusedHead& head);
+
 // soft_state.cu
 RowList list_uncertain_rows(Queue& queue, const Head& op);
 /// `gemm` has multiplied the softmax's `exps` by the embedding table. This normalises and stores the result.
