@@ -46,7 +46,7 @@ fresco_library(fresco_grammar grammar
 fresco_library(fresco_backend backend SOURCES batch.cpp expert_placement.cpp rank_group.cpp PUBLIC fresco_quant)
 
 fresco_library(fresco_cpu backend/cpu
-  SOURCES attention.cpp cpu_backend.cpp feed_forward.cpp flash_tile.cpp gemm.cpp head.cpp logit_row.cpp
+  SOURCES attention.cpp cpu_backend.cpp feed_forward.cpp flash_tile.cpp gemm.cpp head.cpp logit_row.cpp lora.cpp
           memory_costs.cpp panel_math.cpp panels.cpp rowwise.cpp vision.cpp
   PUBLIC fresco_backend
   PRIVATE hwy::hwy)
@@ -68,8 +68,8 @@ if(FRESCO_CUDA)
   fresco_library(fresco_cuda backend/cuda
     SOURCES cuda_backend.cpp expert_fetcher.cpp gemm_runner.cpp nccl.cpp shared_card.cpp uploader.cpp
             kernels/accept.cu kernels/adaptive.cu kernels/all_reduce.cu kernels/bandwidth.cu kernels/embed.cu
-            kernels/geglu.cu kernels/moe_router.cu kernels/rms_norm.cu kernels/rope.cu kernels/sample.cu
-            kernels/soft_state.cu kernels/vision.cu
+            kernels/geglu.cu kernels/lora.cu kernels/moe_router.cu kernels/rms_norm.cu kernels/rope.cu
+            kernels/sample.cu kernels/soft_state.cu kernels/vision.cu
             sm80/attention.cu sm80/gemm.cu sm80/head.cu sm80/plain_gemm.cu sm80/round_to_int8.cu
     PUBLIC fresco_backend
     PRIVATE fresco_cuda_launch fresco_driver fresco_sm90 CUDA::cudart_static ${CMAKE_DL_LIBS})

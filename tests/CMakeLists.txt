@@ -36,6 +36,7 @@ add_executable(fresco_tests
   backend/head_test.cpp
   backend/invariance_test.cpp
   backend/logit_row_test.cpp
+  backend/lora_test.cpp
   backend/rowwise_test.cpp
   backend/vision_test.cpp
   model/model_test.cpp

@@ -13,6 +13,10 @@ void append_bytes(std::vector<std::byte>& bytes, const std::vector<T>& values) {
   bytes.insert(bytes.end(), added.begin(), added.end());
 }
 
+int delta_of(const Segment& segment) {
+  return segment.adapter == kNoAdapter ? kNoDelta : delta_index(segment.adapter, segment.kind == SegmentKind::canvas);
+}
+
 }  // namespace
 
 void Batch::add(Segment segment, std::span<const Token> tokens, const PerPool<PageList>& pages) {
@@ -44,7 +48,7 @@ Batch::Packed Batch::pack(int granule) const {
     for (int index = 0; index < std::ssize(segments); ++index) {
       if (std::ranges::find(kinds, segments[index].kind) == kinds.end()) continue;
       segments[index].first_row = static_cast<int>(rows.size());
-      for (const Token token : tokens_[index]) rows.push_back({index, token});
+      for (const Token token : tokens_[index]) rows.push_back({index, token, delta_of(segments[index])});
     }
     return static_cast<int>(rows.size());
   };
@@ -52,6 +56,7 @@ Batch::Packed Batch::pack(int granule) const {
   BatchShape& shape = packed.shape;
   shape.segments = static_cast<int>(segments.size());
   for (const Segment& segment : segments) {
+    shape.has_deltas |= segment.adapter != kNoAdapter;
     if (segment.kind != SegmentKind::canvas) continue;
     shape.canvases += 1;
     (is_cold(segment.denoising) ? shape.has_cold_canvas : shape.has_warm_canvas) = true;

@@ -52,10 +52,14 @@ struct Denoising {
   bool freezes = false;      ///< An accepted row keeps its argmax for the block. Not for the confidence sampler.
 };
 
+/// The `adapter` of a segment that runs the base model.
+inline constexpr int kNoAdapter = -1;
+
 struct Segment {
   SegmentKind kind = SegmentKind::prompt;
-  int slot = 0;      ///< Which of the `CanvasSlots` a canvas uses.
-  int position = 0;  ///< The position of its first row in the sequence.
+  int adapter = kNoAdapter;  ///< Which of the loaded LoRA adapters its rows take.
+  int slot = 0;              ///< Which of the `CanvasSlots` a canvas uses.
+  int position = 0;          ///< The position of its first row in the sequence.
   int length = 0;
   Denoising denoising;
   bool sliding_image = false;  ///< Gemma 4's mask: an image is bidirectional only on sliding layers, within the window.
@@ -69,9 +73,16 @@ inline constexpr int kPadding = -1;
 /// A canvas row with this token reads the token that the last step left in the slot instead.
 inline constexpr Token kFromLastStep = -1;
 
+/// The `delta` of a padding row, and of one that runs the base model.
+inline constexpr int kNoDelta = -1;
+
+/// A LoRA adapter has two deltas: the decoder's for canvas rows, and the encoder's for all others.
+constexpr int delta_index(int adapter, bool of_decoder) { return 2 * adapter + (of_decoder ? 1 : 0); }
+
 struct Row {
   int segment = kPadding;
   Token token = 0;
+  int delta = kNoDelta;
 };
 
 /// The counts that launches depend on, padding included. Batches of one shape share a recorded graph.
@@ -84,6 +95,7 @@ struct BatchShape {
   bool has_cold_canvas = false;  ///< See `is_cold`.
   bool has_warm_canvas = false;
   bool has_adaptive_canvas = false;  ///< See `is_adaptive`.
+  bool has_deltas = false;           ///< Some row has a LoRA delta.
 
   auto operator<=>(const BatchShape&) const = default;
 };

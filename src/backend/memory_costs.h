@@ -19,6 +19,7 @@ struct OperationSizes {
   int experts = 0;  ///< That the router chooses from.
   int expert_width = 0;
   int top_k = 0;
+  int lora_rank = 0;              ///< The largest `Lora::max_rank`.
   std::size_t fetched_bytes = 0;  ///< The most that one layer has of experts without room on the device.
 
   /// These are all 0 without a vision tower.

@@ -54,6 +54,41 @@ struct GemmInput {
   [[nodiscard]] FRESCO_HOST_DEVICE std::uint8_t* fp8_codes() const { return reinterpret_cast<std::uint8_t*>(values); }
 };
 
+/// A LoRA's rank is padded with zeros to a multiple of this.
+inline constexpr int kLoraRankGranule = 32;
+/// A matrix stacks at most the query, key and value projections.
+inline constexpr int kMaxLoraParts = 3;
+
+/// The two factors of one delta of one matrix. They are finite, and `b` includes the adapter's scale.
+struct LoraFactors {
+  const Bf16* a = nullptr;  ///< [part][rank][inputs]
+  const Bf16* b = nullptr;  ///< [outputs][rank]
+  int rank = 0;             ///< If it is 0, this delta leaves the matrix as it is.
+};
+
+/// The LoRA deltas of a GEMM whose matrix is not plain. Each row may take another delta, or none. A matrix that stacks
+/// several projections has as many parts, and each part has an `a` of its own:
+///
+///   shrunk[part] = a[part] in
+///   out[o]       = weight[o] · in + b[o] · shrunk[part_of(o)]
+///
+/// `a` reads the `GemmInput` as it is, in bf16 or e4m3, and never as int8. A backend may round `shrunk`, and the first
+/// term, to bf16. A row without a delta gets the same result as it does without any `Lora`.
+struct Lora {
+  const Row* rows = nullptr;             ///< The GEMM's rows, which name their deltas.
+  const LoraFactors* factors = nullptr;  ///< [delta]. If it is null, the GEMM has no deltas.
+  int max_rank = 0;                      ///< Over all deltas.
+  int parts = 1;
+  std::array<int, kMaxLoraParts> part_ends{};  ///< The output after each part's last, which is a multiple of 64.
+
+  [[nodiscard]] FRESCO_HOST_DEVICE bool is_set() const { return factors != nullptr; }
+  [[nodiscard]] FRESCO_HOST_DEVICE int outputs() const { return part_ends[parts - 1]; }
+  [[nodiscard]] FRESCO_HOST_DEVICE int part_of(int output) const {
+    if (output < part_ends[0]) return 0;
+    return output < part_ends[1] ? 1 : 2;
+  }
+};
+
 /// The weights of `down(gelu_tanh(gate x) * up x)`. In `gate_up` the gate's rows come first. For routed experts, each
 /// of the two matrices holds all experts, one after the other.
 struct MlpView {
@@ -85,6 +120,7 @@ struct Linear {
   WeightView weight;
   Bf16* out = nullptr;
   float* float_out = nullptr;  ///< If set, it takes the result instead. The matrix must not be tiled.
+  Lora lora;
 };
 
 /// One of the experts that the router chose for a row, with its routing weight.
@@ -166,6 +202,8 @@ struct GatedMlp {
   GemmInput in;
   MlpView weights;
   Bf16* out;
+  Lora gate_up_lora;  ///< Its two parts are the gate and the up projection. Their deltas come before the GELU.
+  Lora down_lora;
 };
 
 /// Which rows go to which experts. Padding rows are in no expert's list.

@@ -133,7 +133,11 @@ Scene OnEachBackend::put_batch(const std::vector<SegmentSpec>& specs, int granul
   int taken = 0;
   for (const SegmentSpec& spec : specs) {
     const auto list = [&](Pool pool) { return PageList{0, std::span(pages[pool]).subspan(taken, pages_of(spec))}; };
-    batch.add({.kind = spec.kind, .slot = spec.slot, .position = spec.position, .denoising = spec.denoising},
+    batch.add({.kind = spec.kind,
+               .adapter = spec.adapter,
+               .slot = spec.slot,
+               .position = spec.position,
+               .denoising = spec.denoising},
               spec.tokens.empty() ? Tokens(spec.length) : spec.tokens, {list(kSlidingPool), list(kGlobalPool)});
     taken += pages_of(spec);
   }

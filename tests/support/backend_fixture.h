@@ -27,6 +27,7 @@ struct SegmentSpec {
   int slot = 0;
   Denoising denoising;
   Tokens tokens;  ///< Zeros if left empty.
+  int adapter = kNoAdapter;
 };
 
 /// A batch on both sides of the seam, with its pages shuffled.
@@ -87,8 +88,9 @@ class OnEachBackend : public testing::TestWithParam<std::string> {
 
   template <class Operation>
   void run(void (Backend::*operation)(const Operation&), const Operation& op) {
-    backend_->run(BatchShape{.rows = ++runs_}, [&] { (*backend_.*operation)(op); });
+    run([&] { (*backend_.*operation)(op); });
   }
+  void run(const Backend::Wiring& wiring) { backend_->run(BatchShape{.rows = ++runs_}, wiring); }
 
   std::unique_ptr<Backend> backend_;
   std::mt19937 generator_{1};  // NOLINT(bugprone-random-generator-seed): tests repeat exactly

@@ -11,6 +11,7 @@
 
 #include "backend/cpu/gemm.h"
 #include "backend/cpu/kernels.h"
+#include "backend/cpu/lora.h"
 #include "backend/cpu/panel_math.h"
 
 namespace fresco::cpu {
@@ -46,25 +47,31 @@ Panels gemm_tile(const WeightView& weight, int tile, const Panels& in) {
 
 /// Computes one tile of output channels, and writes it into the row-major rows that `row_at` gives.
 template <class RowAt>
-void project_tile(const WeightView& weight, int tile, const Panels& in, int rows, RowAt row_at) {
+void project_tile(const WeightView& weight, int tile, const Panels& in, int rows, RowAt row_at,
+                  const Deltas& deltas = {}) {
   const Panels out = gemm_tile(weight, tile, in);
   const int channels = tile_of(weight, tile).outputs;
+  deltas.add_to(out, tile * kTileChannels, channels);
   for (int row = 0; row < rows; ++row) unpack_row(out, row, channels, row_at(row) + area(tile, kTileChannels));
 }
 
 template <class Out>
-void project(Workspace& workspace, const WeightView& weight, const Panels& in, int rows, Out* out) {
+void project(Workspace& workspace, const WeightView& weight, const Panels& in, int rows, Out* out,
+             const Lora& lora = {}) {
+  const Deltas deltas(workspace, lora, in, rows, weight.columns);
   workspace.pool.for_each(tile_count(weight.rows), [&](int tile) {
-    project_tile(weight, tile, in, rows, [&](int row) { return out + area(row, weight.rows); });
+    project_tile(weight, tile, in, rows, [&](int row) { return out + area(row, weight.rows); }, deltas);
   });
 }
 
 /// Computes one tile of `gelu_tanh(gate in) * up in` into `gated`.
-void gate_tile(const WeightView& gate_up, int tile, const Panels& in, const Panels& gated) {
+void gate_tile(const WeightView& gate_up, int tile, const Panels& in, const Panels& gated, const Deltas& deltas = {}) {
   const GemmWeights gate = tile_of(part_of(gate_up, 0, 2), tile);
   const Panels out = gated.from_channel(tile * kTileChannels);
   gemm(gate, in, out);
   const Panels up = gemm_tile(part_of(gate_up, 1, 2), tile, in);
+  deltas.add_to(out, tile * kTileChannels, gate.outputs);
+  deltas.add_to(up, gate_up.rows / 2 + tile * kTileChannels, gate.outputs);
   for (int panel = 0; panel < in.count; ++panel) apply_gate(out.panel(panel), up.panel(panel), gate.outputs);
 }
 
@@ -139,16 +146,17 @@ void linear(Workspace& workspace, const Linear& op) {
   if (op.float_out != nullptr) {
     project(workspace, op.weight, in, op.rows, op.float_out);
   } else {
-    project(workspace, op.weight, in, op.rows, op.out);
+    project(workspace, op.weight, in, op.rows, op.out, op.lora);
   }
 }
 
 void gated_mlp(Workspace& workspace, const GatedMlp& op) {
   const Panels in = workspace.pack(op.in.values, op.rows, op.weights.hidden());
   const Panels gated = workspace.middle.panels(op.rows, op.weights.width());
+  const Deltas deltas(workspace, op.gate_up_lora, in, op.rows, op.weights.hidden());
   workspace.pool.for_each(tile_count(op.weights.width()),
-                          [&](int tile) { gate_tile(op.weights.gate_up, tile, in, gated); });
-  project(workspace, op.weights.down, gated, op.rows, op.out);
+                          [&](int tile) { gate_tile(op.weights.gate_up, tile, in, gated, deltas); });
+  project(workspace, op.weights.down, gated, op.rows, op.out, op.down_lora);
 }
 
 void route(Workspace& workspace, const Route& op) {

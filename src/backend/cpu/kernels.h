@@ -23,6 +23,7 @@ struct Workspace {
   Scratch input;
   Scratch middle;
   Scratch output;
+  Scratch shrunk;
 };
 
 /// The most rows in one task of the MoE. A busy expert gets several tasks, so that it keeps no thread waiting.

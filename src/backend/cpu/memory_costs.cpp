@@ -14,7 +14,7 @@ constexpr std::size_t kOverheadBytes = 64U << 20U;
 
 std::size_t panel_floats(int rows, int channels) { return area(round_up(rows, kPanelRows), channels); }
 
-/// Each of the `Workspace`'s three buffers grows to the most that any operation asks of it.
+/// Each of the `Workspace`'s buffers grows to the most that any operation asks of it.
 std::size_t shared_floats(const OperationSizes& sizes, bool all_reduces) {
   const OperationSizes::Vision& vision = sizes.vision;
   const int vision_attention_width = vision.heads * kPatchHeadSize;
@@ -33,7 +33,8 @@ std::size_t shared_floats(const OperationSizes& sizes, bool all_reduces) {
       panel_floats(sizes.canvas_rows, vocabulary_slices(sizes.vocabulary) * sizes.hidden),  // self-conditioning
       all_reduces ? 2 * area(sizes.rows, sizes.hidden) : 0,
   });
-  return input + middle + output;
+  const std::size_t shrunk = panel_floats(sizes.rows, kMaxLoraParts * sizes.lora_rank);
+  return input + middle + output + shrunk;
 }
 
 /// Each thread keeps the output of one weight tile, the activations of one expert task, and one `FlashTile`.

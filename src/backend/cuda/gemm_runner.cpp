@@ -53,9 +53,15 @@ GemmInput GemmRunner::input_for(const WeightView& reader, const GemmInput& in, i
   return {rounded};
 }
 
+void GemmRunner::dense(const Linear& op, bool gated) {
+  Gemm gemm = Gemm::of(op.weight, gated, input_for(op.weight, op.in, op.rows), {op.rows}, op.out);
+  gemm.shrunk = shrink(queue_, op.lora, {op.in, op.rows, op.weight.columns});
+  tiled(op.name, gemm);
+}
+
 void GemmRunner::linear(const Linear& op) {
   if (op.weight.tiled) {
-    tiled(op.name, Gemm::of(op.weight, /*gated=*/false, input_for(op.weight, op.in, op.rows), {op.rows}, op.out));
+    dense(op, /*gated=*/false);
   } else {
     plain(op.name, {op.rows, op.in.values, on_card(op.weight), op.out, op.float_out});
   }
@@ -88,6 +94,13 @@ MlpGemms GemmRunner::prepare_routed_experts(const Experts& op) {
 }
 
 void GemmRunner::gated_mlp(const GatedMlp& op) {
+  if (op.gate_up_lora.is_set() || op.down_lora.is_set()) {
+    // The deltas read bf16, so the first GEMM may not round its result to int8 itself.
+    auto* activations = queue_.scratch<Bf16>(area(op.rows, op.weights.width()));
+    dense({"mlp.gate_up", op.rows, op.in, op.weights.gate_up, activations, nullptr, op.gate_up_lora}, /*gated=*/true);
+    dense({"mlp.down", op.rows, {activations}, op.weights.down, op.out, nullptr, op.down_lora}, /*gated=*/false);
+    return;
+  }
   if (op.weights.gate_up.tiled) {
     const MlpGemms gemms = prepare_dense_mlp(op);
     tiled("mlp.gate_up", gemms.gate_up);
@@ -113,10 +126,20 @@ void GemmRunner::run_routed(const MlpGemms& routed, int choices) {
   sm80::run_grouped_gemm(queue_, "moe.down", routed.down, choices);
 }
 
+// The down projection's input first exists inside the kernel, so its deltas follow in launches of their own.
+void GemmRunner::run_moe(const GatedMlp& shared, const MlpGemms& routed) {
+  MlpGemms gemms = prepare_dense_mlp(shared);
+  const LoraInput input{shared.in, shared.rows, shared.weights.hidden(), /*is_ready=*/queue_.forks_early()};
+  gemms.gate_up.shrunk = shrink(queue_, shared.gate_up_lora, input);
+  sm90::moe(queue_, gemms, routed);
+  if (!shared.down_lora.is_set()) return;
+  const ShrunkLora shrunk = shrink(queue_, shared.down_lora, {gemms.down.in, shared.rows, shared.weights.width()});
+  expand(queue_, shrunk, shared.rows, shared.out);
+}
+
 void GemmRunner::experts(const Experts& op) {
   OffloadedExperts* offloaded = op.weights.gate_up.offloaded;
   const int choices = op.rows() * op.routing.top_k;
-  MlpGemms shared{};
   MlpGemms routed{};
   const auto prepare_resident = [&] {
     if (offloaded != nullptr) fetcher_.mark_routed();
@@ -127,8 +150,7 @@ void GemmRunner::experts(const Experts& op) {
   };
   if (queue_.is_sm90()) {
     prepare_resident();
-    shared = prepare_dense_mlp(op.shared);
-    sm90::moe(queue_, shared, routed);
+    run_moe(op.shared, routed);
   } else {
     // Each GEMM is a launch, and the shared expert runs beside the others in a branch of the graph.
     const auto run_resident = [&] {
@@ -142,8 +164,7 @@ void GemmRunner::experts(const Experts& op) {
   fetcher_.fetch(*offloaded, routed.gate_up.lists.loads);
   routed.gate_up.lists.homes = routed.down.lists.homes = offloaded->fetched_homes();
   if (!queue_.is_sm90()) return run_routed(routed, choices);
-  shared.gate_up.lists.rows = shared.down.lists.rows = 0;
-  sm90::moe(queue_, shared, routed);
+  run_moe({.rows = 0, .in = op.shared.in, .weights = op.shared.weights}, routed);
 }
 
 }  // namespace fresco::cuda

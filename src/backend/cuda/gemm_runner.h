@@ -23,9 +23,13 @@ class GemmRunner {
 
  private:
   void tiled(const char* name, const Gemm& gemm);
+  /// One dense GEMM with tiled weights, with its deltas and the rounding of its input.
+  void dense(const Linear& op, bool gated);
   /// A plain matrix, or its copy in scratch if it waits in host RAM.
   WeightView on_card(const WeightView& weight);
   void run_routed(const MlpGemms& routed, int choices);
+  /// Hopper's one kernel for the shared expert and the routed ones, and the shared expert's deltas.
+  void run_moe(const GatedMlp& shared, const MlpGemms& routed);
 
   Bf16* room_for_input(const WeightView& reader, int rows);
   /// `in`, or its rounding to int8 if `reader` multiplies that.

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "backend/cuda/launch/plain_gemm.h"
+#include "backend/operations.h"
 #include "backend/vision_operations.h"
 #include "base/limits.h"
 #include "base/numbers.h"
@@ -56,6 +57,13 @@ std::size_t moe_bytes(const OperationSizes& sizes) {
   return intermediate + area(sizes.rows, sizes.experts) * sizeof(float) + sizes.fetched_bytes;
 }
 
+/// With deltas, an MLP has the shrunk values of its three projections, and its intermediate values also in int8. A
+/// projection has no more than that, and an input in int8 that is smaller than attention's queries.
+std::size_t lora_bytes(const OperationSizes& sizes) {
+  if (sizes.lora_rank == 0) return 0;
+  return area(sizes.rows, kMaxLoraParts * sizes.lora_rank + sizes.mlp_width) * sizeof(Bf16);
+}
+
 /// The queries, and room for a partial result in each block of the grid (see launch/attention_plan.h).
 std::size_t attention_bytes(const OperationSizes& sizes) {
   constexpr std::size_t kBlockBytes = 65U << 10U;
@@ -84,7 +92,8 @@ std::size_t patch_attention_bytes(const OperationSizes::Vision& vision) {
 MemoryCosts memory_costs(int ranks_here) {
   const auto scratch_bytes = [ranks_here](const OperationSizes& sizes) {
     const std::size_t largest_operation =
-        std::max({head_bytes(sizes), moe_bytes(sizes), attention_bytes(sizes), all_reduce_bytes(sizes, ranks_here),
+        std::max({head_bytes(sizes), std::max(moe_bytes(sizes), attention_bytes(sizes)) + lora_bytes(sizes),
+                  all_reduce_bytes(sizes, ranks_here),
                   plain_mlp_bytes(sizes.vision.patches, sizes.vision.mlp_width) + tower_matrix_bytes(sizes),
                   patch_attention_bytes(sizes.vision)});
     return largest_operation + counter_bytes(sizes);

@@ -2,6 +2,7 @@
 // architecture, in sm80 and sm90.
 #pragma once
 
+#include "backend/cuda/launch/gemm.h"
 #include "backend/cuda/launch/head_softmax.h"
 #include "backend/cuda/launch/plain_gemm.h"
 #include "backend/cuda/launch/queue.h"
@@ -23,6 +24,20 @@ void rope_and_cache(Queue& queue, const Attention& op, Bf16* queries);
 // geglu.cu
 /// `gate_up` is [rows][2 width].
 void apply_geglu(Queue& queue, const float* gate_up, int rows, int width, Bf16* out);
+
+// lora.cu
+/// The activations that a `Lora` reads.
+struct LoraInput {
+  GemmInput in;
+  int rows;
+  int columns;
+  bool is_ready = false;  ///< They were complete before the previous kernel began.
+};
+
+/// Multiplies each row by its delta's `a`, into scratch. It launches nothing unless the `Lora` is set.
+ShrunkLora shrink(Queue& queue, const Lora& lora, const LoraInput& input);
+/// Adds the deltas to the results of a GEMM that has run without them, and is not gated.
+void expand(Queue& queue, const ShrunkLora& shrunk, int rows, Bf16* out);
 
 // moe_router.cu
 /// What follows the norm of `op`.

@@ -96,6 +96,25 @@ inline float output_factor(const WeightView& weight) {
   return encoding.group > 0 ? unit * kDequantisedShortfall : 1;
 }
 
+/// A `Lora`, and its rows' `shrunk` values. Those lie in blocks of 8 rows by 32 ranks, which a warp loads at once as
+/// mma's B operand: [row / 8][part][rank / 32][row % 8][rank % 32].
+struct ShrunkLora {
+  static constexpr int kBlockRows = 8;
+  static constexpr int kBlockValues = kBlockRows * kLoraRankGranule;
+
+  Lora lora;
+  Bf16* values = nullptr;
+
+  /// How far apart rows `r` and `r + 8` lie.
+  [[nodiscard]] FRESCO_HOST_DEVICE int stride() const { return lora.parts * lora.max_rank * kBlockRows; }
+
+  [[nodiscard]] FRESCO_HOST_DEVICE Bf16* at(int row, int part, int rank) const {
+    const int block = (part * lora.max_rank + rank) / kLoraRankGranule;
+    const int in_block = row % kBlockRows * kLoraRankGranule + rank % kLoraRankGranule;
+    return values + area(row / kBlockRows, stride()) + (block * kBlockValues + in_block);
+  }
+};
+
 struct Gemm {
   const std::byte* weights;     ///< The block tiles of all experts, one expert after the other.
   std::size_t home_offset = 0;  ///< Where the matrix lies in an expert's home, if the lists have homes.
@@ -114,6 +133,7 @@ struct Gemm {
   Bf16* out;
   /// If set, `out` takes `Int8Tokens`, for weights with so many groups in a K tile. Only a gated GEMM can store those.
   int int8_reader_groups = 0;
+  ShrunkLora shrunk;  ///< If its `Lora` is set, the epilogue adds the deltas. Only a dense GEMM can have them.
 
   static Gemm of(const WeightView& weight, bool gated, const GemmInput& in, const TokenLists& lists, Bf16* out) {
     const int columns = k_tile_columns(weight.takes_fp8);

@@ -1,5 +1,6 @@
 // The dense and grouped GEMM on mma.sync, for every format. launch/gemm.h gives the shapes, and the multipliers have
-// the arithmetic. The gather of an expert's tokens, the scales, GeGLU and the rounding of its result to int8 are fused.
+// the arithmetic. The gather of an expert's tokens, the scales, LoRA's deltas, GeGLU and the rounding of its result to
+// int8 are fused.
 //
 // A block takes one block tile and one token tile, at the narrowest of four widths that holds its tokens:
 //
@@ -171,36 +172,49 @@ __device__ void reduce_slices(KSlice slice, int tokens, Sums& sums) {
   for (int other = 1; slice.index == 0 && other < slice.count; ++other) for_each_accumulator(other, add);
 }
 
+/// The lanes look up the tokens' scales together, so that no sum waits for a load of its own.
+__device__ void apply_token_scales(const Gemm& gemm, const TokenTile& tile, Sums& sums) {
+  float scales[kMaxTileTokens / kWarpSize];
+#pragma unroll
+  for (int i = 0; i < kMaxTileTokens / kWarpSize; ++i) {
+    const int token = min(i * kWarpSize + lane_index(), tile.tokens - 1);
+    scales[i] = gemm.in.fp8_scales[in_row(gemm, tile, token)];
+  }
+#pragma unroll
+  for (int n = 0; n < kMaxTileTokens / kMmaN; ++n) {
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const int token = n * kMmaN + lane_index() % kQuadLanes * 2 + i;
+      const float scale = __shfl_sync(kAllLanes, scales[n * kMmaN / kWarpSize], token);
+#pragma unroll
+      for (auto& of_warp_tile : sums) {
+        of_warp_tile[n].values[i] *= scale;
+        of_warp_tile[n].values[2 + i] *= scale;
+      }
+    }
+  }
+}
+
 /// The first slice's results, as they pass through its pipeline to be stored in whole chunks. The padding avoids bank
 /// conflicts.
 template <bool Gated>
 using Results = Bf16[kMaxTileTokens][LaneEpilogue<Gated>::kBlockTileOutputs + kChunkBf16];
 
 template <bool Gated>
-__device__ void stage_results(const Gemm& gemm, const TokenTile& tile, const Sums& sums, Results<Gated>& results) {
+__device__ void stage_results(const TokenTile& tile, const Sums& sums, Results<Gated>& results) {
   using Epilogue = LaneEpilogue<Gated>;
-  const float* row_scales = gemm.block_tile_scales(tile.expert, block_x());
   static_assert(kTilesPerWarp == 2);
-  const Epilogue epilogues[]{{gemm, row_scales, own_warp_tile(0)}, {gemm, row_scales, own_warp_tile(1)}};
-
-  // The lanes look up the tokens' scales together, so that no result waits for a load of its own.
-  float token_scales[kMaxTileTokens / kWarpSize];
-#pragma unroll
-  for (int i = 0; i < kMaxTileTokens / kWarpSize; ++i) {
-    const int token = min(i * kWarpSize + lane_index(), tile.tokens - 1);
-    token_scales[i] = gemm.in.is_fp8() ? gemm.in.fp8_scales[in_row(gemm, tile, token)] : 1;
-  }
+  const int outputs[]{Epilogue::first_output(own_warp_tile(0)), Epilogue::first_output(own_warp_tile(1))};
 #pragma unroll
   for (int n = 0; n < kMaxTileTokens / kMmaN; ++n) {
     if (n * kMmaN >= tile.tokens) break;
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const int token = n * kMmaN + lane_index() % kQuadLanes * 2 + i;
-      const float token_scale = __shfl_sync(kAllLanes, token_scales[n * kMmaN / kWarpSize], token);
 #pragma unroll
       for (int j = 0; j < kTilesPerWarp; ++j) {
-        *reinterpret_cast<Epilogue::Result*>(&results[token][epilogues[j].first_output()]) =
-            epilogues[j].result(sums[j][n].values[i] * token_scale, sums[j][n].values[2 + i] * token_scale);
+        *reinterpret_cast<Epilogue::Result*>(&results[token][outputs[j]]) =
+            Epilogue::result(sums[j][n].values[i], sums[j][n].values[2 + i]);
       }
     }
   }
@@ -222,7 +236,7 @@ __device__ void store_sums(const Gemm& gemm, const TokenTile& tile, KSlice slice
 
   auto& results = *reinterpret_cast<Results<Gated>*>(pipelines());
   slice.sync();
-  stage_results<Gated>(gemm, tile, sums, results);
+  stage_results<Gated>(tile, sums, results);
   slice.sync();
 #pragma unroll
   for (int round = 0; round < std::ssize(out_rows); ++round) {
@@ -269,6 +283,10 @@ __global__ void __launch_bounds__(Multiplier::kBudget.merged().threads, 1)
   }
   if (slice.count > 1) reduce_slices(slice, tile.tokens, sums);
   if (slice.index > 0) return;
+  if (gemm.in.is_fp8()) apply_token_scales(gemm, tile, sums);
+  const float* row_scales = gemm.block_tile_scales(tile.expert, block_x());
+#pragma unroll
+  for (int i = 0; i < kTilesPerWarp; ++i) finish_sums(gemm, tile, block_x(), own_warp_tile(i), row_scales, sums[i]);
   if (gemm.gated) {
     store_sums<true>(gemm, tile, slice, sums);
   } else {

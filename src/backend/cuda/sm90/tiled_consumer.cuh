@@ -213,8 +213,8 @@ __device__ __forceinline__ void apply_token_scales(const EpilogueInputs& inputs,
 
 template <bool Gated, int NTiles>
 __device__ __forceinline__ void store_block_tile_as(const Gemm& gemm, const TokenTile& tile, int block_tile,
-                                                    const float* row_scales, const EpilogueInputs& inputs,
-                                                    const Accumulator (&sums)[NTiles], Staging& staging) {
+                                                    const EpilogueInputs& inputs, const Accumulator (&sums)[NTiles],
+                                                    Staging& staging) {
   using Epilogue = LaneEpilogue<Gated>;
   constexpr int kOutputs = Epilogue::kBlockTileOutputs / kTiledConsumerWarpgroups;
   constexpr int kTokenChunks = kOutputs / kChunkBf16;
@@ -222,8 +222,8 @@ __device__ __forceinline__ void store_block_tile_as(const Gemm& gemm, const Toke
   constexpr int kTokensAtOnce = kWarpgroupThreads / kTokenChunks;
   const unsigned thread = prevent_hoisting(thread_index());
   const int warpgroup = static_cast<int>(thread / kWarpgroupThreads);
-  const Epilogue epilogue(gemm, row_scales, static_cast<int>(thread / kWarpSize));
-  Bf16* own_results = &staging.results[thread % kQuadLanes * 2][epilogue.first_output() & (kOutputs - 1)];
+  const int first_output = Epilogue::first_output(static_cast<int>(thread / kWarpSize));
+  Bf16* own_results = &staging.results[thread % kQuadLanes * 2][first_output & (kOutputs - 1)];
 
   // Going out, a thread takes the same chunk of several tokens.
   const int own_token = static_cast<int>(thread % kWarpgroupThreads / kTokenChunks);
@@ -242,7 +242,7 @@ __device__ __forceinline__ void store_block_tile_as(const Gemm& gemm, const Toke
     for (int i = 0; i < Staging::kTokens / kQuadLanes && first_n + i / 2 < NTiles; ++i) {
       const float* values = sums[first_n + i / 2].values + i % 2;
       Bf16* place = own_results + (i / 2 * kMmaN + i % 2) * Staging::kStride;
-      *reinterpret_cast<Epilogue::Result*>(place) = epilogue.result(values[0], values[2]);
+      *reinterpret_cast<Epilogue::Result*>(place) = Epilogue::result(values[0], values[2]);
     }
     sync_named_barrier(warpgroup, kWarpgroupThreads);
 
@@ -268,10 +268,11 @@ __device__ __forceinline__ void store_block_tile(const Gemm& gemm, const TokenTi
                                                  const float* row_scales, const EpilogueInputs& inputs,
                                                  Accumulator (&sums)[NTiles], Staging& staging) {
   if (gemm.in.is_fp8()) apply_token_scales(inputs, sums);
+  finish_sums(gemm, tile, block_tile, prevent_hoisting(thread_index()) / kWarpSize, row_scales, sums);
   if (gemm.gated) {
-    store_block_tile_as<true>(gemm, tile, block_tile, row_scales, inputs, sums, staging);
+    store_block_tile_as<true>(gemm, tile, block_tile, inputs, sums, staging);
   } else {
-    store_block_tile_as<false>(gemm, tile, block_tile, row_scales, inputs, sums, staging);
+    store_block_tile_as<false>(gemm, tile, block_tile, inputs, sums, staging);
   }
 }
 
