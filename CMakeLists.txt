@@ -39,6 +39,7 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(image_libraries REQUIRED IMPORTED_TARGET libexif libpng libturbojpeg>=3 libwebp libwebpdemux)
 pkg_check_modules(line_editing REQUIRED IMPORTED_TARGET libedit)
+pkg_check_modules(markdown_parser REQUIRED IMPORTED_TARGET libcmark-gfm)
 
 # The server needs neither TLS nor compression, but a backlog above the library's 5.
 if(NOT HTTPLIB_IS_COMPILED)

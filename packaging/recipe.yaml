@@ -29,6 +29,7 @@ requirements:
       then: [cuda-version 13.0.*, cuda-nvcc]
   host:
     - cli11 2.7.*
+    - cmark-gfm 0.29.*
     - cpp-httplib 0.43.*
     - fmt 12.*
     - giflib 6.*

@@ -130,20 +130,26 @@ fresco_library(fresco_hub hub
   PUBLIC fresco_headers
   PRIVATE fresco_net OpenSSL::Crypto)
 
+fresco_library(fresco_markdown markdown SOURCES markdown.cpp PUBLIC fresco_headers PRIVATE PkgConfig::markdown_parser)
+
 fresco_library(fresco_protocol protocol
   SOURCES attachments.cpp canvas_fields.cpp chat.cpp common_fields.cpp completion_writer.cpp completions.cpp
           conversation.cpp failure.cpp item_writer.cpp message_blocks.cpp message_writer.cpp messages.cpp queries.cpp
+          markdown_tree.cpp ollama.cpp ollama_models.cpp ollama_writer.cpp
           response_input.cpp response_writer.cpp responses.cpp systemone.cpp tools.cpp wire.cpp
-  PUBLIC fresco_headers)
+  PUBLIC fresco_markdown)
 
 fresco_library(fresco_server server
   SOURCES access.cpp connection.cpp flag_names.cpp http.cpp image_fetcher.cpp lifecycle.cpp memory_budget.cpp
           metrics.cpp relay.cpp server.cpp
   PUBLIC fresco_protocol
   PRIVATE fresco_net httplib::httplib prometheus-cpp::core)
-foreach(kind html css js)
-  file(READ server/page/page.${kind} page_${kind})
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS server/page/page.${kind})
+foreach(name page.html page.css page.js api.js dom.js pictures.js prose.js scrolling.js settings.js store.js turns.js)
+  file(READ server/page/${name} text)
+  string(REGEX REPLACE ".*\\." "text/" type ${name})
+  string(REPLACE /js /javascript type ${type})
+  string(APPEND page_files "      {\"${name}\", \"${type}; charset=utf-8\", R\"file(${text})file\"},\n")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS server/page/${name})
 endforeach()
 configure_file(server/page.cpp.in page.cpp @ONLY)
 target_sources(fresco_server PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/page.cpp)

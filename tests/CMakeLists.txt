@@ -53,11 +53,12 @@ add_executable(fresco_tests
   engine/request_queue_test.cpp
   engine/sharing_test.cpp
   benchmark/workload_test.cpp
+  markdown/markdown_test.cpp
   protocol/nothing_lost_test.cpp
   protocol/request_test.cpp
   protocol/template_test.cpp)
 target_include_directories(fresco_tests PRIVATE .)
-target_link_libraries(fresco_tests PRIVATE fresco_benchmark fresco_protocol fresco GTest::gmock_main hwy::hwy ${RAPIDCHECK_LIBRARY})
+target_link_libraries(fresco_tests PRIVATE fresco_cli fresco GTest::gmock_main hwy::hwy ${RAPIDCHECK_LIBRARY})
 target_compile_options(fresco_tests PRIVATE -O1)  # they compile in half the time
 
 # Tests name their files from the project's root. Property tests have a fixed seed.

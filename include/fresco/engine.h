@@ -29,6 +29,16 @@ struct Load {
   int waiting = 0;
 };
 
+/// What a program may want to tell its users about the loaded model.
+struct ModelInfo {
+  Mode mode = Mode::diffusion;  ///< How it writes unless a request says. Gemma 4 is only autoregressive.
+  bool has_vision = false;
+  std::string layout;        ///< The checkpoint's, for people to read.
+  std::string quantization;  ///< What `EngineOptions::quantize` made of it, such as "int4", or empty.
+  std::size_t weight_bytes = 0;
+  std::size_t card_weight_bytes = 0;  ///< The part of `weight_bytes` that is on cards.
+};
+
 class Channel;
 
 /// The events of one request, in order. Destroying the stream cancels the request.
@@ -119,6 +129,7 @@ class Engine {
   /// What the checkpoint asks for and fresco does not do, one line each. A program should show these to its user.
   [[nodiscard]] std::vector<std::string> warnings() const;
 
+  [[nodiscard]] ModelInfo model_info() const;
   [[nodiscard]] Load load() const;
   [[nodiscard]] int context_tokens() const;
   [[nodiscard]] std::string device_name() const;

@@ -1,5 +1,6 @@
 #include "fresco/engine.h"
 
+#include <algorithm>
 #include <thread>
 
 #include "base/error.h"
@@ -27,6 +28,9 @@ struct Engine::Impl {
   Impl(Backends backends, Config model, const Checkpoint& tensors, const EngineOptions& options,
        const Request* only_request)
       : config(std::move(model)),
+        layout(tensors.layout()),
+        quantization(options.quantize),
+        ranks(options.tensor_parallel),
         tokenizer(std::make_shared<Tokenizer>(tensors.tokenizer(), config.vocabulary)),
         admission(*tokenizer, config, options),
         runner(std::move(backends), config, tensors, options, size_of(options.context_tokens ? nullptr : only_request)),
@@ -55,6 +59,9 @@ struct Engine::Impl {
   }
 
   const Config config;
+  const std::string layout;
+  const Quantization quantization;
+  const int ranks;
   const std::shared_ptr<const Tokenizer> tokenizer;
   const Admission admission;
   Runner runner;
@@ -107,6 +114,19 @@ std::string Engine::detokenize(const Tokens& tokens) const {
 std::string Engine::token_bytes(Token token) const {
   impl_->tokenizer->require_known({&token, 1});
   return impl_->tokenizer->piece(token).bytes;
+}
+
+ModelInfo Engine::model_info() const {
+  const MemoryPlan& plan = impl_->runner.plan();
+  const auto* named =
+      std::ranges::find(kQuantizations, impl_->quantization, [](const auto& each) { return each.second; });
+  const bool is_on_card = impl_->runner.backend().traits().is_card;
+  return {.mode = impl_->config.is_gemma4 ? Mode::autoregressive : Mode::diffusion,
+          .has_vision = impl_->config.vision.has_value(),
+          .layout = impl_->layout,
+          .quantization = named != kQuantizations.end() ? named->first : "",
+          .weight_bytes = plan.weights.bytes * impl_->ranks,
+          .card_weight_bytes = is_on_card ? plan.weights.device_bytes(plan.offloading) * impl_->ranks : 0};
 }
 
 Load Engine::load() const { return impl_->queue.load(); }

@@ -16,20 +16,6 @@ namespace {
 
 using nlohmann::json;
 
-json candidate_json(const Candidate& candidate) {
-  return {{"token", candidate.bytes},
-          {"logprob", candidate.logprob},
-          {"bytes", std::vector<unsigned char>(candidate.bytes.begin(), candidate.bytes.end())}};
-}
-
-json odds_json(const TokenOdds& odds) {
-  json token = candidate_json(odds.chosen);
-  json& top = token["top_logprobs"];
-  top = json::array();
-  for (const Candidate& candidate : odds.top) top.push_back(candidate_json(candidate));
-  return token;
-}
-
 /// Makes a stream delta for each draft that differs from the one before.
 class DraftWriter {
  public:
@@ -140,10 +126,8 @@ Call parse_chat(std::string body, const Defaults& defaults) {
   Call call = read_common_fields(fields, defaults);
   WireTools tools = read_conversation(fields, defaults, call.request);
 
-  const bool logprobs = fields["logprobs"].boolean(false);
-  const int alternatives = fields["top_logprobs"].integer(0, kMaxAlternatives, 0);
-  if (alternatives > 0 && !logprobs) fields["top_logprobs"].reject("needs logprobs; set that to true");
-  if (logprobs) call.request.sampling.logprobs = alternatives;
+  call.request.sampling.logprobs = read_logprobs(fields);
+  const bool logprobs = call.request.sampling.logprobs.has_value();
   const Field drafts = fields["x_diffusion_drafts"];
   call.request.drafts = drafts.boolean(false);
   if (call.request.drafts && (!call.stream || call.choices > 1))

@@ -179,6 +179,13 @@ std::optional<Constraint> read_constraint(const Field& body) {
   return Constraint{Constraint::Kind::regex, regex.text(), regex.path()};
 }
 
+std::optional<int> read_logprobs(const Field& body) {
+  const int alternatives = body["top_logprobs"].integer(0, kMaxAlternatives, 0);
+  if (body["logprobs"].boolean(false)) return alternatives;
+  if (alternatives > 0) body["top_logprobs"].reject("needs logprobs; set that to true");
+  return {};
+}
+
 bool wants_usage_frame(const Field& body) { return body["stream_options"]["include_usage"].boolean(false); }
 
 void refuse_chat_extensions(const Field& body) {

@@ -32,6 +32,9 @@ std::optional<Constraint> read_constraint(const Field& body);
 Constraint schema_constraint(const Field& format);
 Constraint any_object_constraint(const Field& format);
 
+/// Reads the flag `logprobs` and the count `top_logprobs`.
+std::optional<int> read_logprobs(const Field& body);
+
 bool wants_usage_frame(const Field& body);
 
 /// Refuses the extensions that only chat completions have.

@@ -56,13 +56,6 @@ json timings_json(const Usage& usage) {
           {"ms_per_step", ratio(usage.step_seconds * 1e3, usage.steps)}};
 }
 
-/// Serializes a non-empty object without its closing brace, and adds `key`. The caller appends the value and the brace.
-std::string open_member(const json& object, std::string_view key) {
-  std::string text = to_json_text(object);
-  text.back() = ',';
-  return text.append("\"").append(key).append("\":");
-}
-
 }  // namespace
 
 int count_characters(std::string_view bytes) {

@@ -33,17 +33,6 @@ Part read_part(const Field& part, Attachments& attachments) {
   return attachments.other(part, "text, image_url and file parts");
 }
 
-ToolCall read_call(const Field& call) {
-  const std::string id = call["id"].text_or_empty();
-  if (call["type"].json() == "custom") {
-    return {call["custom"]["name"].text(), custom_arguments(call["custom"]["input"].text_view()), id};
-  }
-  if (call["type"].present() && call["type"].text() != "function") call["type"].refuse(R"("function" and "custom")");
-  const Field arguments = call["function"]["arguments"];
-  return {call["function"]["name"].text(),
-          arguments.json().is_object() ? to_json_text(arguments.json()) : arguments.text_or_empty(), id};
-}
-
 /// Adds text before or after a message's content.
 void add_text(Message& message, std::string text, bool in_front) {
   if (auto* whole = std::get_if<std::string>(&message.content)) message.content = std::vector<Part>{std::move(*whole)};
@@ -55,7 +44,7 @@ void read_assistant_members(const Field& wire, Message& message) {
   message.reasoning = wire["reasoning"].text_or_empty();
   if (message.reasoning.empty()) message.reasoning = wire["reasoning_content"].text_or_empty();
   if (wire["refusal"].present()) add_text(message, wire["refusal"].text(), false);
-  for (const Field& call : wire["tool_calls"].items_or_none()) message.calls.push_back(read_call(call));
+  for (const Field& call : wire["tool_calls"].items_or_none()) message.calls.push_back(read_tool_call(call));
 }
 
 Message read_message(const Field& wire, Attachments& attachments) {
@@ -197,6 +186,24 @@ Role read_role(const Field& field) {
   return role->second;
 }
 
+ToolCall read_tool_call(const Field& call) {
+  const std::string id = call["id"].text_or_empty();
+  if (call["type"].json() == "custom") {
+    return {call["custom"]["name"].text(), custom_arguments(call["custom"]["input"].text_view()), id};
+  }
+  if (call["type"].present() && call["type"].text() != "function") call["type"].refuse(R"("function" and "custom")");
+  const Field arguments = call["function"]["arguments"];
+  return {call["function"]["name"].text(),
+          arguments.json().is_object() ? to_json_text(arguments.json()) : arguments.text_or_empty(), id};
+}
+
+WireTools read_tools(const Field& body, Request& request) {
+  ToolReader tools(request);
+  for (const Field& tool : body["tools"].items_or_none()) read_tool(tool, tools);
+  read_tool_choice(body["tool_choice"], tools);
+  return tools.finish();
+}
+
 std::size_t newest_user_message(const Field& list, std::size_t unfinished) {
   const json& entries = list.json();
   for (std::size_t index = entries.size() - std::min(unfinished, entries.size()); index-- > 0;) {
@@ -238,11 +245,7 @@ WireTools read_conversation(const Field& body, const Defaults& defaults, Request
   request.parallel_calls = body["parallel_tool_calls"].boolean(true);
   request.inline_thought = defaults.inline_thought;
   read_thinking(body, defaults, request);
-
-  ToolReader tools(request);
-  for (const Field& tool : body["tools"].items_or_none()) read_tool(tool, tools);
-  read_tool_choice(body["tool_choice"], tools);
-  return tools.finish();
+  return read_tools(body, request);
 }
 
 void apply_template_kwargs(const std::string& json, std::string_view source, Defaults& defaults) {

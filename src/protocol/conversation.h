@@ -12,6 +12,10 @@ WireTools read_conversation(const Field& body, const Defaults& defaults, Request
 // The functions below are shared with the other protocols.
 
 Role read_role(const Field& field);
+ToolCall read_tool_call(const Field& call);
+
+/// Reads `tools` and `tool_choice`, once the request has its messages.
+WireTools read_tools(const Field& body, Request& request);
 
 /// Returns the index of the last user message in a list, or the list's size if the model has already replied to it. The
 /// last `unfinished` entries do not count as a reply.

@@ -29,7 +29,9 @@ const char* anthropic_type(int status) {
 }  // namespace
 
 Dialect dialect_of(std::string_view path) {
-  return path.starts_with("/v1/messages") || path.starts_with("/messages") ? Dialect::anthropic : Dialect::openai;
+  if (path.starts_with("/v1/")) path.remove_prefix(3);
+  if (path.starts_with("/api/")) return Dialect::ollama;
+  return path.starts_with("/messages") ? Dialect::anthropic : Dialect::openai;
 }
 
 Failure::Failure(int status, std::string code, const std::string& message, std::string field)
@@ -51,6 +53,7 @@ Failure Failure::from(const std::exception& error) {
 }
 
 std::string Failure::body(Dialect dialect) const {
+  if (dialect == Dialect::ollama) return to_json_text({{"error", what()}});
   if (dialect == Dialect::anthropic) {
     // Coding agents shorten their history when they read these words.
     const std::string lead = code_ == "context_length_exceeded" ? "prompt is too long: " : "";

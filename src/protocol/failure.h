@@ -8,7 +8,7 @@
 
 namespace fresco::protocol {
 
-enum class Dialect : std::uint8_t { openai, anthropic };
+enum class Dialect : std::uint8_t { openai, anthropic, ollama };
 
 /// Returns the error format that the clients of this route expect.
 Dialect dialect_of(std::string_view path);

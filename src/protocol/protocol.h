@@ -25,9 +25,10 @@ std::string image_too_large(std::size_t max_bytes);
 
 /// The server's settings, which apply wherever a request leaves something out.
 struct Defaults {
-  std::string model;        ///< The name in replies.
-  std::string fingerprint;  ///< Changes with any server setting that can change the reply for a given seed.
-  Sampling sampling;        ///< Its `max_tokens` also caps a request's.
+  std::string model;                  ///< The name in replies.
+  std::string fingerprint;            ///< Changes with any server setting that can change the reply for a given seed.
+  Sampling sampling;                  ///< Its `max_tokens` also caps a request's.
+  Mode model_mode = Mode::diffusion;  ///< The mode of a request whose sampling names none.
   bool thinking = true;
   bool preserve_thinking = false;
   bool inline_thought = false;
@@ -44,12 +45,16 @@ struct Defaults {
   std::shared_ptr<MemoryMeter> memory;  ///< The meter of the current request.
 };
 
-/// Writes the response to one request, either as an SSE stream or as one body. It makes the ids in the response.
+/// Writes the response to one request, either as a stream or as one body. It makes the ids in the response.
 class Writer {
  public:
   virtual ~Writer() = default;
 
-  /// Returns the SSE frames, often none, for one event of a choice. A route that never streams keeps these defaults.
+  /// These give a stream's content type, and a frame that says nothing, which keeps a silent stream alive.
+  [[nodiscard]] virtual const char* stream_type() const { return "text/event-stream"; }
+  [[nodiscard]] virtual std::string ping() const { return ": ping\n\n"; }
+
+  /// Returns the frames, often none, for one event of a choice. A route that never streams keeps these defaults.
   virtual std::string frames(int /*choice*/, const Event& /*event*/) { return {}; }
   /// These end the stream: `error_frame` if the request fails, and `last_frames` once every choice has finished.
   virtual std::string error_frame(const Failure& /*failure*/) { return {}; }
@@ -59,7 +64,7 @@ class Writer {
 
 struct Call {
   Request request;
-  int choices = 1;
+  int choices = 1;  ///< With 0 the model does not run, and the response is the writer's body for no replies.
   bool stream = false;
   std::unique_ptr<Writer> writer;
 };
@@ -70,6 +75,8 @@ Call parse_completion(std::string body, const Defaults& defaults);
 Call parse_response(std::string body, const Defaults& defaults);
 Call parse_message(std::string body, const Defaults& defaults);
 Call parse_questions(std::string body, const Defaults& defaults);
+Call parse_ollama_chat(std::string body, const Defaults& defaults);
+Call parse_ollama_generate(std::string body, const Defaults& defaults);
 
 /// Parses only what shapes the prompt of a request to /v1/messages, for counting its tokens.
 Request parse_message_prompt(std::string body, const Defaults& defaults);

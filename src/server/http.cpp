@@ -124,11 +124,11 @@ class LibraryExchange final : public Exchange {
     response_.set_content(std::move(body), content_type);
   }
 
-  void respond_with_events(std::function<void(const Send&)> produce) override {
+  void respond_with_events(const char* content_type, std::function<void(const Send&)> produce) override {
     set_header("Cache-Control", "no-cache");
     set_header("X-Accel-Buffering", "no");  // or nginx holds the events back
     response_.set_chunked_content_provider(
-        "text/event-stream", [produce = std::move(produce)](std::size_t /*offset*/, httplib::DataSink& sink) {
+        content_type, [produce = std::move(produce)](std::size_t /*offset*/, httplib::DataSink& sink) {
           produce([&](std::string_view bytes) { return bytes.empty() || sink.write(bytes.data(), bytes.size()); });
           sink.done();
           return true;

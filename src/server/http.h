@@ -34,8 +34,8 @@ class Exchange {
 
   virtual void set_header(const std::string& name, const std::string& value) = 0;
   virtual void respond(int status, const char* content_type, std::string body) = 0;
-  /// Responds with an SSE stream. `produce` runs once the handler has returned, unless the client has gone by then.
-  virtual void respond_with_events(std::function<void(const Send&)> produce) = 0;
+  /// Responds with a stream. `produce` runs once the handler has returned, unless the client has gone by then.
+  virtual void respond_with_events(const char* content_type, std::function<void(const Send&)> produce) = 0;
   /// Responds with the error, in the shape that the route's clients expect.
   virtual void refuse(const protocol::Failure& failure) = 0;
 

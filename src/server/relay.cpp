@@ -83,7 +83,7 @@ void Relay::stream(const Exchange::Send& send) {
   std::string frames;
   const auto forward = [&](int choice, const Event* event) {
     if (event != nullptr) frames += writer_->frames(choice, *event);
-    if (frames.empty() && silence.seconds() >= kPingSeconds) frames = ": ping\n\n";
+    if (frames.empty() && silence.seconds() >= kPingSeconds) frames = writer_->ping();
     if (frames.empty() || (event != nullptr && frames.size() < kMaxHeldBytes)) return true;
     silence = {};
     return send(std::exchange(frames, {}));

@@ -35,7 +35,7 @@ class Relay {
   /// Waits for every reply, and responds with them or with the failure.
   void respond_whole(Exchange& exchange);
 
-  /// Sends the events as an SSE stream. A failure becomes the stream's last event.
+  /// Sends the events as a stream. A failure becomes the stream's last event.
   void stream(const Exchange::Send& send);
 
   /// Call it if the whole response went out to the client.

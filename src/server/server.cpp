@@ -8,8 +8,11 @@
 #include "base/digest.h"
 #include "base/json.h"
 #include "protocol/failure.h"
+#include "protocol/markdown_tree.h"
+#include "protocol/ollama_models.h"
 #include "protocol/queries.h"
 #include "server/image_fetcher.h"
+#include "server/page.h"
 #include "tokenizer/tokenizer.h"
 
 namespace fresco::server {
@@ -40,6 +43,29 @@ std::string read_json_body(Exchange& exchange, MemoryLease& memory) {
   return body;
 }
 
+/// Responds with what `answer` makes of the body. The response is charged to `meter` until the client has read it.
+template <class Answer>
+void respond_to_body(Exchange& exchange, const std::shared_ptr<MemoryMeter>& meter, const Answer& answer) {
+  std::string response;
+  {
+    MemoryLease parsing(meter);
+    response = answer(read_json_body(exchange, parsing), meter);
+  }
+  exchange.after_response([unread = std::make_shared<MemoryLease>(meter, response.capacity())](bool) {});
+  exchange.respond(200, kJson, std::move(response));
+}
+
+/// Clients differ on whether a base URL ends in /v1, so each route answers both ways.
+std::string_view without_version(std::string_view path) { return path.starts_with("/v1/") ? path.substr(3) : path; }
+
+/// Returns null unless `path` is one of the chat page's.
+const PageFile* find_page_file(std::string_view path) {
+  if (!path.starts_with('/')) return nullptr;
+  const std::span<const PageFile> files = page_files();
+  const auto file = std::ranges::find(files, path == "/" ? "page.html" : path.substr(1), &PageFile::name);
+  return file != files.end() ? &*file : nullptr;
+}
+
 }  // namespace
 
 struct Server::Route {
@@ -61,11 +87,10 @@ Server::~Server() { services_.lifecycle.drain(options_.drain_timeout); }
 
 const Server::Route* Server::find_route(std::string_view path) {
   static constexpr auto kRoutes = std::to_array<Route>({
-      {"GET", "/", &Server::page<kPageHtml>, false},
-      {"GET", "/page.css", &Server::page<kPageCss>, false},
-      {"GET", "/page.js", &Server::page<kPageScript>, false},
+      {"GET", "/", &Server::page, false},
+      {"POST", "/markdown", &Server::markdown},
       {"GET", "/health", &Server::health, false},
-      {"GET", "/models", &Server::models},
+      {"GET", "/models", &Server::list<protocol::list_models>},
       {"GET", kModelRoute, &Server::model},
       {"GET", "/metrics", &Server::metrics},
       {"POST", "/chat/completions", &Server::generate<protocol::parse_chat>},
@@ -77,11 +102,17 @@ const Server::Route* Server::find_route(std::string_view path) {
       {"POST", "/tokenize", &Server::query<protocol::tokenize>},
       {"POST", "/detokenize", &Server::query<protocol::detokenize>},
       {"POST", "/apply-template", &Server::query<protocol::apply_template>},
+      {"POST", "/api/chat", &Server::generate<protocol::parse_ollama_chat>},
+      {"POST", "/api/generate", &Server::generate<protocol::parse_ollama_generate>},
+      {"POST", "/api/show", &Server::query<protocol::ollama_show>},
+      {"GET", "/api/tags", &Server::list<protocol::ollama_tags>},
+      {"GET", "/api/ps", &Server::list<protocol::ollama_running>},
+      {"GET", "/api/version", &Server::ollama_version},
   });
 
-  // Clients differ on whether a base URL ends in /v1, so each route answers both ways.
-  if (path.starts_with("/v1/")) path.remove_prefix(3);
+  path = without_version(path);
   if (path.starts_with(kModelRoute)) path = kModelRoute;
+  if (find_page_file(path) != nullptr) path = "/";
   const auto* route = std::ranges::find(kRoutes, path, &Route::path);
   return route != kRoutes.end() ? route : nullptr;
 }
@@ -115,6 +146,7 @@ void Server::dispatch(const Route* route, Exchange& exchange) {
   check_host(options_.access, exchange);
   check_origin(options_.access, exchange);
   if (route == nullptr) {
+    protocol::refuse_ollama_route(exchange.path());
     if (exchange.path().find("/responses/resp_") != std::string::npos)
       throw Failure(404, "not_found", "fresco stores no responses; keep what POST /v1/responses gives");
     throw Failure(404, "unknown_url",
@@ -132,12 +164,16 @@ void Server::dispatch(const Route* route, Exchange& exchange) {
   (this->*route->serve)(exchange);
 }
 
-template <const PageFile& File>
 void Server::page(Exchange& exchange) {
+  const PageFile& file = *find_page_file(without_version(exchange.path()));
   exchange.set_header("Content-Security-Policy", kPagePolicy);
   exchange.set_header("X-Content-Type-Options", "nosniff");
   exchange.set_header("Cache-Control", "no-cache");
-  exchange.respond(200, File.content_type, std::string(File.text));
+  exchange.respond(200, file.content_type, std::string(file.text));
+}
+
+void Server::markdown(Exchange& exchange) {
+  respond_to_body(exchange, memory_->open_account(), protocol::markdown_tree);
 }
 
 void Server::health(Exchange& exchange) {
@@ -145,8 +181,12 @@ void Server::health(Exchange& exchange) {
   exchange.respond(200, kJson, R"({"status":"ok"})");
 }
 
-void Server::models(Exchange& exchange) {
-  exchange.respond(200, kJson, protocol::list_models(*services_.lifecycle.begin_work(), options_.defaults, started_));
+void Server::ollama_version(Exchange& exchange) { exchange.respond(200, kJson, protocol::ollama_version()); }
+
+template <Server::Listing List>
+void Server::list(Exchange& exchange) {
+  const std::shared_ptr<Engine> engine = services_.lifecycle.begin_work();
+  exchange.respond(200, kJson, List(*engine, defaults_for(*engine, exchange), started_));
 }
 
 void Server::model(Exchange& exchange) {
@@ -163,6 +203,7 @@ void Server::metrics(Exchange& exchange) {
 protocol::Defaults Server::defaults_for(const Engine& engine, const Exchange& exchange) const {
   protocol::Defaults defaults = options_.defaults;
   defaults.fingerprint = fingerprint(options_.settings + engine.device_name());
+  defaults.model_mode = engine.model_info().mode;
   defaults.tenant = check_key(options_.access, exchange);
   defaults.memory = memory_->open_account();
   defaults.tokenize = [&engine, meter = defaults.memory](std::string_view text, bool markers) {
@@ -180,13 +221,17 @@ protocol::Defaults Server::defaults_for(const Engine& engine, const Exchange& ex
 template <Server::Parser Parse>
 void Server::generate(Exchange& exchange) {
   std::shared_ptr<Relay> relay;
-  bool streamed = false;
+  const char* stream_type = nullptr;
   try {
     std::shared_ptr<Engine> engine = services_.lifecycle.begin_work();
     const protocol::Defaults defaults = defaults_for(*engine, exchange);
     MemoryLease parsing(defaults.memory);
     protocol::Call call = Parse(read_json_body(exchange, parsing), defaults);
-    streamed = call.stream;
+    if (call.choices == 0) {
+      exchange.respond(200, kJson, call.writer->body({}));
+      return;
+    }
+    if (call.stream) stream_type = call.writer->stream_type();
     relay = std::make_shared<Relay>(services_, std::move(engine), std::move(call), exchange);
   } catch (const std::exception& error) {
     services_.metrics.count_request(Failure::from(error).status() == 503 ? "busy" : "invalid");
@@ -195,8 +240,8 @@ void Server::generate(Exchange& exchange) {
   exchange.after_response([relay](bool delivered) {
     if (delivered) relay->mark_delivered();
   });
-  if (streamed) {
-    exchange.respond_with_events([relay](const Exchange::Send& send) { relay->stream(send); });
+  if (stream_type != nullptr) {
+    exchange.respond_with_events(stream_type, [relay](const Exchange::Send& send) { relay->stream(send); });
   } else {
     relay->respond_whole(exchange);
   }
@@ -206,14 +251,8 @@ template <Server::Query Answer>
 void Server::query(Exchange& exchange) {
   const std::shared_ptr<Engine> engine = services_.lifecycle.begin_work();
   const protocol::Defaults defaults = defaults_for(*engine, exchange);
-  std::string answer;
-  {
-    MemoryLease parsing(defaults.memory);
-    answer = Answer(*engine, defaults, read_json_body(exchange, parsing));
-  }
-  // The response is charged to the memory budget until the client has read it.
-  exchange.after_response([unread = std::make_shared<MemoryLease>(defaults.memory, answer.capacity())](bool) {});
-  exchange.respond(200, kJson, std::move(answer));
+  respond_to_body(exchange, defaults.memory,
+                  [&](std::string body, const auto& /*meter*/) { return Answer(*engine, defaults, std::move(body)); });
 }
 
 }  // namespace fresco::server

@@ -9,7 +9,6 @@
 #include "server/access.h"
 #include "server/http.h"
 #include "server/memory_budget.h"
-#include "server/page.h"
 #include "server/relay.h"
 
 namespace fresco::server {
@@ -41,6 +40,7 @@ class Server {
  private:
   using Parser = protocol::Call (*)(std::string, const protocol::Defaults&);
   using Query = std::string (*)(const Engine&, const protocol::Defaults&, std::string);
+  using Listing = std::string (*)(const Engine&, const protocol::Defaults&, std::int64_t);
 
   struct Route;
 
@@ -49,10 +49,12 @@ class Server {
   void handle(Exchange& exchange);
   void dispatch(const Route* route, Exchange& exchange);
   void log_refusal(std::string_view route, const protocol::Failure& failure) const;
-  template <const PageFile& File>
   void page(Exchange& exchange);
+  void markdown(Exchange& exchange);
   void health(Exchange& exchange);
-  void models(Exchange& exchange);
+  void ollama_version(Exchange& exchange);
+  template <Listing List>
+  void list(Exchange& exchange);
   void model(Exchange& exchange);
   void metrics(Exchange& exchange);
   template <Parser Parse>

@@ -1,4 +1,4 @@
-// Random conversations and tool schemas for the three protocols. Every text, result, field name and enum value is a
+// Random conversations and tool schemas for each protocol. Every text, result, field name and enum value is a
 // word of its own, and each must be in the prompt.
 #include <fmt/format.h>
 
@@ -294,6 +294,48 @@ class MessagesWriter final : public Writer {
   std::vector<std::string> unloaded_;
 };
 
+class OllamaWriter final : public Writer {
+ public:
+  using Writer::Writer;
+
+ protected:
+  void add_tool(const std::string& name, const std::string& description, const json& schema) override {
+    const json function{{"name", name}, {"description", description}, {"parameters", schema}};
+    body_["tools"].push_back({{"type", "function"}, {"function", function}});
+  }
+
+  void add(json message) {
+    if (pick(6) == 0) message["images"] = list({"AAAA"});
+    body_["messages"].push_back(std::move(message));
+  }
+
+  void add_text(const std::string& role) override { add({{"role", role}, {"content", text()}}); }
+
+  // Ollama's Python client has no ids, and ties a result to its call by the tool's name alone.
+  void add_calls(const std::vector<std::pair<std::string, json>>& calls) override {
+    json message{{"role", "assistant"}, {"content", text()}};
+    for (const auto& [id, arguments] : calls) {
+      json call{{"function", {{"name", tool_of(id)}, {"arguments", arguments}}}};
+      if (has_ids_) call["id"] = id;
+      message["tool_calls"].push_back(call);
+    }
+    add(message);
+  }
+
+  void add_result(const std::string& id, const std::string& first_word) override {
+    json message{{"role", "tool"}, {"tool_name", tool_of(id)}, {"content", first_word + " " + text()}};
+    if (has_ids_) message["tool_call_id"] = id;
+    add(message);
+  }
+
+ private:
+  [[nodiscard]] std::string tool_of(const std::string& id) const {
+    return has_ids_ ? "f" : fmt::format("f{}", std::hash<std::string>{}(id));
+  }
+
+  bool has_ids_ = pick(2) == 0;
+};
+
 int count_before(const std::string& prompt, std::string_view marker, std::size_t begin, std::size_t end) {
   int count = 0;
   for (std::size_t at = prompt.find(marker, begin); at < end; at = prompt.find(marker, at + 1)) ++count;
@@ -338,6 +380,7 @@ void expect_every_word(decltype(&protocol::parse_chat) parse) {
 TEST(NothingIsLost, InChatCompletions) { expect_every_word<ChatWriter>(protocol::parse_chat); }
 TEST(NothingIsLost, InResponses) { expect_every_word<ResponsesWriter>(protocol::parse_response); }
 TEST(NothingIsLost, InMessages) { expect_every_word<MessagesWriter>(protocol::parse_message); }
+TEST(NothingIsLost, InOllamasChat) { expect_every_word<OllamaWriter>(protocol::parse_ollama_chat); }
 
 }  // namespace
 }  // namespace fresco::test

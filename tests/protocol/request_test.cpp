@@ -118,12 +118,14 @@ TEST(RequestFields, EachProtocolGivesTheSamePromptForTheSameConversation) {
       {"role": "tool", "tool_call_id": "c", "content": "4"}]})");
   EXPECT_EQ(prompt(protocol::parse_message, read_file("tests/fuzz/seeds/message.json")), wanted);
   EXPECT_EQ(prompt(protocol::parse_response, read_file("tests/fuzz/seeds/response.json")), wanted);
+  EXPECT_EQ(prompt(protocol::parse_ollama_chat, read_file("tests/fuzz/seeds/ollama.json")), wanted);
 }
 
 RC_GTEST_PROP(RequestFields, AnyFieldMayHoldAnything, ()) {
   const std::array seeds{std::pair{"request", &protocol::parse_chat}, std::pair{"message", &protocol::parse_message},
                          std::pair{"response", &protocol::parse_response},
-                         std::pair{"questions", &protocol::parse_questions}};
+                         std::pair{"questions", &protocol::parse_questions},
+                         std::pair{"ollama", &protocol::parse_ollama_chat}};
   const auto& [name, parse] = seeds[*rc::gen::resize(100, rc::gen::inRange<std::size_t>(0, seeds.size()))];
   const protocol::Defaults defaults{
       .tokenize = [](std::string_view text, bool /*markers*/) { return demo_tokenizer().encode(text); }};

@@ -107,3 +107,12 @@ def test_a_body_is_json_whatever_it_is_called(demo, kind):
 )
 def test_bad_flags_stop_the_start(fresco, args, words):
     assert words in fresco.refusal("serve", "--port", "0", *args, code=2)
+
+
+def test_markdown_has_a_limit_and_names_bad_input(demo):
+    tree = demo.post("/markdown", {"pieces": ["*a", "b*"]}).json
+    assert tree[0]["children"] == [{"tag": "em", "children": [{"text": "a", "piece": 0}, {"text": "b", "piece": 1}]}]
+    assert demo.post("/markdown", {"pieces": []}).json == []
+    for pieces in (["a" * (128 << 10), "b"], "a", [1], None):
+        response = demo.post("/markdown", {"pieces": pieces})
+        assert response.status == 400 and response.json["error"]["param"].startswith("pieces")
