@@ -158,8 +158,9 @@ fresco_library(fresco_cli cli
   SOURCES bench.cpp chat.cpp command_line.cpp completions.cpp conversion.cpp generate.cpp inputs.cpp
           inspection.cpp line_editor.cpp live_canvas.cpp llama_flags.cpp models.cpp outputs.cpp program.cpp
           reply_printer.cpp serve.cpp signals.cpp terminal.cpp terminfo.cpp
+          catalogue.cpp cells.cpp transcript.cpp typesetter.cpp
   PUBLIC fresco_benchmark fresco_hub fresco_server
-  PRIVATE CLI11::CLI11 PkgConfig::line_editing)
+  PRIVATE CLI11::CLI11 PkgConfig::line_editing simdutf::simdutf)
 target_compile_definitions(fresco_cli PRIVATE FRESCO_DEMO_MODEL="${FRESCO_DEMO_MODEL}")
 
 function(fresco_program target name source)

@@ -54,6 +54,8 @@ add_executable(fresco_tests
   engine/sharing_test.cpp
   benchmark/workload_test.cpp
   markdown/markdown_test.cpp
+  cli/catalogue_test.cpp
+  cli/live_canvas_test.cpp
   protocol/nothing_lost_test.cpp
   protocol/request_test.cpp
   protocol/template_test.cpp)

@@ -309,7 +309,7 @@ void add_variables(CLI::App& app) {
 }
 
 CLI::App* add_serve(CLI::App& root, ServeCommand& command) {
-  CLI::App& app = *root.add_subcommand("serve", "Serve OpenAI's and Anthropic's APIs, and a chat page");
+  CLI::App& app = *root.add_subcommand("serve", "Serve OpenAI's, Anthropic's and Ollama's APIs, and a chat page");
   protocol::Defaults& defaults = command.server.defaults;
   add_model(app, command.model, "--model-store-root,--models-dir");
   add_text(app, "-a,--alias", command.alias, "NAME", "The model's name for clients (default: its folder's)");
@@ -389,6 +389,18 @@ CLI::App* add_save(CLI::App& root, QuantizeCommand& command) {
   return &app;
 }
 
+CLI::App* add_models(CLI::App& root, ModelsCommand& command) {
+  CLI::App& app = *root.add_subcommand("models", "Name the published checkpoints, and the one that suits this machine");
+  add_device_options(app, command.engine);
+  app.parse_complete_callback([&] {
+    for (const CLI::Option* option : app.parse_order()) {
+      command.flags += " " + option->get_name();
+      if (option->get_expected_min() > 0) command.flags += " " + option->results().back();
+    }
+  });
+  return &app;
+}
+
 CLI::App* add_list(CLI::App& root, ListCommand& command) {
   CLI::App& app = *root.add_subcommand("list", "List the models on this machine")->alias("ls");
   add_store(app, command.store);
@@ -465,6 +477,7 @@ Command parse_command_line(const std::vector<std::string>& arguments) {
   offer(app, add_chat, chosen);
   offer(app, add_serve, chosen);
   offer(app, add_bench, chosen);
+  offer(app, add_models, chosen);
   offer(app, add_download, chosen);
   offer(app, add_list, chosen);
   offer(app, add_remove, chosen);

@@ -88,6 +88,11 @@ struct QuantizeCommand {
   std::filesystem::path output;
 };
 
+struct ModelsCommand {
+  EngineOptions engine;
+  std::string flags;  ///< Those that set `engine`, each after a space, to repeat in the command that is advised.
+};
+
 struct ListCommand {
   std::optional<std::filesystem::path> store;
 };
@@ -103,7 +108,7 @@ struct PrintCommand {
 };
 
 using Command = std::variant<GenerateCommand, ChatCommand, ServeCommand, BenchCommand, DownloadCommand, InspectCommand,
-                             QuantizeCommand, ListCommand, RemoveCommand, PrintCommand>;
+                             QuantizeCommand, ModelsCommand, ListCommand, RemoveCommand, PrintCommand>;
 
 /// Throws `UsageError`.
 Command parse_command_line(const std::vector<std::string>& arguments);
@@ -115,6 +120,7 @@ ExitCode run(const BenchCommand& command);
 ExitCode run(const DownloadCommand& command);
 ExitCode run(const InspectCommand& command);
 ExitCode run(const QuantizeCommand& command);
+ExitCode run(const ModelsCommand& command);
 ExitCode run(const ListCommand& command);
 ExitCode run(const RemoveCommand& command);
 

@@ -21,6 +21,7 @@ struct FileKind {
 
 constexpr FileKind kText{"text", 16U << 20U};
 constexpr FileKind kImage{"PNG, JPEG, WebP or GIF", 512U << 20U};
+constexpr FileKind kConversation{"JSON", 1U << 30U};
 constexpr std::string_view kByteOrderMark = "\uFEFF";
 
 /// Reads a file or a pipe to its end, and fails once it passes the size limit.
@@ -69,6 +70,10 @@ std::string as_text(std::string text, const std::string& name) {
 }
 
 std::string read_text_file(const std::filesystem::path& path) { return as_text(read_file(path, kText), path); }
+
+std::string read_conversation_file(const std::filesystem::path& path) {
+  return as_text(read_file(path, kConversation), path);
+}
 
 Image read_image_file(const std::filesystem::path& path) { return {read_file(path, kImage), path}; }
 

@@ -14,6 +14,9 @@ std::string as_text(std::string text, const std::string& name);
 /// Reads a UTF-8 file, and cleans it with `as_text`.
 std::string read_text_file(const std::filesystem::path& path);
 
+/// The same for a saved conversation, which its pictures can make much larger.
+std::string read_conversation_file(const std::filesystem::path& path);
+
 Image read_image_file(const std::filesystem::path& path);
 
 /// Returns the prompt: the text of --prompt followed by that of --file, or standard input if neither was given.

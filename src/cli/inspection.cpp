@@ -23,16 +23,6 @@ constexpr auto kAlternatives = std::to_array<Alternative>({
     {Quantization::int4, "--quantize int4 or the snapshot mlx-community/diffusiongemma-26B-A4B-it-4bit"},
 });
 
-std::optional<MemoryPlan> try_plan(const Config& config, const Footprint& weights, const Machine& machine,
-                                   const EngineOptions& options) {
-  try {
-    return plan_memory(config, weights, machine, options);
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::device) throw;
-    return {};
-  }
-}
-
 Footprint footprint_at(const Config& config, const Machine& machine, Quantization quantization) {
   return measure_weights(config, quantised(SyntheticTensors(), machine.device, quantization), {0, machine.ranks});
 }
@@ -58,6 +48,16 @@ std::string describe_fit(const Config& config, const std::optional<MemoryPlan>& 
 }
 
 }  // namespace
+
+std::optional<MemoryPlan> try_plan(const Config& config, const Footprint& weights, const Machine& machine,
+                                   const EngineOptions& options) {
+  try {
+    return plan_memory(config, weights, machine, options);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::device) throw;
+    return {};
+  }
+}
 
 Inspection inspect(const std::filesystem::path& model, const EngineOptions& options) {
   const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(model);

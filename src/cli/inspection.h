@@ -19,6 +19,10 @@ struct Inspection {
   std::string fit;  ///< How it fits the machine, and which quantization would fit better. It starts with a verb.
 };
 
+/// Works like `plan_memory`, but returns nothing if the model does not fit.
+std::optional<MemoryPlan> try_plan(const Config& config, const Footprint& weights, const Machine& machine,
+                                   const EngineOptions& options);
+
 Inspection inspect(const std::filesystem::path& model, const EngineOptions& options);
 
 }  // namespace fresco

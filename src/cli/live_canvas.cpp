@@ -3,11 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <numeric>
-#include <ranges>
 #include <utility>
 
-#include "base/text.h"
+#include "cli/typesetter.h"
+#include "markdown/markdown.h"
 
 namespace fresco::cli {
 namespace {
@@ -18,86 +17,107 @@ constexpr std::string_view kEraseDown = "\r\x1B[J";
 constexpr std::string_view kWrapOff = "\x1B[?7l";
 constexpr std::string_view kWrapOn = "\x1B[?7h";
 
-/// Returns a cell's SGR parameters: a thought is cyan (36), and text that is not settled is dim (2).
-std::string_view style_of(bool thought, bool settled) {
-  if (thought) return settled ? "0;36" : "0;2;36";
-  return settled ? "0" : "0;2";
+/// The last column stays free, as terminals differ in what they do once it is written.
+int usable_columns(ScreenSize screen) { return screen.columns - 1; }
+
+Style style_of(const DraftSpan& span) {
+  return {.settled = span.settled, .colour = span.thought ? Colour::cyan : Colour::plain};
 }
+
+void extend(std::vector<Line>& lines, std::vector<Line> more) { std::ranges::move(more, std::back_inserter(lines)); }
 
 }  // namespace
 
 std::string LiveCanvas::show(std::span<const DraftSpan> draft, ScreenSize screen) const {
-  bool in_thought = in_thought_;
-  std::vector<Line> lines = lay_out(draft, screen.columns, in_thought);
-  // the cursor cannot move up past the top of the screen
-  lines.resize(std::min<std::size_t>(lines.size(), std::max(screen.rows - 1, 1)));
-  std::string drawing = fmt::format("{}{}{}", kEraseDown, kWrapOff, paint(lines.front()));
-  for (const Line& line : std::span(lines).subspan(1)) drawing += "\n" + paint(line);
+  const int columns = usable_columns(screen);
+  LiveCanvas trial = *this;
+  std::vector<Line> lines;
+  for (const DraftSpan& span : draft) {
+    extend(lines, trial.switch_to(span, columns, false));
+    if (trial.is_in_markdown()) {
+      trial.draft_.push_back(span);
+    } else {
+      append(trial.open_text_, span.text, style_of(span));
+    }
+  }
+  extend(lines, trial.open_lines(columns, false));
+
+  // The cursor cannot move up past the top of the screen. If the open lines alone would fill it, the first ones give
+  // way.
+  const std::ptrdiff_t rows = std::max(screen.rows - 1, 1);
+  if (const std::ptrdiff_t excess = std::ssize(lines) - rows; excess > 0) {
+    const std::ptrdiff_t hidden = std::ssize(open_lines(columns, false)) - std::max<std::ptrdiff_t>(rows / 2, 1);
+    lines.erase(lines.begin(), lines.begin() + std::clamp<std::ptrdiff_t>(hidden, 0, excess));
+    lines.resize(rows);
+  }
+
+  std::string drawing = fmt::format("{}{}{}", kEraseDown, kWrapOff, print(lines));
+  if (!lines.empty()) drawing.pop_back();  // the last line break
   if (lines.size() > 1) drawing += fmt::format("\x1B[{}A", lines.size() - 1);
   return fmt::format("{}\r{}", drawing, kWrapOn);
 }
 
-std::string LiveCanvas::commit(std::span<const DraftSpan> text, ScreenSize screen) {
-  std::vector<Line> lines = lay_out(text, screen.columns, in_thought_);
-  open_line_ = std::move(lines.back());
-  lines.pop_back();
-  std::string drawing(kEraseDown);
-  for (const Line& line : lines) drawing += paint(line) + "\n";
-  return drawing + show({}, screen);
+std::string LiveCanvas::commit(const DraftSpan& text, ScreenSize screen) {
+  std::vector<Line> lines = switch_to(text, usable_columns(screen), true);
+  if (is_in_markdown() && !markdown::is_within_limits(markdown_ + text.text)) {
+    // The text would be cut into other passages than those that were printed, so the rest is shown as it is.
+    extend(lines, open_lines(usable_columns(screen), true));
+    *this = LiveCanvas(Look::coloured);
+  }
+  if (is_in_markdown()) {
+    markdown_ += text.text;
+  } else {
+    append(open_text_, text.text, style_of(text));
+  }
+  extend(lines, take_finished_lines(usable_columns(screen)));
+  return fmt::format("{}{}{}", kEraseDown, print(lines), show({}, screen));
 }
 
-std::string LiveCanvas::finish() const {
-  return fmt::format("{}{}{}", kEraseDown, paint(open_line_), open_line_.empty() ? "" : "\n");
+std::string LiveCanvas::finish(ScreenSize screen) const {
+  return fmt::format("{}{}", kEraseDown, print(open_lines(usable_columns(screen), true)));
 }
 
-std::vector<LiveCanvas::Line> LiveCanvas::lay_out(std::span<const DraftSpan> spans, int columns,
-                                                  bool& in_thought) const {
-  std::vector<Line> lines(1);
-  for (const Cell& cell : open_line_) add(lines, cell, columns);
-  for (const DraftSpan& span : spans) {
-    std::string text = replace_all(replace_all(span.text, "\r", ""), "\t", "    ");
-    if (std::exchange(in_thought, span.thought) != span.thought) {
-      if (!lines.back().empty()) lines.emplace_back();
-      text.insert(0, span.thought ? "Thinking: " : "\n");
-    }
-    for (const char32_t character : to_code_points(printable(text)))
-      add(lines, {character, width_of(character), span.settled, span.thought}, columns);
+std::vector<Line> LiveCanvas::switch_to(const DraftSpan& span, int columns, bool is_final) {
+  if (span.thought == in_thought_) return {};
+  std::vector<Line> lines = open_lines(columns, is_final);
+  *this = LiveCanvas(look_);
+  in_thought_ = span.thought;
+  if (in_thought_) {
+    append(open_text_, "Thinking: ", style_of(span));
+  } else {
+    lines.emplace_back();
   }
   return lines;
 }
 
-// The last column stays free, as terminals differ in what they do once it is written.
-void LiveCanvas::add(std::vector<Line>& lines, const Cell& cell, int columns) {
-  Line& line = lines.back();
-  const int used =
-      std::transform_reduce(line.begin(), line.end(), 0, std::plus{}, [](const Cell& each) { return each.width; });
-  if (cell.character != '\n' && (used + cell.width < columns || line.empty())) {
-    line.push_back(cell);
-  } else if (cell.character == '\n' || cell.character == ' ') {
-    lines.emplace_back();
-  } else {
-    // Text in wide characters may break anywhere.
-    const auto backwards = std::views::reverse(line);
-    const auto gap =
-        std::ranges::find_if(backwards, [](const Cell& each) { return each.character == ' ' || each.width > 1; });
-    const auto word = gap == backwards.end() || cell.width > 1 ? line.end() : gap.base();
-    Line next(word, line.end());
-    line.erase(word, line.end());
-    next.push_back(cell);
-    lines.push_back(std::move(next));
+std::vector<Line> LiveCanvas::open_lines(int columns, bool is_final) const {
+  if (is_in_markdown()) {
+    return typeset(markdown_, draft_,
+                   {.columns = columns, .wraps_code = !is_final, .first_passage = printed_passages_});
   }
+  std::vector<Line> lines = wrap(open_text_, columns);
+  if (lines.back().empty()) lines.pop_back();
+  return lines;
 }
 
-std::string LiveCanvas::paint(const Line& line) const {
-  std::string painted;
-  std::string_view style = "0";
-  for (const Cell& cell : line) {
-    const std::string_view wanted = style_of(cell.thought, cell.settled);
-    if (colour_ && std::exchange(style, wanted) != wanted) painted += fmt::format("\x1B[{}m", wanted);
-    const bool hidden = !colour_ && !cell.settled && cell.character != ' ';
-    painted += hidden ? std::string(cell.width, '.') : to_utf8({&cell.character, 1});
+std::vector<Line> LiveCanvas::take_finished_lines(int columns) {
+  if (is_in_markdown()) {
+    const std::size_t finished = count_finished_passages(markdown_);
+    if (finished <= printed_passages_) return {};
+    const std::size_t first = std::exchange(printed_passages_, finished);
+    return typeset(markdown_, {},
+                   {.columns = columns, .wraps_code = false, .first_passage = first, .end_passage = finished});
   }
-  return style == "0" ? painted : painted + "\x1B[0m";
+  std::vector<Line> lines = wrap(open_text_, columns);
+  open_text_ = std::move(lines.back());
+  lines.pop_back();
+  return lines;
+}
+
+std::string LiveCanvas::print(const std::vector<Line>& lines) const {
+  std::string text;
+  for (const Line& line : lines) text += paint(line, look_ != Look::plain) + "\n";
+  return text;
 }
 
 }  // namespace fresco::cli

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/cells.h"
 #include "cli/terminal.h"
 #include "fresco/events.h"
 
@@ -11,35 +12,37 @@ namespace fresco::cli {
 
 /// Draws a reply with its latest draft. Each method returns what to write to the terminal.
 ///
-/// Committed lines that are full scroll away as ordinary output. The cursor rests at the start of the unfinished one,
-/// and all from there down is drawn anew each time, so neither scrolling nor resizing can misplace it.
+/// Committed lines that can no longer change scroll away as ordinary output. The cursor rests at the start of the open
+/// ones, and all from there down is drawn anew each time, so neither scrolling nor resizing can misplace it.
 class LiveCanvas {
  public:
-  /// Without colour, a character that is not settled is drawn as a dot.
-  explicit LiveCanvas(bool colour) : colour_(colour) {}
+  enum class Look : std::uint8_t {
+    plain,     ///< No escape code sets a style. A character that is not settled is drawn as a dot.
+    coloured,  ///< The thought is cyan, and text that is not settled is dim.
+    markdown,  ///< The answer's Markdown is styled too.
+  };
+
+  explicit LiveCanvas(Look look) : look_(look) {}
 
   [[nodiscard]] std::string show(std::span<const DraftSpan> draft, ScreenSize screen) const;
-  std::string commit(std::span<const DraftSpan> text, ScreenSize screen);
-  /// Takes the draft away, and ends the line.
-  [[nodiscard]] std::string finish() const;
+  std::string commit(const DraftSpan& text, ScreenSize screen);
+  /// Takes the draft away, and prints the open lines for good.
+  [[nodiscard]] std::string finish(ScreenSize screen) const;
 
  private:
-  struct Cell {
-    char32_t character;
-    int width;
-    bool settled;
-    bool thought;
-  };
-  using Line = std::vector<Cell>;
+  [[nodiscard]] bool is_in_markdown() const { return look_ == Look::markdown && !in_thought_; }
+  /// If `span` passes between thought and answer, this ends the one, returns its last lines, and starts the other.
+  std::vector<Line> switch_to(const DraftSpan& span, int columns, bool is_final);
+  [[nodiscard]] std::vector<Line> open_lines(int columns, bool is_final) const;
+  std::vector<Line> take_finished_lines(int columns);
+  [[nodiscard]] std::string print(const std::vector<Line>& lines) const;
 
-  /// Lays out `open_line_` followed by `spans`, wrapping at spaces. It updates `in_thought`.
-  [[nodiscard]] std::vector<Line> lay_out(std::span<const DraftSpan> spans, int columns, bool& in_thought) const;
-  static void add(std::vector<Line>& lines, const Cell& cell, int columns);
-  [[nodiscard]] std::string paint(const Line& line) const;
-
-  bool colour_;
-  Line open_line_;
+  Look look_;
   bool in_thought_ = false;
+  Line open_text_;                    // what is not Markdown, from the start of the open line
+  std::string markdown_;              // the whole answer, as far as it is committed
+  std::vector<DraftSpan> draft_;      // what follows it, in the copy that `show` makes
+  std::size_t printed_passages_ = 0;  // of `markdown_`
 };
 
 }  // namespace fresco::cli

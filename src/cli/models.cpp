@@ -100,7 +100,7 @@ fs::path find_or_fetch(const ModelChoice& choice, const EngineOptions& engine, N
   if (!choice.name) {
     write_note(
         "Using the demo model, a toy that knows a few answers. For the real one, pass -m "
-        "diffusiongemma-26B-A4B-it-4bit.\n");
+        "diffusiongemma-26B-A4B-it-4bit, or see `fresco models`.\n");
     return fs::read_symlink("/proc/self/exe").parent_path().parent_path() / FRESCO_DEMO_MODEL;
   }
   if (is_path(*choice.name)) return *choice.name;

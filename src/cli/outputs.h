@@ -11,4 +11,7 @@ namespace fresco::cli {
 void refuse_overwriting(std::string_view flag, const std::filesystem::path& output, const std::filesystem::path& model,
                         std::vector<std::filesystem::path> inputs);
 
+/// Writes a file that only its owner can read. If that fails, a file that was there is left as it was.
+void replace_file(const std::filesystem::path& path, std::string_view bytes);
+
 }  // namespace fresco::cli

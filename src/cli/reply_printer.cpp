@@ -84,25 +84,25 @@ class PlainPrinter {
 /// Shows thought, answer and drafts on the terminal.
 class LivePrinter {
  public:
+  explicit LivePrinter(LiveCanvas::Look look) : canvas_(look) {}
+
   void operator()(const Started& started) { prompt_tokens_ = started.prompt_tokens; }
 
   void operator()(const Progress& progress) const {
     if (progress.steps == 0) show_progress(progress, prompt_tokens_);
   }
 
-  void operator()(const Draft& draft) { draw(draft.spans, false); }
-  void operator()(const Reasoning& more) { draw({{.text = more.text, .settled = true, .thought = true}}, true); }
-  void operator()(const Text& more) { draw({{.text = more.text, .settled = true}}, true); }
+  void operator()(const Draft& draft) const { write_drawing(canvas_.show(draft.spans, screen_size())); }
+  void operator()(const Reasoning& more) { commit({.text = more.text, .settled = true, .thought = true}); }
+  void operator()(const Text& more) { commit({.text = more.text, .settled = true}); }
   void operator()(const auto& /*other*/) const {}
 
-  void end_lines() { write_drawing(canvas_.finish()); }
+  void end_lines() { write_drawing(canvas_.finish(screen_size())); }
 
  private:
-  void draw(const std::vector<DraftSpan>& spans, bool committed) {
-    write_drawing(committed ? canvas_.commit(spans, screen_size()) : canvas_.show(spans, screen_size()));
-  }
+  void commit(const DraftSpan& text) { write_drawing(canvas_.commit(text, screen_size())); }
 
-  LiveCanvas canvas_{wants_colour()};
+  LiveCanvas canvas_;
   int prompt_tokens_ = 0;
 };
 
@@ -132,7 +132,9 @@ Reply print_reply(Stream& stream, const PrintOptions& options) {
   if (!options.live || !can_redraw() || options.debug_canvas)
     return follow(stream, PlainPrinter(options.debug_canvas), options);
   const WholeDrawings whole_drawings;
-  return follow(stream, LivePrinter(), options);
+  using Look = LiveCanvas::Look;
+  const Look in_colour = options.markdown ? Look::markdown : Look::coloured;
+  return follow(stream, LivePrinter(wants_colour() ? in_colour : Look::plain), options);
 }
 
 void report_cut(const Finished& finished, const Sampling& sampling, int context_tokens) {

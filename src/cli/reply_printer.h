@@ -7,7 +7,8 @@
 namespace fresco::cli {
 
 struct PrintOptions {
-  bool live = false;  ///< Whether to draw the drafts too, where standard output allows it.
+  bool live = false;      ///< Whether to draw the drafts too, where standard output allows it.
+  bool markdown = false;  ///< Whether to style the answer's Markdown, where drafts are drawn in colour.
   bool debug_canvas = false;
   std::function<void(const Event&)> on_event;
 };

@@ -50,6 +50,10 @@ void write_output(std::string_view text) { require_written(write_text(stdout, te
 
 void write_drawing(std::string_view drawing) { require_written(write_raw(stdout, drawing)); }
 
+void set_terminal_mode(std::string_view code) {
+  if (moves_cursor(stderr)) write_raw(stderr, code);
+}
+
 WholeDrawings::WholeDrawings() {
   termios settings{};
   // A background job would be stopped for changing the terminal's settings.

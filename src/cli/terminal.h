@@ -42,6 +42,9 @@ struct ScreenSize {
 /// Writes to standard output without filtering escape codes. Any text in the drawing must be `printable`.
 void write_drawing(std::string_view drawing);
 
+/// Writes an escape code to standard error, if that is a terminal that knows such codes.
+void set_terminal_mode(std::string_view code);
+
 /// While it lives, Ctrl-C does not make the terminal drop the output that is on its way. Half a drawing would leave
 /// the cursor in the wrong line.
 class WholeDrawings {

@@ -17,10 +17,11 @@ bool is_webp(std::string_view file) {
 
 codecs::Decoded decode_by_content(std::string_view file, MemoryLease* memory) {
   const codecs::Bytes bytes(reinterpret_cast<const std::uint8_t*>(file.data()), file.size());
-  if (file.starts_with("\x89PNG")) return codecs::decode_png(bytes, memory);
-  if (file.starts_with("\xFF\xD8")) return codecs::decode_jpeg(bytes, memory);
-  if (file.starts_with("GIF8")) return codecs::decode_gif(bytes, memory);
-  if (is_webp(file)) return codecs::decode_webp(bytes, memory);
+  const std::string_view type = media_type_of(file);
+  if (type == "image/png") return codecs::decode_png(bytes, memory);
+  if (type == "image/jpeg") return codecs::decode_jpeg(bytes, memory);
+  if (type == "image/gif") return codecs::decode_gif(bytes, memory);
+  if (type == "image/webp") return codecs::decode_webp(bytes, memory);
   if (file.empty()) throw codecs::BadImage("is empty; give a PNG, JPEG, WebP or GIF");
   throw codecs::BadImage("is in a format that fresco does not read; convert it to PNG, JPEG, WebP or GIF");
 }
@@ -67,6 +68,13 @@ Picture upright(const Picture& stored, int orientation) {
 }
 
 }  // namespace
+
+std::string_view media_type_of(std::string_view bytes) {
+  if (bytes.starts_with("\x89PNG")) return "image/png";
+  if (bytes.starts_with("\xFF\xD8")) return "image/jpeg";
+  if (bytes.starts_with("GIF8")) return "image/gif";
+  return is_webp(bytes) ? "image/webp" : "";
+}
 
 Picture decode_image(std::string_view bytes, std::string_view name, MemoryLease* memory) {
   try {

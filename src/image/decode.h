@@ -10,6 +10,9 @@ namespace fresco {
 inline constexpr std::size_t kMaxPixels = 180'000'000;
 inline constexpr int kMaxSide = 65535;
 
+/// Tells a file's format by its first bytes, as in "image/png". It is empty for a format that fresco does not read.
+std::string_view media_type_of(std::string_view bytes);
+
 /// Decodes a PNG, JPEG, WebP or GIF, and tells which it is by the content. It applies the EXIF orientation, composites
 /// transparency over white, and takes only the first frame. It checks the size in the header before it allocates.
 ///

@@ -1,5 +1,6 @@
 """`chat` and `generate --live`, under a pseudo-terminal whose screen is emulated."""
 
+import json
 import os
 import re
 import shutil
@@ -14,6 +15,11 @@ import pytest
 
 PROBE = ["-m", "tests/parity/probe-model", "--threads", "1"]
 UP, LEFT = "\x1b[A", "\x1b[D"
+
+
+def pasted(text):
+    """What a terminal sends for a paste, once the program has asked for brackets."""
+    return f"\x1b[200~{text}\x1b[201~"
 
 
 class Terminal:
@@ -31,6 +37,10 @@ class Terminal:
 
     def text(self):
         return "\n".join(self.lines()).rstrip()
+
+    def saved(self, path):
+        assert "[Saved" in self.type(f"/save {path}\r")
+        return json.loads(path.read_text())
 
     def wait(self, condition=lambda: False):
         """Or until the program ends."""
@@ -98,6 +108,99 @@ def test_a_chat_takes_pictures_and_outlives_mistakes(terminal, tmp_path):
     assert "no command /imgae" in chat.type("/imgae\r")
     chat.type(f"/image '{tmp_path}/my picture.png'\r")
     assert "red" in chat.type("Describe what you see.\r")
+
+
+@pytest.mark.parametrize(("line_break", "keys"), [("\r", "-e"), ("\r\n", "-e"), ("\n", "-v")], ids=["CR", "CRLF", "vi"])
+def test_a_paste_is_one_message(terminal, tmp_path, line_break, keys):
+    (tmp_path / ".editrc").write_text(f"bind {keys}\n")
+    chat = terminal("chat", "--reasoning", "off", EDITRC=str(tmp_path / ".editrc"))
+    code = "/exit\nall:\n\tcc é.c \\\n\n" + "\t# one more line\n" * 30 + "C:\\"
+    chat.type(pasted(code.replace("\n", line_break)) + "\r")
+    chat.type("Fix " + pasted(f"a{line_break}b") + ", please.\r")
+    for text in ("/usr/bin", "/etc is full", " /clear"):
+        chat.type(text + "\r")
+    questions = [message["content"] for message in chat.saved(tmp_path / "chat.json")[::2]]
+    assert questions == [code, "Fix a\nb, please.", "/usr/bin", "/etc is full", " /clear"]
+    chat.process.send(pasted("/exit") + "\r")
+    assert chat.wait() == 0 and chat.raw.rindex("\x1b[?2004l") > chat.raw.rindex("\x1b[?2004h")
+
+
+def test_a_saved_conversation_loads_whole(terminal, tmp_path):
+    first = terminal("chat")
+    for line in ("/system Be brief.", "My name is Hana.", "/image tests/parity/red-blue.png", "Describe what you see."):
+        first.type(line + "\r")
+    saved = first.saved(tmp_path / "first.json")
+    assert [message["role"] for message in saved] == ["system", "user", "assistant", "user", "assistant"]
+    assert saved[3]["content"][0]["image_url"]["url"].startswith("data:image/png;base64,iVBOR")
+
+    second = terminal("chat")
+    assert "[Loaded 5 messages]" in second.type(f"/load {tmp_path}/first.json\r")
+    assert "Be brief." in second.type("/system\r")
+    assert second.saved(tmp_path / "second.json") == saved
+    assert "red" in second.type("/retry\r")
+    assert second.saved(tmp_path / "second.json")[:4] == saved[:4]
+
+
+def test_another_programs_messages_load_and_lose_nothing(terminal, tmp_path):
+    call = {"id": "c", "type": "function", "function": {"name": "get_weather", "arguments": '{"city": "Oslo"}'}}
+    messages = [
+        {"role": "user", "content": "What is the weather in Oslo?", "starred": True},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c", "content": "21"},
+    ]
+    body = tmp_path / "body.json"
+    body.write_text("\ufeff" + json.dumps({"model": "any", "messages": messages}, indent=1), newline="\r\n")
+    (tmp_path / "bad.json").write_text('[{"role": "user", "content": 7}]')
+    chat = terminal("chat", columns=250)
+    chat.type(f"/load {body}\r")
+    assert "bad.json: messages[0].content" in chat.type(f"/load {tmp_path}/bad.json\r")
+    assert "README.md" in chat.type("/load README.md\r")
+    assert "exists" in chat.type(f"/save {body}\r") and "model" in body.read_text()
+    assert "cannot write" in chat.type(f"/save {tmp_path}/no/folder.json\r")
+    assert "takes nothing" in chat.type("/clear the table\r")
+    assert chat.saved(tmp_path / "copy.json") == messages
+    chat.type("/clear\r")
+    assert "exists" in chat.type(f"/save {tmp_path}/copy.json\r")
+
+
+def test_think_and_retry(terminal, tmp_path):
+    chat = terminal("chat")
+    assert "no message to answer" in chat.type("/retry\r")
+    assert "Thinking:" in chat.type("Tell me a story.\r")
+    assert "[Thinking is off]" in chat.type("/think\r")
+    stories = set()
+    for _ in range(4):
+        assert "Thinking:" not in chat.type("/retry\r")
+        _, reply = chat.saved(tmp_path / "chat.json")
+        stories.add(reply["content"])
+    assert len(stories) > 1  # although --seed is given
+
+
+def test_a_conversation_that_outgrows_the_context_can_go_on(terminal, tmp_path):
+    turn = [{"role": "user", "content": "Count to 20."}, {"role": "assistant", "content": "1, 2, 3, 4, 5. " * 6}]
+    old = [{"role": "system", "content": "Be brief."}, *turn * 12]
+    (tmp_path / "long.json").write_text(json.dumps(old))
+    chat = terminal("chat", "--ctx-size", "512", "--reasoning", "off", columns=200)
+    chat.type(f"/load {tmp_path}/long.json\r")
+    assert re.search("outgrown the context of 512 tokens; /trim", chat.type("Hello!\r"))
+    assert re.search(r"no longer sees the first \d+ of 13 turns.*\[Generated", chat.type("/trim\r"), re.DOTALL)
+    *kept, question, reply = chat.saved(tmp_path / "long.json")
+    assert (kept, question["content"], reply["role"]) == (old, "Hello!", "assistant")
+
+
+def test_markdown_is_styled_only_in_a_coloured_chat(terminal):
+    # The demo model's JSON often stands in a fence.
+    def fenced_reply(**env):
+        chat = terminal("chat", "--reasoning", "off", **env)
+        chat.type("Give me JSON for Ada, age 36.\r")
+        for _ in range(3):
+            chat.type("/retry\r")
+        cells = [cell for row in [*chat.screen.history.top, *chat.screen.buffer.values()] for cell in row.values()]
+        return chat.text(), "".join(cell.data for cell in cells if cell.fg == "green")
+
+    (styled, code), (plain, nothing) = fenced_reply(), fenced_reply(NO_COLOR="1")
+    assert "```" in plain and not nothing
+    assert "```" not in styled and '"Ada"' in code
 
 
 def test_ctrl_c_stops_only_the_reply(terminal):
