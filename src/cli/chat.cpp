@@ -169,22 +169,26 @@ class Chat {
     Transcript transcript = conversation_.transcript;
     if (conversation_.unanswered) transcript.add_question(*conversation_.unanswered, conversation_.images);
     const std::vector<Message> messages = transcript.messages();
+    const int context = engine_.context_tokens();
     const int before = conversation_.forgotten_turns;
     const auto choices = std::views::iota(before, std::max(before, count_turns(messages) - 1));
-    const auto is_too_long = [&](int turns) { return !fits_half_the_context(without_turns(messages, turns)); };
+    const auto is_too_long = [&](int turns) { return !fits(without_turns(messages, turns), context / 2); };
     const int turns = before + static_cast<int>(std::ranges::partition_point(choices, is_too_long) - choices.begin());
-    conversation_.forgotten_turns = turns;
     if (turns == before) {
       write_note("[There is nothing to trim]\n");
       return;
     }
+    if (!fits(without_turns(messages, turns), context)) {
+      throw UsageError("the last message alone is too long for the context; shorten it, or raise --ctx-size");
+    }
+    conversation_.forgotten_turns = turns;
     write_note(fmt::format("[The model no longer sees the first {} of {} turns; /save still keeps them]\n", turns,
                            count_turns(messages)));
     if (conversation_.unanswered) ask(*conversation_.unanswered);
   }
 
-  [[nodiscard]] bool fits_half_the_context(std::vector<Message> messages) const try {
-    return std::ssize(engine_.prompt_tokens(request_for(std::move(messages)))) <= engine_.context_tokens() / 2;
+  [[nodiscard]] bool fits(std::vector<Message> messages, int tokens) const try {
+    return std::ssize(engine_.prompt_tokens(request_for(std::move(messages)))) <= tokens;
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::too_long) throw;
     return false;

@@ -94,7 +94,8 @@ TEST(Markdown, NestingThatWouldTakeQuadraticTimeIsNotParsed) {
 TEST(Markdown, ShortRowsCannotBePaddedIntoMillionsOfCells) {
   for (const std::string end : {"\n", "\r", "\r\n"}) {
     const auto table = [&](int size) {
-      return parse(repeated("|a", size) + end + repeated("|-", size) + end + repeated("b" + end, size));
+      return parse(
+          fmt::format("{1}{0}{2}{0}{3}", end, repeated("|a", size), repeated("|-", size), repeated("b" + end, size)));
     };
     EXPECT_EQ(texts_of_kind(table(100), Kind::cell).size(), 100U * 101);
     EXPECT_THAT(texts_of_kind(table(2000), Kind::cell), testing::IsEmpty());

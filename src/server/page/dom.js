@@ -24,13 +24,12 @@ export function onEnter(textarea, action) {
 
 /** This works where navigator.clipboard does not exist: on a server that is reached by plain HTTP over the network. */
 export function copy(text, button) {
-  const fill = (event) => {
-    event.clipboardData.setData("text/plain", text);
-    event.preventDefault();
-  };
-  document.addEventListener("copy", fill);
+  const field = element("textarea", { className: "offscreen", value: text, readOnly: true });
+  document.body.append(field);
+  field.select();
   button.textContent = document.execCommand("copy") ? "Copied" : "Not copied";
-  document.removeEventListener("copy", fill);
+  field.remove();
+  button.focus();
   setTimeout(() => (button.textContent = "Copy"), 1500);
 }
 
