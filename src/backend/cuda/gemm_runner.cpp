@@ -134,7 +134,7 @@ void GemmRunner::run_moe(const GatedMlp& shared, const MlpGemms& routed) {
   sm90::moe(queue_, gemms, routed);
   if (!shared.down_lora.is_set()) return;
   const ShrunkLora shrunk = shrink(queue_, shared.down_lora, {gemms.down.in, shared.rows, shared.weights.width()});
-  expand(queue_, shrunk, shared.rows, shared.out);
+  expand(queue_, shrunk, shared.out);
 }
 
 void GemmRunner::experts(const Experts& op) {

@@ -18,9 +18,10 @@ template <int MaxTokens>
 class TileDeltas {
  public:
   __device__ TileDeltas(const Lora& lora, const TokenTile& tile) {
+    const int lane = prevent_hoisting(thread_index()) % kWarpSize;
 #pragma unroll
     for (int i = 0; i < kWords; ++i) {
-      const int token = i * kWarpSize + lane_index();
+      const int token = i * kWarpSize + lane;
       deltas_[i] = token < tile.tokens ? lora.rows[tile.first + token].delta : kNoDelta;
     }
   }
@@ -64,22 +65,21 @@ __device__ inline void mma_chunks(Accumulator& sum, uint4 upper, uint4 lower, ui
   mma_bf16(sum, {{upper.z, lower.z, upper.w, lower.w}}, b.z, b.w);
 }
 
-/// Adds the deltas to one warp tile's sums, which already have their scales. `warp_tile` counts over the whole matrix,
-/// and the tile's first token is a multiple of 8.
+/// Adds the deltas to one warp tile's sums, which already have their scales. `warp_tile` counts over the whole matrix.
 template <int NTiles>
 __device__ __forceinline__ void add_deltas(const ShrunkLora& shrunk, bool gated, int warp_tile, const TokenTile& tile,
                                            Accumulator (&sums)[NTiles]) {
-  static_assert(ShrunkLora::kBlockRows == kMmaN && kLoraRankGranule == kQuadLanes * kChunkBf16);
+  static_assert(kLoraRankGranule == kQuadLanes * kChunkBf16);
   const Lora& lora = shrunk.lora;
-  const int quad = lane_index() / kQuadLanes;
-  const int own_rank = lane_index() % kQuadLanes * kChunkBf16;
+  const int lane = prevent_hoisting(thread_index()) % kWarpSize;
+  const int quad = lane / kQuadLanes;
+  const int own_rank = lane % kQuadLanes * kChunkBf16;
   const int row_pair = warp_tile * kMmaHalfM + quad;
   // In a gated matrix the lane's two rows belong to different parts. It takes a turn for each, with zeros as the other.
   const int upper_row = gated ? row_pair : 2 * row_pair;
   const int lower_row = gated ? row_pair + lora.part_ends[0] : upper_row + 1;
   const int first_part = gated ? 0 : lora.part_of(warp_tile * kWarpTileRows);
   const int turns = gated ? 2 : 1;
-  const int stride = shrunk.stride();
 
   const TileDeltas<NTiles * kMmaN> deltas(lora, tile);
   deltas.for_each([&](int delta) __attribute__((always_inline)) {
@@ -98,7 +98,7 @@ __device__ __forceinline__ void add_deltas(const ShrunkLora& shrunk, bool gated,
       for (int n = 0; n < NTiles; ++n) {
         const int token = n * kMmaN;
         const bool has_delta = (own_tokens[token / kWarpSize] >> token % kWarpSize & 1U) != 0;
-        mma_chunks(sums[n], upper, lower, load_chunk_or_zeros(tokens + n * stride, has_delta));
+        mma_chunks(sums[n], upper, lower, load_chunk_or_zeros(tokens + token * kLoraRankGranule, has_delta));
       }
     }
   });

@@ -37,7 +37,7 @@ struct LoraInput {
 /// Multiplies each row by its delta's `a`, into scratch. It launches nothing unless the `Lora` is set.
 ShrunkLora shrink(Queue& queue, const Lora& lora, const LoraInput& input);
 /// Adds the deltas to the results of a GEMM that has run without them, and is not gated.
-void expand(Queue& queue, const ShrunkLora& shrunk, int rows, Bf16* out);
+void expand(Queue& queue, const ShrunkLora& shrunk, Bf16* out);
 
 // moe_router.cu
 /// What follows the norm of `op`.

@@ -193,10 +193,9 @@ __global__ void __launch_bounds__(kShrinkThreads, 2)
 }
 
 /// The grid is [block tiles][tiles of tokens].
-__global__ void __launch_bounds__(kExpandThreads)
-    expand_kernel(const __grid_constant__ ShrunkLora shrunk, int rows, Bf16* out) {
+__global__ void __launch_bounds__(kExpandThreads) expand_kernel(const __grid_constant__ ShrunkLora shrunk, Bf16* out) {
   const int first = block_y() * kExpandTokens;
-  const TokenTile tile{0, first, min(kExpandTokens, rows - first)};
+  const TokenTile tile{0, first, min(kExpandTokens, shrunk.rows - first)};
   const int warp_tile = block_x() * kWarpTilesPerBlockTile + warp_index();
   const int outputs = shrunk.lora.outputs();
   Bf16* own_outputs = out + area(first, outputs) + warp_tile * kWarpTileRows + lane_index() / kQuadLanes * 2;
@@ -236,8 +235,7 @@ constexpr auto kVariants = kVariantsOf<Fp8, ShrinkTile<1, 1>, ShrinkTile<1, 2>, 
 
 ShrunkLora shrink(Queue& queue, const Lora& lora, const LoraInput& input) {
   if (!lora.is_set()) return {};
-  ShrunkLora shrunk{lora};
-  shrunk.values = queue.scratch<Bf16>(area(ceil_div(input.rows, ShrunkLora::kBlockRows), shrunk.stride()));
+  const ShrunkLora shrunk{lora, input.rows, queue.scratch<Bf16>(area(input.rows, lora.parts * lora.max_rank))};
 
   // Large tiles read less in all, and small ones make more blocks to fill the card with.
   const auto blocks_of = [&](const ShrinkVariant& variant) {
@@ -255,9 +253,9 @@ ShrunkLora shrink(Queue& queue, const Lora& lora, const LoraInput& input) {
   return shrunk;
 }
 
-void expand(Queue& queue, const ShrunkLora& shrunk, int rows, Bf16* out) {
-  const dim3 blocks(shrunk.lora.outputs() / kBlockTileRows, ceil_div(rows, kExpandTokens));
-  launch(queue, "lora.expand", expand_kernel, {blocks, kExpandThreads}, shrunk, rows, out);
+void expand(Queue& queue, const ShrunkLora& shrunk, Bf16* out) {
+  const dim3 blocks(shrunk.lora.outputs() / kBlockTileRows, ceil_div(shrunk.rows, kExpandTokens));
+  launch(queue, "lora.expand", expand_kernel, {blocks, kExpandThreads}, shrunk, out);
 }
 
 }  // namespace fresco::cuda

@@ -96,22 +96,16 @@ inline float output_factor(const WeightView& weight) {
   return encoding.group > 0 ? unit * kDequantisedShortfall : 1;
 }
 
-/// A `Lora`, and its rows' `shrunk` values. Those lie in blocks of 8 rows by 32 ranks, which a warp loads at once as
-/// mma's B operand: [row / 8][part][rank / 32][row % 8][rank % 32].
+/// A `Lora`, and its rows' `shrunk` values. Those lie as [part][rank / 32][row][rank % 32], so what a warp loads for
+/// one of mma's B operands is contiguous.
 struct ShrunkLora {
-  static constexpr int kBlockRows = 8;
-  static constexpr int kBlockValues = kBlockRows * kLoraRankGranule;
-
   Lora lora;
+  int rows = 0;
   Bf16* values = nullptr;
 
-  /// How far apart rows `r` and `r + 8` lie.
-  [[nodiscard]] FRESCO_HOST_DEVICE int stride() const { return lora.parts * lora.max_rank * kBlockRows; }
-
   [[nodiscard]] FRESCO_HOST_DEVICE Bf16* at(int row, int part, int rank) const {
-    const int block = (part * lora.max_rank + rank) / kLoraRankGranule;
-    const int in_block = row % kBlockRows * kLoraRankGranule + rank % kLoraRankGranule;
-    return values + area(row / kBlockRows, stride()) + (block * kBlockValues + in_block);
+    const int granule = (part * lora.max_rank + rank) / kLoraRankGranule;
+    return values + area(granule * rows + row, kLoraRankGranule) + rank % kLoraRankGranule;
   }
 };
 
