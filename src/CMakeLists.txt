@@ -21,8 +21,9 @@ fresco_library(fresco_quant quant SOURCES matrix.cpp rounding.cpp row.cpp PUBLIC
 set_property(SOURCE quant/rounding.cpp PROPERTY COMPILE_OPTIONS -Wno-psabi)  # its vectors never leave the file
 
 fresco_library(fresco_checkpoint checkpoint
-  SOURCES checkpoint.cpp config.cpp damage.cpp gguf.cpp gguf_blocks.cpp gguf_checkpoint.cpp output_folder.cpp
-          quantised.cpp raw_tensors.cpp safetensors.cpp schemes.cpp synthetic.cpp writer.cpp
+  SOURCES adapter.cpp adapter_config.cpp checkpoint.cpp config.cpp damage.cpp gguf.cpp gguf_blocks.cpp
+          gguf_checkpoint.cpp output_folder.cpp quantised.cpp raw_tensors.cpp safetensors.cpp schemes.cpp synthetic.cpp
+          writer.cpp
   PUBLIC fresco_quant)
 
 fresco_library(fresco_tokenizer tokenizer SOURCES decoder.cpp tokenizer.cpp PUBLIC fresco_base)
@@ -80,7 +81,7 @@ if(FRESCO_CUDA)
 endif()
 
 fresco_library(fresco_model model
-  SOURCES buffers.cpp kv_cache.cpp model.cpp shard.cpp vision_tower.cpp weights.cpp
+  SOURCES buffers.cpp deltas.cpp kv_cache.cpp model.cpp shard.cpp vision_tower.cpp weights.cpp
   PUBLIC fresco_backend fresco_checkpoint fresco_image)
 
 fresco_library(fresco_schedule schedule SOURCES page_table.cpp pages.cpp sequence.cpp PUBLIC fresco_backend)

@@ -11,6 +11,7 @@ add_executable(fresco_tests
   base/json_test.cpp
   base/text_test.cpp
   quant/matrix_test.cpp
+  checkpoint/adapter_config_test.cpp
   checkpoint/config_test.cpp
   checkpoint/gguf_test.cpp
   checkpoint/layouts_test.cpp
@@ -85,11 +86,15 @@ foreach(folder checkpoint cli hub image packaging server tools)
   set_tests_properties(${folder} PROPERTIES ENVIRONMENT "FRESCO_BINARY=$<TARGET_FILE:fresco_main>")
 endforeach()
 
-# Further arguments go to fresco, and the last one also names the test.
+# Further arguments go to fresco, and the last one also names the test. A golden that has a folder of the same name is
+# for that adapter.
 function(add_parity_test golden model device ranks)
   string(REGEX REPLACE ":.*" "" kind ${device})
   if(ARGN)
     list(GET ARGN -1 kind)
+  endif()
+  if(IS_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/parity/${golden})
+    list(APPEND ARGN --lora tests/parity/${golden})
   endif()
   add_test(NAME parity.${golden}.${kind}.${ranks}
     COMMAND Python3::Interpreter tests/parity/parity.py tests/parity/${golden}.json
@@ -101,14 +106,17 @@ endfunction()
 foreach(device cpu cuda)
   add_parity_test(tiny models/demo ${device} 1)
   add_parity_test(probe tests/parity/probe-model ${device} 1)
+  add_parity_test(probe-adapter tests/parity/probe-model ${device} 1)
 endforeach()
 foreach(device cpu cuda:0,0)
   add_parity_test(tiny models/demo ${device} 2)
   add_parity_test(probe tests/parity/probe-model ${device} 2)
+  add_parity_test(probe-adapter tests/parity/probe-model ${device} 2)
 endforeach()
 add_parity_test(tiny models/demo cpu 4)
 add_parity_test(tiny models/demo cuda 1 --cuda-kernels sm86)
 add_parity_test(probe tests/parity/probe-model cuda 1 --cuda-kernels sm86)
+add_parity_test(probe-adapter tests/parity/probe-model cuda 1 --cuda-kernels sm86)
 
 if(FRESCO_CUDA)
   find_program(CUOBJDUMP cuobjdump HINTS ${CUDAToolkit_BIN_DIR} REQUIRED)

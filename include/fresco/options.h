@@ -3,9 +3,11 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace fresco {
 
@@ -27,6 +29,13 @@ inline constexpr std::array kImageBudgets{70, 140, 280, 560, 1120};
 inline constexpr int kMaxParallel = 64;
 inline constexpr int kMaxTensorParallel = 64;
 inline constexpr int kMaxThreads = 1024;
+
+/// A LoRA adapter that is loaded beside the model.
+struct Adapter {
+  /// What a request calls it. An adapter without a name must be the only one, and applies to every request.
+  std::string name;
+  std::filesystem::path folder;  ///< As PEFT saves it.
+};
 
 struct EngineOptions {
   /// `cpu`, `cuda`, `cuda:N`, a card for each rank as in `cuda:0,1`, or `auto`: `cuda` if there is a usable card, else
@@ -64,6 +73,7 @@ struct EngineOptions {
   std::optional<int> max_waiting;
   /// Called on the constructing thread as the weights are loaded. It may throw, to give up.
   std::function<void(std::size_t loaded_bytes, std::size_t total_bytes)> on_load;
+  std::vector<Adapter> adapters;
 };
 
 }  // namespace fresco

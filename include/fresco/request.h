@@ -123,6 +123,9 @@ struct Request {
   /// at another's prompts.
   std::string cache_salt;
   std::shared_ptr<MemoryMeter> memory;  ///< Unset: the request takes what it needs.
+  /// The name of one of the engine's `adapters`. Empty: the adapter without a name if there is one, else the base
+  /// model.
+  std::string adapter;
 };
 
 }  // namespace fresco

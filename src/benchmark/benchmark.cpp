@@ -101,6 +101,12 @@ Tokens random_tokens(int count, int vocabulary, std::uint64_t seed = 0) {
   return tokens;
 }
 
+/// If an adapter is loaded, every prompt takes it.
+Prompt random_prompt(const Runner& runner, const Config& config, int tokens, std::uint64_t seed = 0) {
+  return {.tokens = random_tokens(tokens, config.vocabulary, seed),
+          .adapter = runner.plan().weights.lora_rank > 0 ? 0 : kNoAdapter};
+}
+
 /// Starts a sequence in each slot, and prefills them one after the other. Returns the sequences, which `owned` keeps,
 /// and the milliseconds of each prefill.
 std::pair<std::vector<Sequence*>, std::vector<double>> prefill_prompts(Runner& runner, const Config& config,
@@ -110,7 +116,7 @@ std::pair<std::vector<Sequence*>, std::vector<double>> prefill_prompts(Runner& r
   std::vector<Sequence*> sequences;
   std::vector<double> times;
   for (int slot = 0; slot < report.parallel; ++slot) {
-    Prompt prompt{random_tokens(report.prompt_tokens, config.vocabulary, slot)};
+    Prompt prompt = random_prompt(runner, config, report.prompt_tokens, slot);
     sequences.push_back(&owned.emplace_back(std::move(prompt), plan, slot, runner.pools()));
     times.push_back(prefill(runner, {&sequences.back(), 1}));
   }
@@ -170,7 +176,7 @@ void measure_autoregressive(Runner& runner, const Config& config, const Steps& s
 double measure_turn(Runner& runner, const Config& config, int prompt_tokens) {
   SequencePlan plan = plan_sequence({}, config, 1);
   plan.shares_prefix = true;
-  Prompt prompt{random_tokens(prompt_tokens, config.vocabulary)};
+  Prompt prompt = random_prompt(runner, config, prompt_tokens);
   std::uint64_t turn = 0;
   const Pass take_turn = [&](std::vector<KernelTime>* /*kernels*/) {
     turn += 1;
@@ -265,7 +271,10 @@ BenchReport bench(const Config& config, const TensorSource& tensors, const Bench
   EngineOptions engine = options.engine;
   engine.context_tokens = engine.context_tokens.value_or(least_context);
   const Stopwatch watch;
-  Runner runner(std::move(backends), config, tensors, engine);
+  const std::vector<AdapterTensors> adapters = options.lora_rank
+                                                   ? std::vector{synthetic_adapter(config, *options.lora_rank)}
+                                                   : read_adapters(engine.adapters, config);
+  Runner runner(std::move(backends), config, tensors, engine, {}, adapters);
   report.load_seconds = watch.seconds();
   Steps steps{options.steps};
   if (touched) steps.prepare = pin_routing(runner, options, report.parallel * report.canvas, *touched);

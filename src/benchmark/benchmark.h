@@ -17,6 +17,7 @@ struct BenchOptions {
   std::optional<std::filesystem::path> model;  ///< Unset: random weights of the real model's shape.
   int layers = 30;                             ///< For random weights.
   Layout layout;                               ///< For random weights. It is bf16 unless set.
+  std::optional<int> lora_rank;                ///< If set, every request takes a random adapter of this rank.
   Mode mode = Mode::diffusion;
   int prompt_tokens = 4096;
   std::optional<int> canvas;  ///< Unset: the model's.

@@ -102,7 +102,8 @@ std::size_t step_bytes(const Config& config, const Footprint& weights, double to
   // A whole page for each visible token is `kPageTokens` times too much.
   const PerPool<int> visible_tokens{std::min(prompt_tokens, config.window - 1), prompt_tokens};
   const std::size_t cache_bytes = kv_cache_bytes(config, visible_tokens) / kPageTokens;
-  return weights.bytes - weights.vision_bytes - idle_bytes + embedding_bytes + requests * cache_bytes;
+  return weights.bytes - weights.vision_bytes - weights.delta_bytes - idle_bytes + embedding_bytes +
+         requests * cache_bytes;
 }
 
 }  // namespace fresco

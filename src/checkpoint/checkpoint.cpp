@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "checkpoint/adapter.h"
 #include "checkpoint/gguf_checkpoint.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/schemes.h"
@@ -68,6 +69,11 @@ class FolderCheckpoint final : public Checkpoint {
 
 std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& model) {
   std::error_code error;
+  if (std::filesystem::exists(model / kAdapterConfigFile, error) &&
+      !std::filesystem::exists(model / "config.json", error)) {
+    fail(ErrorKind::checkpoint,
+         "{} is a LoRA adapter; give it to `adapters`, and name the model that it was trained on", model.string());
+  }
   if (std::filesystem::is_directory(model, error)) return std::make_unique<FolderCheckpoint>(model);
   if (model.extension() == ".gguf") return open_gguf_checkpoint(model);
   fail(ErrorKind::checkpoint,

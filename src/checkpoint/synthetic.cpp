@@ -75,4 +75,19 @@ std::vector<float> SyntheticTensors::vector(const std::string& name, int size) c
   return values;
 }
 
+AdapterTensors synthetic_adapter(const Config& config, int rank) {
+  const SyntheticTensors random;
+  AdapterTensors adapter;
+  for (const auto& [module, shape] : adaptable_modules(config)) {
+    if (!module.starts_with("layers.")) continue;
+    const auto delta_named = [&](const std::string& name) {
+      return std::make_shared<const LowRankDelta>(LowRankDelta{random.matrix(name + ".a", {rank, shape.inputs}),
+                                                               random.matrix(name + ".b", {shape.outputs, rank})});
+    };
+    adapter.encoder[module] = delta_named("encoder." + module);
+    adapter.decoder[module] = delta_named("decoder." + module);
+  }
+  return adapter;
+}
+
 }  // namespace fresco

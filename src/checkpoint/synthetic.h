@@ -1,5 +1,6 @@
 #pragma once
 
+#include "checkpoint/adapter.h"
 #include "checkpoint/config.h"
 #include "checkpoint/tensor_source.h"
 
@@ -16,5 +17,8 @@ class SyntheticTensors final : public TensorSource {
   [[nodiscard]] Matrix matrix(const std::string& name, const Shape& shape) const override;
   [[nodiscard]] std::vector<float> vector(const std::string& name, int size) const override;
 };
+
+/// Random deltas of this rank for every layer, as Unsloth trains them: the encoder and the decoder each have their own.
+AdapterTensors synthetic_adapter(const Config& config, int rank);
 
 }  // namespace fresco

@@ -106,6 +106,7 @@ ExitCode run(const BenchCommand& command) {
   BenchOptions options = command.options;
   if (command.synthetic) {
     note_unused_card(options.engine);
+    choose_adapters(command.model, options.engine);
   } else {
     options.model = choose_model(command.model, options.engine);
   }

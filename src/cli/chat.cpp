@@ -278,7 +278,9 @@ ExitCode run(const ChatCommand& command) {
   if (command.system) require_utf8(*command.system, "--system");
   // A script's later lines may depend on an earlier one, so without a terminal an error or a signal ends the program.
   const bool interactive = isatty(STDIN_FILENO) == 1;
-  Engine engine = load_engine(choose_model(command.model, command.engine), command.engine, interactive);
+  EngineOptions options = command.engine;
+  const std::filesystem::path model = choose_model(command.model, options);
+  Engine engine = load_engine(model, options, interactive);
   Chat chat(engine, command);
   LineEditor editor;
   if (interactive) write_note(kWelcome);

@@ -121,6 +121,32 @@ void add_device_options(CLI::App& app, EngineOptions& engine) {
                "Condition a step on the last one's likely tokens alone: quicker, and not exact");
 }
 
+/// A `--lora` may name a repository, and `choose_adapters` then replaces that name with its folder.
+CLI::Option* add_adapter(CLI::App& app, EngineOptions& engine) {
+  const auto store = [&engine](const std::string& text) { engine.adapters = {{.folder = text}}; };
+  return app.add_option_function<std::string>("--lora", store, "A LoRA adapter: PEFT's folder, or owner/name")
+      ->type_name("ADAPTER");
+}
+
+/// What comes before `=` is a name, unless the whole text is a folder's.
+Adapter parse_named_adapter(const std::string& text) {
+  const std::size_t equals = text.find('=');
+  if (std::error_code error; equals == std::string::npos || std::filesystem::exists(text, error))
+    return {.folder = text};
+  return {.name = text.substr(0, equals), .folder = text.substr(equals + 1)};
+}
+
+void add_named_adapters(CLI::App& app, EngineOptions& engine) {
+  const auto store = [&engine](const std::vector<std::string>& texts) {
+    std::ranges::transform(texts, std::back_inserter(engine.adapters), parse_named_adapter);
+  };
+  app.add_option_function<std::vector<std::string>>(
+         "--lora", store, "LoRA adapters, which a request picks by NAME; one without a name serves every request")
+      ->type_name("[NAME=]ADAPTER")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+}
+
 void add_sharing_options(CLI::App& app, EngineOptions& engine) {
   add_number(app, "--parallel", engine.parallel, 1, kMaxParallel, "Requests that share each step (default: 1)");
   app.add_flag_callback(
@@ -226,6 +252,7 @@ void add_refused_options(CLI::App& app) {
 template <class Conversation>
 std::array<CLI::Option*, 2> add_conversation_options(CLI::App& app, Conversation& command) {
   add_model(app, command.model);
+  add_adapter(app, command.engine);
   add_sampling_number(app, "-n,--max-tokens", command.sampling, "max_tokens",
                       "Most tokens of thought and answer (default: -1, to the context's end)", "-1");
   return {add_text(app, "--system", command.system, "TEXT", "A system message"),
@@ -312,6 +339,7 @@ CLI::App* add_serve(CLI::App& root, ServeCommand& command) {
   CLI::App& app = *root.add_subcommand("serve", "Serve OpenAI's, Anthropic's and Ollama's APIs, and a chat page");
   protocol::Defaults& defaults = command.server.defaults;
   add_model(app, command.model, "--model-store-root,--models-dir");
+  add_named_adapters(app, command.engine);
   add_text(app, "-a,--alias", command.alias, "NAME", "The model's name for clients (default: its folder's)");
   add_network_options(app, command);
   add_choice(app, "--reasoning", command.thinking, {{"on", true}, {"off", false}, {"auto", std::nullopt}},
@@ -344,6 +372,8 @@ CLI::App* add_bench(CLI::App& root, BenchCommand& command) {
   add_choice(app, "--routing", options.routing, {{"standard", LoadSpread::standard}, {"skewed", LoadSpread::skewed}},
              "How the rows are spread over the experts (default: standard)")
       ->needs(synthetic);
+  add_number(app, "--lora-rank", options.lora_rank, 1, kMaxLoraRank, "Run a random LoRA adapter of this rank")
+      ->excludes(add_adapter(app, options.engine));
   add_number(app, "--prompt-tokens", options.prompt_tokens, 1, kMaxInt, "Tokens before the canvas (default: 4096)");
   add_number(app, "--canvas", options.canvas, 1, kMaxInt, "Rows of the canvas (default: the model's)");
   add_number(app, "--experts-touched", options.experts_touched, 1, kMaxInt,
@@ -362,6 +392,7 @@ CLI::App* add_bench(CLI::App& root, BenchCommand& command) {
 /// Adds the options of the commands that do not load the model, and only ask how it would fit.
 void add_fit_options(CLI::App& app, ModelChoice& model, EngineOptions& engine) {
   add_text(app, "model,-m,--model", model.name, "MODEL", "Which model")->required();
+  add_named_adapters(app, engine);
   add_store(app, model.store);
   add_device_options(app, engine);
   add_sharing_options(app, engine);

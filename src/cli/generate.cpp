@@ -97,6 +97,7 @@ ExitCode run(const GenerateCommand& command) {
   std::optional<TraceFile> trace;
   if (command.trace) {
     refuse_overwriting("--trace", *command.trace, model, input_files(command));
+    for (const Adapter& adapter : options.adapters) refuse_overwriting("--trace", *command.trace, adapter.folder, {});
     trace.emplace(*command.trace);
   }
   Engine engine = load_engine(model, options, true, &request);

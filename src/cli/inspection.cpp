@@ -23,12 +23,14 @@ constexpr auto kAlternatives = std::to_array<Alternative>({
     {Quantization::int4, "--quantize int4 or the snapshot mlx-community/diffusiongemma-26B-A4B-it-4bit"},
 });
 
-Footprint footprint_at(const Config& config, const Machine& machine, Quantization quantization) {
-  return measure_weights(config, quantised(SyntheticTensors(), machine.device, quantization), {0, machine.ranks});
+Footprint footprint_at(const Config& config, const Machine& machine, Quantization quantization,
+                       std::span<const AdapterTensors> adapters) {
+  return measure_weights(config, quantised(SyntheticTensors(), machine.device, quantization), {0, machine.ranks},
+                         adapters);
 }
 
 std::string describe_fit(const Config& config, const std::optional<MemoryPlan>& plan, const Machine& machine,
-                         const EngineOptions& options) {
+                         const EngineOptions& options, std::span<const AdapterTensors> adapters) {
   const std::string place =
       fmt::format("the {} ({:.1f} GB free)", machine.device.name, gigabytes(machine.device_bytes));
   std::string text =
@@ -38,7 +40,7 @@ std::string describe_fit(const Config& config, const std::optional<MemoryPlan>& 
   std::string advice;
   int offloaded = plan ? plan->offloading.experts : std::numeric_limits<int>::max();
   for (const auto& [quantization, name] : kAlternatives) {
-    const auto other = try_plan(config, footprint_at(config, machine, quantization), machine, options);
+    const auto other = try_plan(config, footprint_at(config, machine, quantization, adapters), machine, options);
     if (!other || other->offloading.experts >= offloaded) continue;
     offloaded = other->offloading.experts;
     advice =
@@ -63,8 +65,9 @@ Inspection inspect(const std::filesystem::path& model, const EngineOptions& opti
   const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(model);
   const Machine machine = Machine::of(open_backends(options), options);
   const Config config = checkpoint->config_with(options.vision);
+  const std::vector<AdapterTensors> adapters = read_adapters(options.adapters, config);
   const auto measure = [&](int ranks) {
-    return measure_weights(config, quantised(*checkpoint, machine.device, options.quantize), {0, ranks});
+    return measure_weights(config, quantised(*checkpoint, machine.device, options.quantize), {0, ranks}, adapters);
   };
   const Footprint first_rank = measure(machine.ranks);
   const std::optional<MemoryPlan> plan = try_plan(config, first_rank, machine, options);
@@ -76,7 +79,7 @@ Inspection inspect(const std::filesystem::path& model, const EngineOptions& opti
           .weights = machine.ranks == 1 ? first_rank : measure(1),
           .first_rank = first_rank,
           .fits = plan.has_value(),
-          .fit = describe_fit(config, plan, machine, options)};
+          .fit = describe_fit(config, plan, machine, options, adapters)};
 }
 
 }  // namespace fresco

@@ -34,6 +34,7 @@ constexpr auto kAdvice = std::to_array<Advice>({
      "leave it out, as the KV cache is always bf16; --ctx-size makes it smaller"},
     {"--jinja", "leave it out, as fresco always applies the model's chat template"},
     {"--mmproj", "leave it out; for images, give -m a safetensors checkpoint"},
+    {"--lora-scaled", "use --lora with PEFT's folder; lora_alpha in its adapter_config.json sets the scale"},
     {"--no-mmproj", "use --no-vision"},
     {"-sys --system-prompt", "use --system, which `fresco generate` and `fresco chat` take"},
     {"-cnv", "run `fresco chat`"},

@@ -88,7 +88,7 @@ fs::path fetch(const hub::ModelName& name, const ModelChoice& choice, const Engi
       {.on_note = note_line, .on_progress = progress_bar("Downloading", true), .check_stop = throw_if_stopped});
   hub::Client client(session);
   const hub::Snapshot snapshot = hub::look_up(client, name);
-  const std::string fit = judge(client, snapshot, engine, need);
+  const std::string fit = snapshot.is_adapter() ? "is a LoRA adapter" : judge(client, snapshot, engine, need);
   const fs::path folder = hub::Store(choice.store).folder_of(name);
   note_line(fmt::format("Downloading {} at {:.7}: {:.2f} GB into {}", name.text(), snapshot.revision,
                         gigabytes(snapshot.bytes()), folder.string()));
@@ -137,8 +137,24 @@ void note_unused_card(const EngineOptions& engine) {
   if (const auto reason = why_no_card(engine)) note_line("Using the CPU: " + *reason);
 }
 
-fs::path choose_model(const ModelChoice& choice, const EngineOptions& engine) {
+// A name without an owner is taken for a path, since no owner is the usual one for adapters.
+void choose_adapters(const ModelChoice& choice, EngineOptions& engine) {
+  for (Adapter& adapter : engine.adapters) {
+    if (adapter.folder.empty()) throw UsageError("--lora names no adapter; give its folder, or owner/name");
+    if (is_path(adapter.folder) || !adapter.folder.has_parent_path()) continue;
+    hub::ModelName name = parse_name(adapter.folder);
+    if (!name.quant.empty() && name.quant != hub::kAdapterQuant) {
+      throw UsageError(fmt::format("--lora {} names a GGUF file; give the adapter in PEFT's format", name.text()));
+    }
+    name.quant = hub::kAdapterQuant;
+    const std::optional<fs::path> found = hub::Store(choice.store).find(name);
+    adapter.folder = found ? *found : fetch(name, choice, engine, Need::nothing);
+  }
+}
+
+fs::path choose_model(const ModelChoice& choice, EngineOptions& engine) {
   note_unused_card(engine);
+  choose_adapters(choice, engine);
   return find_or_fetch(choice, engine, Need::running);
 }
 
@@ -154,10 +170,12 @@ Engine load_engine(const fs::path& model, EngineOptions options, bool catches_si
 
 ExitCode run(const DownloadCommand& command) {
   const hub::ModelName name = parse_name(command.model.name.value_or(""));
-  note_unused_card(command.engine);
+  EngineOptions engine = command.engine;
+  note_unused_card(engine);
+  choose_adapters(command.model, engine);
   note_meaning(name);
   const std::optional<fs::path> found = find_sound_copy(name, command.model);
-  const fs::path path = found ? *found : fetch(name, command.model, command.engine, Need::nothing);
+  const fs::path path = found ? *found : fetch(name, command.model, engine, Need::nothing);
   write_output(path.string() + "\n");
   return kSuccess;
 }
@@ -186,8 +204,9 @@ ExitCode run(const RemoveCommand& command) {
 ExitCode run(const InspectCommand& command) {
   ModelChoice local = command.model;
   local.offline = true;
-  const fs::path path = choose_model(local, command.engine);
-  const Inspection found = inspect(path, command.engine);
+  EngineOptions engine = command.engine;
+  const fs::path path = choose_model(local, engine);
+  const Inspection found = inspect(path, engine);
   const Config& config = found.config;
   const std::size_t experts = found.weights.last_experts(config.layers());
   const std::vector<std::string>& unused = found.unused_tensors;
@@ -200,6 +219,8 @@ ExitCode run(const InspectCommand& command) {
   text += labelled("loaded", "{:.2f} GB: experts {:.2f}, vision {:.2f}, the rest {:.2f}",
                    gigabytes(found.weights.bytes), gigabytes(experts), gigabytes(found.weights.vision_bytes),
                    gigabytes(found.weights.bytes - experts - found.weights.vision_bytes));
+  if (!engine.adapters.empty())
+    text += labelled("adapters", "{:.3f} GB of that rest", gigabytes(found.weights.delta_bytes));
   if (const int ranks = command.engine.tensor_parallel; ranks > 1) {
     text += labelled("a rank", "at most {:.3f} GB, of which {:.3f} are copied to all {}",
                      gigabytes(found.first_rank.bytes), gigabytes(found.first_rank.copied_bytes), ranks);

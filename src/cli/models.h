@@ -11,10 +11,13 @@ std::string model_name(const ModelChoice& choice);
 /// Prints the reason if `engine` would run on the CPU although the machine has a card.
 void note_unused_card(const EngineOptions& engine);
 
+/// Replaces each adapter that is given by its repository's name with its folder, and downloads it if need be.
+void choose_adapters(const ModelChoice& choice, EngineOptions& engine);
+
 /// Returns the path of the chosen model. A path is used as it is. A name is looked up on this machine, or else
 /// downloaded after a note on its size and on how it fits `engine`. With no choice, it returns the demo model and says
-/// so. It first calls `note_unused_card`.
-std::filesystem::path choose_model(const ModelChoice& choice, const EngineOptions& engine);
+/// so. It first calls `note_unused_card` and `choose_adapters`.
+std::filesystem::path choose_model(const ModelChoice& choice, EngineOptions& engine);
 
 /// Loads the model with a progress bar, and reports the time and the memory plan. A signal ends the program while it
 /// loads. Afterwards, if `catches_signals` is set, a signal only requests a stop.

@@ -24,6 +24,7 @@ void refuse_overwriting(std::string_view flag, const fs::path& output, const fs:
   inputs.emplace_back("/dev/stdin");
   inputs.push_back(model);
   for (const std::string& file : hub::snapshot_files(model)) inputs.push_back(model / file);
+  for (const std::string& file : hub::adapter_files()) inputs.push_back(model / file);
   for (const fs::path& input : inputs) {
     if (!fs::equivalent(output, input, error)) continue;
     throw UsageError(

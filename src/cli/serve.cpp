@@ -61,6 +61,15 @@ server::ServerOptions server_options(const ServeCommand& command) {
   const EngineOptions& engine = command.engine;
   options.settings = fmt::format("{} {} {} {} {}", command.model.name.value_or(""), static_cast<int>(engine.quantize),
                                  engine.cuda_kernels, engine.tensor_parallel, engine.sparse_conditioning);
+  for (const Adapter& adapter : engine.adapters) {
+    options.settings += fmt::format(" {}={}", adapter.name, adapter.folder.string());
+    if (adapter.name.empty()) continue;
+    if (adapter.name == options.defaults.model) {
+      throw UsageError(
+          fmt::format("{} names both the model and an adapter; change it in --lora or --alias", adapter.name));
+    }
+    options.defaults.adapters.push_back(adapter.name);
+  }
 
   if (command.template_kwargs)
     protocol::apply_template_kwargs(*command.template_kwargs, "--chat-template-kwargs", options.defaults);
@@ -108,7 +117,8 @@ ExitCode run(const ServeCommand& command) {
   EngineOptions engine_options = command.engine;
   engine_options.on_load = until_stopped(progress_bar("Loading"));
   try {
-    server.serve(engine.emplace(choose_model(command.model, command.engine), engine_options));
+    const std::filesystem::path model = choose_model(command.model, engine_options);
+    server.serve(engine.emplace(model, engine_options));
   } catch (const Stopped&) {
     return kSuccess;
   }

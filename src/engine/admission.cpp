@@ -97,6 +97,20 @@ void fit_seed(Job& job) {
   job.plan.min_canvas_length = std::max(job.plan.min_canvas_length, rows);
 }
 
+std::vector<std::string> names_of(const std::vector<Adapter>& adapters) {
+  std::vector<std::string> names(adapters.size());
+  std::ranges::transform(adapters, names.begin(), &Adapter::name);
+  return names;
+}
+
+int find_adapter(const std::vector<std::string>& names, const std::string& name) {
+  const auto found = std::ranges::find(names, name);
+  if (found != names.end()) return static_cast<int>(found - names.begin());
+  if (name.empty()) return kNoAdapter;
+  fail(ErrorKind::invalid, "there is no adapter {:.100}; give the name of one that the engine has loaded",
+       printable(name));
+}
+
 }  // namespace
 
 SequencePlan plan_sequence(const Sampling& sampling, const Config& config, int room) {
@@ -132,6 +146,7 @@ Admission::Admission(const Tokenizer& tokenizer, const Config& config, const Eng
     : tokenizer_(tokenizer),
       config_(config),
       shares_prefix_(options.prefix_cache),
+      adapter_names_(names_of(options.adapters)),
       stop_tokens_(all_stop_tokens(Markers(tokenizer), config)),
       reader_(tokenizer, config, options.image_tokens),
       lexicon_(tokenizer, config.vocabulary, grammar_markers(Markers(tokenizer), stop_tokens_)) {}
@@ -152,6 +167,7 @@ Job Admission::admit(const Request& request, int context_tokens) const {
   if (request.constraint && !sampling.stop.empty()) {
     throw Error(ErrorKind::invalid, "stop strings would cut a constrained answer short; leave them out", "stop");
   }
+  const int adapter = find_adapter(adapter_names_, request.adapter);
   Job job{.token_rule = token_rule(sampling, config_),
           .stop_tokens = stop_tokens_,
           .drafts = request.drafts,
@@ -163,6 +179,7 @@ Job Admission::admit(const Request& request, int context_tokens) const {
           .memory = MemoryLease(request.memory)};
   job.demands.grammar = compile_constraints(request, job.memory);
   job.prompt = reader_.read(request, context_tokens, job.memory);
+  job.prompt.adapter = adapter;
   const int prompt_tokens = static_cast<int>(job.prompt.tokens.size());
   if (prompt_tokens > context_tokens) refuse_long_prompt(context_tokens, fmt::format("{}", prompt_tokens));
   job.plan = plan_sequence(sampling, config_, context_tokens - prompt_tokens);

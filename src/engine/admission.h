@@ -48,6 +48,7 @@ class Admission {
   const Tokenizer& tokenizer_;
   const Config& config_;
   bool shares_prefix_;
+  std::vector<std::string> adapter_names_;
   Tokens stop_tokens_;
   PromptReader reader_;
   grammar::Lexicon lexicon_;

@@ -33,7 +33,8 @@ struct Engine::Impl {
         ranks(options.tensor_parallel),
         tokenizer(std::make_shared<Tokenizer>(tensors.tokenizer(), config.vocabulary)),
         admission(*tokenizer, config, options),
-        runner(std::move(backends), config, tensors, options, size_of(options.context_tokens ? nullptr : only_request)),
+        runner(std::move(backends), config, tensors, options, size_of(options.context_tokens ? nullptr : only_request),
+               read_adapters(options.adapters, config)),
         batcher(runner, *tokenizer, admission.lexicon()),
         queue(options.parallel, options.max_waiting),
         thread([this](const std::stop_token& stop) { serve(stop); }) {}

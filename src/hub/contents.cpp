@@ -19,6 +19,7 @@ Contents::Contents(fs::path folder, const ModelName& model, Record record)
 
   const FileNames ggufs = gguf_models(model, {names.begin(), names.end()});
   for (const std::string& file : ggufs) ggufs_.push_back(read_gguf(file, ggufs));
+  adapter_ = read_adapter();
   snapshot_ = read_snapshot(ggufs);
 }
 
@@ -47,23 +48,35 @@ Variant Contents::read_gguf(const std::string& file, const FileNames& all) const
   return variant;
 }
 
+std::optional<Variant> Contents::read_adapter() const {
+  Variant variant{.quant = std::string(kAdapterQuant), .path = folder_, .files = adapter_files()};
+  std::ranges::copy_if(partial_files_, std::back_inserter(variant.partial_files), is_adapter_file, &PartialFile::name);
+  const auto is_begun = [&](const std::string& file) { return is_taken(folder_ / file) || record_.contains(file); };
+  if (variant.partial_files.empty() && std::ranges::none_of(variant.files, is_begun)) return {};
+  const auto is_whole = [&](const std::string& file) { return size_of(folder_ / file) > 0 && is_in_place(file); };
+  variant.whole = std::ranges::all_of(variant.files, is_whole);
+  return variant;
+}
+
 std::optional<Variant> Contents::read_snapshot(const FileNames& ggufs) const {
   Variant variant{.path = folder_, .files = snapshot_files(folder_)};
   bool was_downloaded = false;
   for (const auto& [file, entry] : record_) {
-    if (is_gguf(file)) continue;
+    if (!is_of_snapshot(file)) continue;
     was_downloaded = true;
     if (std::ranges::count(variant.files, file) == 0) variant.files.push_back(file);
   }
   for (const PartialFile& partial : partial_files_) {
-    if (std::ranges::count(ggufs, partial.name) == 0) variant.partial_files.push_back(partial);
+    if (std::ranges::count(ggufs, partial.name) == 0 && !is_adapter_file(partial.name))
+      variant.partial_files.push_back(partial);
   }
   variant.whole = has_snapshot(folder_) &&
                   std::ranges::all_of(variant.files, [&](const std::string& file) { return is_in_place(file); });
 
   // A folder counts as a model's only if it has weights or a download, because the store's root may hold other things.
   const bool has_weights = variant.whole || std::ranges::any_of(variant.files, is_shard);
-  const bool was_begun = !variant.partial_files.empty() || (ggufs.empty() && is_taken(folder_ / kPartialFolder));
+  const bool was_begun =
+      !variant.partial_files.empty() || (ggufs.empty() && !adapter_ && is_taken(folder_ / kPartialFolder));
   if (!has_weights && !was_downloaded && !was_begun) return {};
   return variant;
 }
@@ -91,6 +104,7 @@ std::optional<Variant> Contents::choose(const std::string& quant, bool only_whol
 std::optional<Variant> Contents::gguf(const std::string& quant) const { return choose(quant, false); }
 
 std::optional<Variant> Contents::find_whole(const std::string& quant) const {
+  if (quant == kAdapterQuant && adapter_) return adapter_->whole ? adapter_ : std::nullopt;
   if (quant.empty() && snapshot_) {
     if (snapshot_->whole) return snapshot_;
     // A GGUF file does not stand in for a snapshot that fresco has begun to download, or could repair.

@@ -10,7 +10,7 @@
 
 namespace fresco::hub {
 
-/// One model of a repository: a GGUF file, or the safetensors snapshot.
+/// One model of a repository: a GGUF file, the safetensors snapshot, or a LoRA adapter.
 struct Variant {
   std::string quant;           ///< The quant that selects it. It is empty for the snapshot.
   std::filesystem::path path;  ///< The file or the folder to load.
@@ -32,6 +32,7 @@ class Contents {
   [[nodiscard]] const Record& record() const { return record_; }
   [[nodiscard]] const std::optional<Variant>& snapshot() const { return snapshot_; }
   [[nodiscard]] const std::vector<Variant>& ggufs() const { return ggufs_; }
+  [[nodiscard]] const std::optional<Variant>& adapter() const { return adapter_; }
 
   /// The GGUF file that `quant` names, even if it is incomplete.
   [[nodiscard]] std::optional<Variant> gguf(const std::string& quant) const;
@@ -49,6 +50,7 @@ class Contents {
  private:
   [[nodiscard]] Variant read_gguf(const std::string& file, const FileNames& all) const;
   [[nodiscard]] std::optional<Variant> read_snapshot(const FileNames& ggufs) const;
+  [[nodiscard]] std::optional<Variant> read_adapter() const;
   [[nodiscard]] bool is_in_place(const std::string& file) const;
   [[nodiscard]] std::optional<Variant> choose(const std::string& quant, bool only_whole) const;
 
@@ -56,6 +58,7 @@ class Contents {
   Record record_;
   std::vector<PartialFile> partial_files_;
   std::optional<Variant> snapshot_;
+  std::optional<Variant> adapter_;
   std::vector<Variant> ggufs_;
 };
 

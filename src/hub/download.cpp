@@ -90,7 +90,7 @@ class Download {
   void refuse_hiding_weights() const {
     const std::string name = "model.safetensors";
     const fs::path path = folder_ / name;
-    if (snapshot_.is_gguf() || is_in_snapshot(name) || !is_taken(path)) return;
+    if (!snapshot_.is_safetensors_model() || is_in_snapshot(name) || !is_taken(path)) return;
     if (is_own(name)) return;
     const bool was_cut = record_.contains(name) && record_.at(name).was_cut(path);
     if (!was_cut) refuse_weights(path);
@@ -139,7 +139,7 @@ class Download {
   /// Moves the fetched files into place. The record is written first, so a crash at any point leaves a recorded file
   /// missing, and a mix of revisions never passes for a complete snapshot.
   void publish(const std::vector<RemoteFile>& fetched) {
-    if (!snapshot_.is_gguf()) remove_outdated_files();
+    if (snapshot_.is_safetensors_model()) remove_outdated_files();
     for (const RemoteFile& file : fetched) {
       const fs::path incoming = partial_path(folder_, file.name, file.hash);
       make_room(file.name, incoming);
@@ -161,7 +161,7 @@ class Download {
   void remove_outdated_files() {
     std::erase_if(record_, [&](const auto& entry) {
       const auto& [name, file] = entry;
-      if (is_gguf(name) || is_in_snapshot(name)) return false;
+      if (!is_of_snapshot(name) || is_in_snapshot(name)) return false;
       if (is_own(name) || file.was_cut(folder_ / name)) fs::remove(folder_ / name);
       return !is_taken(folder_ / name);
     });

@@ -6,6 +6,7 @@
 #include <regex>
 
 #include "base/text.h"
+#include "checkpoint/adapter.h"
 
 namespace fresco::hub {
 namespace {
@@ -55,11 +56,19 @@ bool ends_in(std::string_view stem, std::string_view quant) {
 
 }  // namespace
 
+FileNames adapter_files() { return {std::string(kAdapterWeightsFile), std::string(kAdapterConfigFile)}; }
+
+bool is_adapter_file(std::string_view file) { return file == kAdapterWeightsFile || file == kAdapterConfigFile; }
+
+bool has_adapter(const FileNames& files) { return std::ranges::count_if(files, is_adapter_file) == 2; }
+
 bool is_side_file(std::string_view file) { return std::ranges::count(kSideFiles, file) > 0; }
 
 bool is_shard(std::string_view file) { return file.starts_with("model") && file.ends_with(".safetensors"); }
 
 bool is_gguf(std::string_view file) { return file.ends_with(kGgufSuffix); }
+
+bool holds_weights(std::string_view file) { return is_shard(file) || is_gguf(file) || file == kAdapterWeightsFile; }
 
 bool is_gguf_part(const std::string& file) {
   static const std::regex part(R"(-\d{5}-of-\d{5}\.gguf$)");

@@ -14,11 +14,21 @@ namespace fresco::hub {
 
 using FileNames = std::vector<std::string>;
 
+/// In the place of a quant, this selects a repository's LoRA adapter.
+inline constexpr std::string_view kAdapterQuant = "LORA";
+
+/// An adapter's weights, and then its config.
+FileNames adapter_files();
+bool is_adapter_file(std::string_view file);
+bool has_adapter(const FileNames& files);
+
 /// Whether it is one of the configs, tokenizer files and indexes that go with safetensors weights.
 bool is_side_file(std::string_view file);
 bool is_shard(std::string_view file);
 bool is_gguf(std::string_view file);
-inline bool holds_weights(std::string_view file) { return is_shard(file) || is_gguf(file); }
+bool holds_weights(std::string_view file);
+/// Whether a downloaded file belongs to the repository's safetensors model, and not to a GGUF model or an adapter.
+inline bool is_of_snapshot(std::string_view file) { return !is_gguf(file) && !is_adapter_file(file); }
 
 /// Whether it is one part of a split GGUF model, such as `x-Q8_0-00001-of-00002.gguf`.
 bool is_gguf_part(const std::string& file);

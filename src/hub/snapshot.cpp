@@ -61,6 +61,14 @@ std::vector<RemoteFile> list_files(Client& client, const ModelName& model, const
          "{} is split into several files, which fresco does not read; join them with llama-gguf-split --merge",
          model.text());
   }
+  if (model.quant == kAdapterQuant) {
+    fail(ErrorKind::checkpoint, "{} holds no LoRA adapter in PEFT's files, which are {}; check the name",
+         model.repository(), fmt::join(adapter_files(), " and "));
+  }
+  if (ggufs.empty() && has_adapter(names)) {
+    fail(ErrorKind::checkpoint, "{0} is a LoRA adapter; give it to `adapters`, or download it as {0}:{1}",
+         model.repository(), kAdapterQuant);
+  }
   if (ggufs.empty()) {
     fail(ErrorKind::checkpoint, "{} holds no {}GGUF model; check the name", model.repository(),
          model.quant.empty() ? "safetensors and no " : "");
@@ -71,9 +79,14 @@ std::vector<RemoteFile> list_files(Client& client, const ModelName& model, const
        matches.empty() ? "no file" : "several files", fmt::join(quants, ", "));
 }
 
-RemoteFile pick_gguf(const ModelName& model, const std::vector<RemoteFile>& files) {
+FileNames names_of(const std::vector<RemoteFile>& files) {
   FileNames names(files.size());
   std::ranges::transform(files, names.begin(), &RemoteFile::name);
+  return names;
+}
+
+RemoteFile pick_gguf(const ModelName& model, const std::vector<RemoteFile>& files) {
+  const FileNames names = names_of(files);
   const FileNames ggufs = gguf_models(model, names);
   const std::optional<std::string> chosen = choose_gguf(ggufs, model.quant);
   if (!chosen) refuse_quant(model, names);
@@ -102,6 +115,8 @@ std::size_t Snapshot::bytes() const {
 
 bool Snapshot::is_gguf() const { return hub::is_gguf(files.front().name); }
 
+bool Snapshot::is_adapter() const { return is_adapter_file(files.front().name); }
+
 std::string Snapshot::path_of(const RemoteFile& file) const {
   return fmt::format("/{}/resolve/{}/{}", model.repository(), revision, file.name);
 }
@@ -113,6 +128,8 @@ Snapshot look_up(Client& client, const ModelName& model) {
   snapshot.all_files = list_files(client, model, snapshot.revision);
   if (model.quant.empty() && std::ranges::any_of(snapshot.all_files, is_shard, &RemoteFile::name)) {
     snapshot.files = pick_safetensors(model, snapshot.all_files);
+  } else if (model.quant == kAdapterQuant && has_adapter(names_of(snapshot.all_files))) {
+    std::ranges::copy_if(snapshot.all_files, std::back_inserter(snapshot.files), is_adapter_file, &RemoteFile::name);
   } else {
     snapshot.files = {pick_gguf(model, snapshot.all_files)};
   }

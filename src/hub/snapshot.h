@@ -24,6 +24,8 @@ struct Snapshot {
 
   [[nodiscard]] std::size_t bytes() const;
   [[nodiscard]] bool is_gguf() const;
+  [[nodiscard]] bool is_adapter() const;
+  [[nodiscard]] bool is_safetensors_model() const { return !is_gguf() && !is_adapter(); }
   [[nodiscard]] std::string path_of(const RemoteFile& file) const;
 };
 

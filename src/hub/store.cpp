@@ -62,6 +62,7 @@ void add_to_list(const ModelName& model, const std::string& place, const fs::pat
   const Contents contents = Contents::read(folder, model);
   std::ranges::for_each(contents.ggufs(), add);
   if (const std::optional<Variant>& snapshot = contents.snapshot()) add(*snapshot);
+  if (const std::optional<Variant>& adapter = contents.adapter()) add(*adapter);
 }
 
 struct Copy {
@@ -103,6 +104,9 @@ void refuse_unlike_guesses(const Contents& contents) {
 }
 
 std::vector<Variant> variants_to_remove(const Contents& contents, const ModelName& model) {
+  const bool has_no_model = !contents.snapshot() && contents.ggufs().empty();
+  const bool means_adapter = model.quant == kAdapterQuant || (model.quant.empty() && has_no_model);
+  if (const std::optional<Variant>& adapter = contents.adapter(); adapter && means_adapter) return {*adapter};
   const std::optional<Variant> named = model.quant.empty() ? contents.snapshot() : contents.gguf(model.quant);
   if (named) return {*named};
   if (!model.quant.empty()) return {};

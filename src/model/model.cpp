@@ -1,5 +1,6 @@
 // In the formulas here, `norm(x)` is RMSNorm without a weight, and a named norm also multiplies by its weight.
-// `mlp(x)` is `down(gelu_tanh(gate x) * up x)`, and `E` is the embedding table.
+// `mlp(x)` is `down(gelu_tanh(gate x) * up x)`, and `E` is the embedding table. On a row with a LoRA adapter, a
+// projection `W x` is `W x + B A x`, with the decoder's factors on a canvas and the encoder's elsewhere.
 #include "model/model.h"
 
 #include <cmath>
@@ -61,7 +62,9 @@ void Model::wire_embedding(const BatchView& batch) {
     const auto& [pre_norm, mlp] = weights_.self_conditioning;
     const GemmInput mlp_in = buffers_.normed.of(mlp.gate_up.view);
     backend_.add_rms_norm(sized(rows, {.residual = s, .outputs = {{{pre_norm.get(), mlp_in}}}}));
-    backend_.gated_mlp({rows, mlp_in, mlp.view(), buffers_.branch.get()});
+    const MlpDeltas& deltas = weights_.deltas.self_conditioning;
+    backend_.gated_mlp(
+        {rows, mlp_in, mlp.view(), buffers_.branch.get(), deltas.gate_up.of(batch), deltas.down.of(batch)});
     backend_.add_rms_norm(sized(rows, {.residual = x, .branch = {buffers_.branch.get()}, .renormalise = true}));
   }
   add_rms_norm_into_layer(0, batch.shape.rows, {.residual = x});
@@ -77,6 +80,7 @@ void Model::wire_embedding(const BatchView& batch) {
 // 6. x = (x + post_feedforward_layernorm(dense + sparse)) * layer_scalar
 void Model::wire_layer(const BatchView& batch, int layer) {
   const LayerWeights& weights = weights_.layers[layer];
+  const LayerDeltas& deltas = weights_.deltas.layers[layer];
   const int rows = batch.shape.rows;
   float* x = buffers_.residual.get();
   Bf16* branch = buffers_.branch.get();
@@ -85,13 +89,23 @@ void Model::wire_layer(const BatchView& batch, int layer) {
   const WeightView& qkv_proj = weights.self_attn.qkv_proj.view;
   const WeightView& o_proj = weights.self_attn.o_proj.view;
   const GemmInput attended = buffers_.attended.of(o_proj);
-  backend_.linear({"attention.qkv", rows, buffers_.normed.of(qkv_proj), qkv_proj, buffers_.qkv.get()});
+  backend_.linear({.name = "attention.qkv",
+                   .rows = rows,
+                   .in = buffers_.normed.of(qkv_proj),
+                   .weight = qkv_proj,
+                   .out = buffers_.qkv.get(),
+                   .lora = deltas.qkv_proj.of(batch)});
   attend(batch, layer, attended);
   // A pure prefill needs only the keys and values of the last layer.
   if (layer + 1 == config_.layers() && !has_logits(batch.shape)) return;
 
   // The rest of line 3, line 4, and the first norms of line 5.
-  backend_.linear({"attention.out", rows, attended, o_proj, branch});
+  backend_.linear({.name = "attention.out",
+                   .rows = rows,
+                   .in = attended,
+                   .weight = o_proj,
+                   .out = branch,
+                   .lora = deltas.o_proj.of(batch)});
   if (sharded_) backend_.all_reduce({rows, config_.hidden, branch});
   const GemmInput mlp_in = buffers_.normed.of(weights.mlp.gate_up.view);
   const GemmInput experts_in = buffers_.experts_in.of(weights.experts.gate_up.view);
@@ -109,7 +123,7 @@ void Model::wire_layer(const BatchView& batch, int layer) {
                   .pinned = pinned_choices_.get()});
 
   // The rest of line 5, line 6, and line 1 of the next layer.
-  auto [dense, sparse] = run_mlp_and_experts(rows, layer, mlp_in, experts_in);
+  auto [dense, sparse] = run_mlp_and_experts(batch, layer, mlp_in, experts_in);
   dense.norm_weight = weights.post_feedforward_layernorm_1.get();
   sparse.norm_weight = weights.post_feedforward_layernorm_2.get();
   const AddRmsNorm sum{.residual = x,
@@ -200,9 +214,11 @@ Routing Model::routing_of(int layer) const {
 }
 
 /// Runs the dense MLP and the chosen experts, and sums each over the ranks.
-Model::FeedForwardResults Model::run_mlp_and_experts(int rows, int layer, const GemmInput& mlp_in,
+Model::FeedForwardResults Model::run_mlp_and_experts(const BatchView& batch, int layer, const GemmInput& mlp_in,
                                                      const GemmInput& experts_in) {
   const LayerWeights& weights = weights_.layers[layer];
+  const MlpDeltas& deltas = weights_.deltas.layers[layer].mlp;
+  const int rows = batch.shape.rows;
   const Slice own = weights_.shard.of(config_.experts);
   Bf16* dense = buffers_.branch.get();
   const Experts op{.in = experts_in,
@@ -210,7 +226,7 @@ Model::FeedForwardResults Model::run_mlp_and_experts(int rows, int layer, const 
                    .experts = own.count,
                    .weights = weights.experts.view(),
                    .out = buffers_.experts_out.get(),
-                   .shared = {rows, mlp_in, weights.mlp.view(), dense},
+                   .shared = {rows, mlp_in, weights.mlp.view(), dense, deltas.gate_up.of(batch), deltas.down.of(batch)},
                    .first_expert = own.first};
   backend_.experts(op);
   if (!sharded_) return {{dense}, {op.out, op.routing.choices, op.routing.top_k}};

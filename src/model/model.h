@@ -70,7 +70,8 @@ class Model {
   void add_rms_norm_into_layer(int layer, int rows, AddRmsNorm op);
   void attend(const BatchView& batch, int layer, const GemmInput& out);
   [[nodiscard]] Routing routing_of(int layer) const;
-  FeedForwardResults run_mlp_and_experts(int rows, int layer, const GemmInput& mlp_in, const GemmInput& experts_in);
+  FeedForwardResults run_mlp_and_experts(const BatchView& batch, int layer, const GemmInput& mlp_in,
+                                         const GemmInput& experts_in);
   [[nodiscard]] CanvasSlots slots() const { return {buffers_.canvases.get(), config_.canvas_length}; }
   [[nodiscard]] float sqrt_hidden() const;
 

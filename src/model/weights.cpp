@@ -28,7 +28,7 @@ class Loader {
   /// It is complete after `load`.
   [[nodiscard]] const Footprint& footprint() const { return footprint_; }
 
-  Weights load() {
+  Weights load(std::span<const AdapterTensors> adapters) {
     const std::string root = "model.decoder.";
     Weights weights{.shard = shard_,
                     .embed_tokens = upload(projection(root + "embed_tokens", config_.vocabulary, config_.hidden)),
@@ -43,6 +43,10 @@ class Loader {
     if (config_.vision) weights.vision = vision(*config_.vision);
     footprint_.vision_bytes = footprint_.bytes - text_bytes;
     footprint_.copied_bytes = footprint_.bytes - unshared_bytes_;
+    weights.deltas = load_deltas(target_.backend, config_, adapters, shard_);
+    footprint_.delta_bytes = weights.deltas.bytes;
+    footprint_.lora_rank = weights.deltas.max_rank;
+    count(weights.deltas.bytes);
     return weights;
   }
 
@@ -257,22 +261,24 @@ std::size_t Footprint::host_bytes(const Offloading& offloading) const {
   return last_experts(offloading.layers) + (offloading.vision ? vision_matrix_bytes : 0);
 }
 
-Footprint measure_weights(const Config& config, const TensorSource& source, const Shard& shard) {
+Footprint measure_weights(const Config& config, const TensorSource& source, const Shard& shard,
+                          std::span<const AdapterTensors> adapters) {
   check_ranks(config, shard.ranks);
   Loader loader(config, source, shard, {});
-  loader.load();
+  loader.load(adapters);
   return loader.footprint();
 }
 
 Weights load_weights(Backend& backend, const Config& config, const TensorSource& source, const Shard& shard,
-                     const Offloading& offloading, const LoadProgress& progress) {
-  const Footprint footprint = measure_weights(config, source, shard);
+                     const Offloading& offloading, const LoadProgress& progress,
+                     std::span<const AdapterTensors> adapters) {
+  const Footprint footprint = measure_weights(config, source, shard, adapters);
   backend.reserve(footprint.device_bytes(offloading));
   const auto report = [&](std::size_t loaded) {
     if (progress) progress(loaded, footprint.bytes);
   };
   Loader loader(config, source, shard, {&backend, offloading, report});
-  return loader.load();
+  return loader.load(adapters);
 }
 
 }  // namespace fresco

@@ -8,6 +8,7 @@
 #include "backend/backend.h"
 #include "checkpoint/config.h"
 #include "checkpoint/tensor_source.h"
+#include "model/deltas.h"
 #include "model/shard.h"
 
 namespace fresco {
@@ -83,6 +84,7 @@ struct Weights {
   std::vector<LayerWeights> layers;
   NormWeight norm;       ///< The final one, before the head.
   VisionWeights vision;  ///< Empty unless the config has a tower.
+  Deltas deltas;
 };
 
 using LoadProgress = std::function<void(std::size_t loaded_bytes, std::size_t total_bytes)>;
@@ -108,6 +110,8 @@ struct Footprint {
   std::size_t vision_bytes = 0;           ///< The part of `bytes` that is the vision tower.
   std::size_t vision_matrix_bytes = 0;    ///< The part of that which can wait in host RAM.
   std::size_t copied_bytes = 0;           ///< The part of `bytes` that other ranks hold too.
+  std::size_t delta_bytes = 0;            ///< The part of `bytes` that is LoRA adapters.
+  int lora_rank = 0;                      ///< Their largest rank, with its padding.
   int experts = 0;                        ///< In each layer.
   std::vector<std::size_t> expert_bytes;  ///< [layer]
 
@@ -123,9 +127,11 @@ struct Footprint {
 };
 
 /// Checks every tensor's name, shape and type, and reads no matrix.
-Footprint measure_weights(const Config& config, const TensorSource& source, const Shard& shard = {});
+Footprint measure_weights(const Config& config, const TensorSource& source, const Shard& shard = {},
+                          std::span<const AdapterTensors> adapters = {});
 
 Weights load_weights(Backend& backend, const Config& config, const TensorSource& source, const Shard& shard = {},
-                     const Offloading& offloading = {}, const LoadProgress& progress = {});
+                     const Offloading& offloading = {}, const LoadProgress& progress = {},
+                     std::span<const AdapterTensors> adapters = {});
 
 }  // namespace fresco

@@ -132,8 +132,8 @@ Call parse_chat(std::string body, const Defaults& defaults) {
   call.request.drafts = drafts.boolean(false);
   if (call.request.drafts && (!call.stream || call.choices > 1))
     drafts.reject("needs a stream of one choice; set stream to true, and leave n out");
-  call.writer = std::make_unique<ChatWriter>(defaults, std::move(tools), wants_usage_frame(fields), logprobs,
-                                             call.request.drafts);
+  call.writer = std::make_unique<ChatWriter>(replying_as(call.request, defaults), std::move(tools),
+                                             wants_usage_frame(fields), logprobs, call.request.drafts);
   return call;
 }
 

@@ -111,6 +111,16 @@ void read_mode_and_sampler(const Field& body, Sampling& sampling) {
   sampling.full_canvas = body["diffusion_full_canvas"].boolean(sampling.full_canvas);
 }
 
+/// Ollama's clients add the tag `:latest` to a name.
+std::string adapter_named(std::string_view model, const Defaults& defaults) {
+  constexpr std::string_view kTag = ":latest";
+  const std::string_view untagged = model.ends_with(kTag) ? model.substr(0, model.size() - kTag.size()) : model;
+  for (const std::string_view name : {model, untagged}) {
+    if (std::ranges::count(defaults.adapters, name) > 0) return std::string(name);
+  }
+  return {};
+}
+
 }  // namespace
 
 Field parse_body(std::string body) {
@@ -143,6 +153,12 @@ void read_tenant(const Field& body, const Defaults& defaults, Request& request) 
   request.cache_salt =
       fmt::format("{}:{}{}", defaults.tenant.size(), defaults.tenant, body["cache_salt"].text_or_empty());
   request.memory = defaults.memory;
+  if (body["model"].is_text()) request.adapter = adapter_named(body["model"].text_view(), defaults);
+}
+
+Defaults replying_as(const Request& request, Defaults defaults) {
+  if (!request.adapter.empty()) defaults.model = request.adapter;
+  return defaults;
 }
 
 Call read_common_fields(const Field& body, const Defaults& defaults) {

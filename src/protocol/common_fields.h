@@ -18,8 +18,12 @@ std::optional<std::uint64_t> read_seed(const Field& field, std::optional<std::ui
 /// its own name for the token budget and the stop strings, so the caller passes those two fields.
 Sampling read_sampling(const Field& body, const Defaults& defaults, const Field& max_tokens, const Field& stops);
 
-/// Gives the request its cache salt and its memory meter. Every route that makes a `Request` calls this.
+/// Gives the request its cache salt, its memory meter, and the adapter that `model` names. Any other name means the
+/// base model. Every route that makes a `Request` calls this.
 void read_tenant(const Field& body, const Defaults& defaults, Request& request);
+
+/// The defaults for a reply's writer, whose `model` is the request's adapter if it has one.
+Defaults replying_as(const Request& request, Defaults defaults);
 
 /// Reads what chat and text completions share: the tenant, sampling, the constraint, the starting canvas, the number of
 /// choices and whether to stream.

@@ -87,8 +87,8 @@ Call parse_completion(std::string body, const Defaults& defaults) {
   const Field logprobs = fields["logprobs"];
   if (logprobs.present() && logprobs.json() != false)
     call.request.sampling.logprobs = logprobs.integer(0, kMaxAlternatives);
-  call.writer =
-      std::make_unique<TextWriter>(defaults, wants_usage_frame(fields), call.request.sampling.logprobs.has_value());
+  call.writer = std::make_unique<TextWriter>(replying_as(call.request, defaults), wants_usage_frame(fields),
+                                             call.request.sampling.logprobs.has_value());
   return call;
 }
 

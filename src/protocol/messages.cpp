@@ -97,9 +97,9 @@ Call parse_message(std::string body, const Defaults& defaults) {
   const Field fields = parse_body(std::move(body));
   refuse_chat_extensions(fields);
   Sampling sampling = read_sampling(fields, defaults, fields["max_tokens"], fields["stop_sequences"]);
-  return {.request = read_request(fields, defaults, std::move(sampling)),
-          .stream = fields["stream"].boolean(false),
-          .writer = make_message_writer(defaults.model)};
+  Call call{.request = read_request(fields, defaults, std::move(sampling)), .stream = fields["stream"].boolean(false)};
+  call.writer = make_message_writer(replying_as(call.request, defaults).model);
+  return call;
 }
 
 }  // namespace fresco::protocol

@@ -46,7 +46,6 @@ json capabilities_of(const ModelInfo& model) {
   return capabilities;
 }
 
-/// What /api/tags and /api/ps both say.
 json entry_of(const ModelInfo& model, const Defaults& defaults, const std::string& name) {
   const Digest digest = sha256({std::as_bytes(std::span(defaults.fingerprint)), std::as_bytes(std::span(name))});
   return {{"name", ollama_name(name)},
@@ -56,23 +55,30 @@ json entry_of(const ModelInfo& model, const Defaults& defaults, const std::strin
           {"details", details_of(model)}};
 }
 
+/// The list of /api/tags or /api/ps: the base model, and then each adapter. Each entry also gets the route's `members`.
+std::string list_of(const ModelInfo& model, const Defaults& defaults, const json& members) {
+  json entries = json::array({entry_of(model, defaults, defaults.model)});
+  for (const std::string& name : defaults.adapters) {
+    entries.emplace_back(entry_of(model, defaults, name))["details"]["parent_model"] = ollama_name(defaults.model);
+  }
+  for (json& entry : entries) entry.update(members);
+  return to_json_text({{"models", entries}});
+}
+
 }  // namespace
 
 std::string ollama_version() { return to_json_text({{"version", kOllamaVersion}, {"fresco_version", version()}}); }
 
 std::string ollama_tags(const Engine& engine, const Defaults& defaults, std::int64_t created) {
   const ModelInfo model = engine.model_info();
-  json entry = entry_of(model, defaults, defaults.model);
-  entry.update({{"modified_at", ollama_time(created)}, {"capabilities", capabilities_of(model)}});
-  return to_json_text({{"models", json::array({entry})}});
+  return list_of(model, defaults, {{"modified_at", ollama_time(created)}, {"capabilities", capabilities_of(model)}});
 }
 
 std::string ollama_running(const Engine& engine, const Defaults& defaults, std::int64_t /*created*/) {
   const ModelInfo model = engine.model_info();
-  json entry = entry_of(model, defaults, defaults.model);
-  entry.update(
+  return list_of(
+      model, defaults,
       {{"expires_at", kNever}, {"size_vram", model.card_weight_bytes}, {"context_length", engine.context_tokens()}});
-  return to_json_text({{"models", json::array({entry})}});
 }
 
 std::string ollama_show(const Engine& engine, const Defaults& defaults, std::string body) {

@@ -26,6 +26,7 @@ std::string image_too_large(std::size_t max_bytes);
 /// The server's settings, which apply wherever a request leaves something out.
 struct Defaults {
   std::string model;                  ///< The name in replies.
+  std::vector<std::string> adapters;  ///< The names by which a request's `model` picks a LoRA adapter.
   std::string fingerprint;            ///< Changes with any server setting that can change the reply for a given seed.
   Sampling sampling;                  ///< Its `max_tokens` also caps a request's.
   Mode model_mode = Mode::diffusion;  ///< The mode of a request whose sampling names none.

@@ -42,26 +42,33 @@ std::size_t detokenized_bytes(const Engine& engine, const Tokens& ids) {
   return bytes * kTextCopies;
 }
 
-json model_json(const Engine& engine, const Defaults& defaults, std::int64_t created) {
-  return {{"id", defaults.model},
-          {"object", "model"},
-          {"created", created},
-          {"owned_by", "fresco"},
-          {"max_model_len", engine.context_tokens()}};
+/// The base model comes first. An adapter names it as its `parent`, as in vLLM.
+json models_json(const Engine& engine, const Defaults& defaults, std::int64_t created) {
+  const json base{{"id", defaults.model},
+                  {"object", "model"},
+                  {"created", created},
+                  {"owned_by", "fresco"},
+                  {"max_model_len", engine.context_tokens()}};
+  json models = json::array({base});
+  for (const std::string& name : defaults.adapters) {
+    models.emplace_back(base).update({{"id", name}, {"parent", defaults.model}});
+  }
+  return models;
 }
 
 }  // namespace
 
 std::string list_models(const Engine& engine, const Defaults& defaults, std::int64_t created) {
-  return to_json_text({{"object", "list"}, {"data", json::array({model_json(engine, defaults, created)})}});
+  return to_json_text({{"object", "list"}, {"data", models_json(engine, defaults, created)}});
 }
 
 std::string describe_model(const Engine& engine, const Defaults& defaults, std::int64_t created, std::string_view id) {
-  if (id != defaults.model) {
-    throw Failure(404, "model_not_found",
-                  fmt::format("there is no model {:.100}; this server has {}", id, defaults.model));
+  std::vector<std::string> ids;
+  for (const json& model : models_json(engine, defaults, created)) {
+    if (ids.emplace_back(model["id"]) == id) return to_json_text(model);
   }
-  return to_json_text(model_json(engine, defaults, created));
+  throw Failure(404, "model_not_found",
+                fmt::format("there is no model {:.100}; this server has {}", id, fmt::join(ids, ", ")));
 }
 
 std::string tokenize(const Engine& engine, const Defaults& defaults, std::string body) {

@@ -43,7 +43,7 @@ Call parse_response(std::string body, const Defaults& defaults) {
                   .sampling = read_sampling(fields, defaults, fields["max_output_tokens"], fields["stop"])};
   read_tenant(fields, defaults, request);
   WireTools tools = read_response_input(fields, defaults, request);
-  std::unique_ptr<Writer> writer = make_response_writer(fields, defaults, std::move(tools));
+  std::unique_ptr<Writer> writer = make_response_writer(fields, replying_as(request, defaults), std::move(tools));
   return {.request = std::move(request), .stream = fields["stream"].boolean(false), .writer = std::move(writer)};
 }
 

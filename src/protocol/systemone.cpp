@@ -207,9 +207,10 @@ Call parse_questions(std::string body, const Defaults& defaults) {
                                .max_denoising_steps = fields["steps"].integer(1, kMaxSteps, 1),
                                .min_canvas_length = rows}};
   read_tenant(fields, defaults, request);
+  auto writer = std::make_unique<AnswerWriter>(replying_as(request, defaults).model, std::move(questions));
   return {.request = std::move(request),
           .choices = fields["samples"].integer(1, kMaxSamples, 1),
-          .writer = std::make_unique<AnswerWriter>(defaults.model, std::move(questions))};
+          .writer = std::move(writer)};
 }
 
 }  // namespace fresco::protocol

@@ -85,6 +85,7 @@ MemoryPlan plan_for(const Config& config, const Footprint& weights, const Machin
   const Offloading offloading = offloading_for(weights, machine, setting);
   OperationSizes sizes = spec.sizes();
   sizes.fetched_bytes = std::ranges::max(weights.lacking_bytes(offloading));
+  sizes.lora_rank = weights.lora_rank;
   sizes.vision.waits_in_host = offloading.vision;
   MemoryPlan plan{.context_tokens = setting.context,
                   .offloading = offloading,
@@ -131,6 +132,7 @@ void check_options(const Config& config, const DeviceTraits& device, const Engin
   std::string remedies = "use `quantize` or a smaller snapshot";
   if (options.context_tokens) remedies += ", lower `context_tokens`";
   if (options.parallel > 1) remedies += ", lower `parallel`";
+  if (options.adapters.size() > 1) remedies += ", give fewer `adapters`";
   if (options.offload_layers && machine.device.can_offload()) remedies += ", raise `offload_layers`";
   if (options.gpu_memory_bytes) remedies += ", raise `gpu_memory_bytes`";
   fail(ErrorKind::device,

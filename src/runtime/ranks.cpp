@@ -4,8 +4,8 @@
 
 namespace fresco {
 
-Ranks::Ranks(Backends backends, const Config& config, const TensorSource& tensors, const MemoryPlan& plan,
-             const EngineOptions& options)
+Ranks::Ranks(Backends backends, const Config& config, const TensorSource& tensors,
+             std::span<const AdapterTensors> adapters, const MemoryPlan& plan, const EngineOptions& options)
     : backends_(std::move(backends)), barrier_(std::ssize(backends_)) {
   const int ranks = static_cast<int>(backends_.size());
   for (int rank = 0; rank < ranks; ++rank) {
@@ -14,7 +14,7 @@ Ranks::Ranks(Backends backends, const Config& config, const TensorSource& tensor
     };
     Backend& backend = *backends_[rank];
     const Shard shard{rank, options.tensor_parallel};
-    Weights weights = load_weights(backend, config, tensors, shard, plan.offloading, report);
+    Weights weights = load_weights(backend, config, tensors, shard, plan.offloading, report, adapters);
     models_.emplace_back(backend, config, std::move(weights), plan.capacity, options.sparse_conditioning);
     backend.reserve_scratch(plan.scratch_bytes);
   }

@@ -14,8 +14,8 @@ namespace fresco {
 /// thread, and is usually the only one. All ranks end a pass with the same results, so callers read those of rank 0.
 class Ranks {
  public:
-  Ranks(Backends backends, const Config& config, const TensorSource& tensors, const MemoryPlan& plan,
-        const EngineOptions& options);
+  Ranks(Backends backends, const Config& config, const TensorSource& tensors, std::span<const AdapterTensors> adapters,
+        const MemoryPlan& plan, const EngineOptions& options);
   Ranks(const Ranks&) = delete;
   Ranks& operator=(const Ranks&) = delete;
   ~Ranks();

@@ -11,12 +11,13 @@ Tokens Step::argmax() const {
 }
 
 Runner::Runner(Backends backends, const Config& config, const TensorSource& tensors, const EngineOptions& options,
-               std::optional<RequestSize> only_request)
+               std::optional<RequestSize> only_request, std::span<const AdapterTensors> adapters)
     : device_(backends.front()->traits()),
-      plan_(plan_memory(
-          config, measure_weights(config, quantised(tensors, device_, options.quantize), {0, options.tensor_parallel}),
-          Machine::of(backends, options), options, only_request)),
-      ranks_(std::move(backends), config, quantised(tensors, device_, options.quantize), plan_, options),
+      plan_(plan_memory(config,
+                        measure_weights(config, quantised(tensors, device_, options.quantize),
+                                        {0, options.tensor_parallel}, adapters),
+                        Machine::of(backends, options), options, only_request)),
+      ranks_(std::move(backends), config, quantised(tensors, device_, options.quantize), adapters, plan_, options),
       pools_{PagePool(plan_.capacity.pages[kSlidingPool]), PagePool(plan_.capacity.pages[kGlobalPool])} {}
 
 std::vector<std::optional<Step>> Runner::advance(std::span<Sequence* const> sequences, std::vector<KernelTime>* times) {

@@ -25,9 +25,10 @@ struct Step {
 /// A loaded model with its KV page pools. The engine and the benchmark both run their forward passes through it.
 class Runner {
  public:
-  /// Checks the tensors and plans the memory before it loads any weights.
+  /// Checks the tensors and plans the memory before it loads any weights. The caller has read `adapters` from the
+  /// folders that `options` name.
   Runner(Backends backends, const Config& config, const TensorSource& tensors, const EngineOptions& options,
-         std::optional<RequestSize> only_request = {});
+         std::optional<RequestSize> only_request = {}, std::span<const AdapterTensors> adapters = {});
 
   /// The pools have room for one sequence in each of the plan's slots.
   [[nodiscard]] PerPool<PagePool>& pools() { return pools_; }

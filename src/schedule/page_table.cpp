@@ -98,7 +98,8 @@ void PageTable::publish(const Prompt& prompt, int end) {
 // The page's tokens already tell where the picture starts and how long it is.
 void PageTable::extend_keys(const Prompt& prompt, int pages) {
   for (int page = static_cast<int>(keys_.size()); page < pages; ++page) {
-    PageKey key = keys_.empty() ? PageKey{.chain = prompt.salt} : keys_.back();
+    PageKey key =
+        keys_.empty() ? PageKey{.chain = sha256({bytes_of(prompt.salt), bytes_of(prompt.adapter)})} : keys_.back();
     std::copy_n(&prompt.tokens[area(page, kPageTokens)], kPageTokens, key.tokens.begin());
     key.chain = sha256({bytes_of(key.chain), bytes_of(key.tokens)});
     for (const PromptPicture& picture : prompt.pictures) {

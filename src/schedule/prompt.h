@@ -22,7 +22,8 @@ struct PromptPicture {
 struct Prompt {
   Tokens tokens;
   std::vector<PromptPicture> pictures;  ///< In order.
-  Digest salt{};                        ///< Only prompts with the same salt share pages.
+  Digest salt{};                        ///< Only prompts with the same salt and the same adapter share pages.
+  int adapter = kNoAdapter;
 };
 
 }  // namespace fresco

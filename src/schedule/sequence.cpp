@@ -58,7 +58,7 @@ void Sequence::add_chunk(Batch& batch, int max_rows) {
   const PerPool<PageList> pages = table_.cover(position, end);
   auto picture = std::ranges::lower_bound(text_.pictures, position, {}, &PromptPicture::position);
   for (const int start = position; position < end;) {
-    Segment segment{.position = position};
+    Segment segment{.adapter = text_.adapter, .position = position};
     const int text_end = picture != text_.pictures.end() ? std::min(picture->position, end) : end;
     int rows = text_end - position;
     if (rows == 0) {
@@ -117,8 +117,9 @@ void Sequence::add_step(Batch& batch) {
   if (steps_left() != 0) draw += 1;
   rule.ranked_tokens = std::max(rule.ranked_tokens, ranked_tokens_);
   // The window of a block that is committed in the same pass reaches further back than the canvas's.
-  batch.add({.kind = SegmentKind::canvas, .slot = slot_, .position = position, .denoising = rule}, canvas,
-            table_.cover(before_pass_.position, position + static_cast<int>(canvas.size())));
+  batch.add(
+      {.kind = SegmentKind::canvas, .adapter = text_.adapter, .slot = slot_, .position = position, .denoising = rule},
+      canvas, table_.cover(before_pass_.position, position + static_cast<int>(canvas.size())));
 }
 
 void Sequence::add_token(Batch& batch) {
@@ -126,8 +127,9 @@ void Sequence::add_token(Batch& batch) {
   rule.draw = cursor_.draw++;
   const int position = cursor_.position++;
   first_token_row_ = std::min(first_token_row_, position);
-  batch.add({.kind = SegmentKind::token, .slot = slot_, .position = position, .denoising = rule},
-            {&text_.tokens[position], 1}, table_.cover(before_pass_.position, position + 1));
+  batch.add(
+      {.kind = SegmentKind::token, .adapter = text_.adapter, .slot = slot_, .position = position, .denoising = rule},
+      {&text_.tokens[position], 1}, table_.cover(before_pass_.position, position + 1));
 }
 
 Batch schedule_pass(std::span<Sequence* const> sequences, int prompt_rows, int prefill_chunk) {

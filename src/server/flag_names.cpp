@@ -10,6 +10,7 @@ namespace fresco::server {
 namespace {
 
 constexpr auto kFlags = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"`adapters`", "--lora"},
     {"`canvas`", "--canvas"},
     {"`context_tokens`", "--ctx-size"},
     {"`cuda_kernels`", "--cuda-kernels"},

@@ -1,5 +1,7 @@
 // What the prefix cache and a batch share changes no reply.
 #include <algorithm>
+#include <set>
+#include <utility>
 
 #include "fresco/engine.h"
 #include "support/backend_fixture.h"
@@ -78,6 +80,41 @@ TEST_P(SharingTest, SixteenRequestsAtOnceGetWhatTheyGetAlone) {
     for (std::size_t i = 0; i < requests.size(); ++i) {
       expect_same(trace_of(std::move(streams[i])), trace_of(alone.submit(requests[i])));
     }
+  }
+}
+
+// All requests have the same prompt and seed, so only the adapter tells them apart.
+TEST_P(SharingTest, RequestsWithOtherAdaptersGetWhatTheyGetAlone) {
+  constexpr const char* kAdapter = "tests/parity/probe-adapter";
+  const TempFolder weaker;
+  weaker.write("adapter_model.safetensors", read_file(std::string(kAdapter) + "/adapter_model.safetensors"));
+  weaker.write("adapter_config.json", R"({"peft_type": "LORA", "r": 4, "lora_alpha": 3})");
+  const std::vector<Adapter> adapters{{"usual", kAdapter}, {"weaker", weaker.path()}};
+  const std::array names{"weaker", "", "usual"};
+
+  for (const Quantization quantize : {Quantization::none, Quantization::int4}) {
+    Engine together(kProbeModel, here({.quantize = quantize, .parallel = 5, .adapters = adapters}));
+    std::vector<Request> requests;
+    std::vector<Stream> streams;
+    for (int i = 0; i < 9; ++i) {
+      Request& request = requests.emplace_back(request_of({showing("red-blue.png", digits(150, 1))}, 1, 20 + 9 * i));
+      request.adapter = names[i % names.size()];
+      if (i % 4 == 1) request.sampling.mode = Mode::autoregressive;
+      streams.push_back(together.submit(request));
+    }
+    std::set<float> first_logits;
+    for (std::size_t i = 0; i < requests.size(); ++i) {
+      EngineOptions options{.quantize = quantize};
+      const auto own = std::ranges::find(adapters, std::exchange(requests[i].adapter, ""), &Adapter::name);
+      if (own != adapters.end()) options.adapters = {{.folder = own->folder}};
+      const Trace trace = trace_of(std::move(streams[i]));
+      expect_same(trace, trace_of(Engine(kProbeModel, here(options)).submit(requests[i])));
+      if (i >= 6) first_logits.insert(trace.all_logits.front());
+    }
+    EXPECT_EQ(first_logits.size(), names.size());
+    requests.front().adapter = "other";
+    EXPECT_THAT(error_of(ErrorKind::invalid, [&] { trace_of(together.submit(requests.front())); }),
+                testing::HasSubstr("there is no adapter other"));
   }
 }
 

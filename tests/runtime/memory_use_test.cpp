@@ -19,6 +19,7 @@ constexpr double kMebibyte = 1 << 20;
 struct Trial {
   Config config;
   EngineOptions options;
+  std::vector<AdapterTensors> adapters;
 };
 
 /// What each stage added to the memory in use, in MiB.
@@ -46,7 +47,7 @@ bool heap_is_counted(Backend& backend) {
 }
 
 /// Runs the largest pass that the capacity allows: a canvas in every slot beside a whole prefill chunk.
-void run_largest_pass(Model& model, const Capacity& capacity, bool on_card) {
+void run_largest_pass(Model& model, const Capacity& capacity, bool on_card, int adapter) {
   const int canvas = model.config().canvas_length;
   // The results do not matter, so all segments use the same pages.
   std::vector<int> pages(ceil_div(std::max(capacity.prompt_rows, canvas), kPageTokens));
@@ -57,9 +58,10 @@ void run_largest_pass(Model& model, const Capacity& capacity, bool on_card) {
   // A card's head needs the most scratch when it is cold and keeps its logits, and a CPU's when no row is certain.
   const Denoising rule{.schedule = on_card ? 0.3F : 100};
   for (int slot = 0; slot < capacity.slots; ++slot) {
-    batch.add({.kind = SegmentKind::canvas, .slot = slot, .denoising = rule}, Tokens(canvas), lists);
+    batch.add({.kind = SegmentKind::canvas, .adapter = adapter, .slot = slot, .denoising = rule}, Tokens(canvas),
+              lists);
   }
-  batch.add({.kind = SegmentKind::prompt}, Tokens(capacity.prompt_rows), lists);
+  batch.add({.kind = SegmentKind::prompt, .adapter = adapter}, Tokens(capacity.prompt_rows), lists);
   model.forward(batch);
 }
 
@@ -82,9 +84,10 @@ Growth load_and_run(const Trial& trial) {
   options.on_load = [&](std::size_t loaded, std::size_t total) {
     if (loaded == total) after_weights = in_use();
   };
-  Runner runner(std::move(backends), trial.config, SyntheticTensors(), options);
+  Runner runner(std::move(backends), trial.config, SyntheticTensors(), options, {}, trial.adapters);
   const double after_buffers = in_use();
-  run_largest_pass(runner.model(), runner.plan().capacity, backend.traits().is_card);
+  run_largest_pass(runner.model(), runner.plan().capacity, backend.traits().is_card,
+                   trial.adapters.empty() ? kNoAdapter : 0);
   if (trial.config.vision) encode_largest_image(runner.model(), *trial.config.vision);
   const double after_passes = in_use();
   return {runner.plan(), after_weights - at_start, after_buffers - after_weights, after_passes - after_buffers};
@@ -164,6 +167,12 @@ TEST_P(PlannedMemory, MatchesWhenTheHeadNeedsTheMostScratch) {
 }
 
 TEST_P(PlannedMemory, MatchesWhenTheLayersNeedTheMostScratch) { check(two_layers(1024), 0.75); }
+
+TEST_P(PlannedMemory, MatchesWithAnAdapter) {
+  Trial trial = two_layers(1024);
+  trial.adapters = {synthetic_adapter(trial.config, on_card() ? kMaxLoraRank : 100)};
+  check(trial, 0.75);
+}
 
 TEST_P(PlannedMemory, MatchesWhenTheVisionTowerNeedsTheMostScratch) {
   Trial trial = two_layers(1024);
