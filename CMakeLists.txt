@@ -54,6 +54,10 @@ file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/fresco)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/models/demo ${PROJECT_BINARY_DIR}/${FRESCO_DEMO_MODEL} SYMBOLIC)
 
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  # Plain code must give the bits that it gives on x86-64, whose baseline has no FMA. The kernels ask for FMA by name.
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off;-fsigned-char>")
+endif()
 if(FRESCO_SANITIZE)
   string(REPLACE fuzzer fuzzer-no-link sanitizers ${FRESCO_SANITIZE})
   add_compile_options(-fsanitize=${sanitizers} -fno-sanitize-recover=all -O1 -g1)

@@ -13,7 +13,8 @@ target_compile_definitions(fresco_headers INTERFACE JSON_DIAGNOSTIC_POSITIONS=1)
 target_link_libraries(fresco_headers INTERFACE fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
 
 fresco_library(fresco_base base
-  SOURCES descriptor.cpp digest.cpp host.cpp json.cpp mapped_file.cpp sampling_numbers.cpp text.cpp thread_pool.cpp
+  SOURCES descriptor.cpp digest.cpp host.cpp json.cpp mapped_file.cpp os_linux.cpp os_macos.cpp procfs.cpp
+          sampling_numbers.cpp text.cpp thread_pool.cpp
   PUBLIC fresco_headers
   PRIVATE hwy::hwy hwy::hwy_contrib OpenSSL::Crypto simdutf::simdutf)
 
@@ -48,7 +49,7 @@ fresco_library(fresco_backend backend SOURCES batch.cpp expert_placement.cpp ran
 
 fresco_library(fresco_cpu backend/cpu
   SOURCES attention.cpp cpu_backend.cpp feed_forward.cpp flash_tile.cpp gemm.cpp head.cpp logit_row.cpp lora.cpp
-          memory_costs.cpp panel_math.cpp panels.cpp rowwise.cpp vision.cpp
+          memory_costs.cpp neon_int8_gemm.cpp panel_math.cpp panels.cpp rowwise.cpp vision.cpp
   PUBLIC fresco_backend
   PRIVATE hwy::hwy)
 
@@ -109,10 +110,13 @@ add_library(fresco_shared SHARED
   $<TARGET_OBJECTS:fresco> $<TARGET_OBJECTS:fresco_base> $<TARGET_OBJECTS:fresco_checkpoint> $<TARGET_OBJECTS:fresco_runtime>)
 add_library(fresco::fresco ALIAS fresco_shared)
 target_link_libraries(fresco_shared PRIVATE fresco)
-target_link_options(fresco_shared PRIVATE
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-Bsymbolic-functions)
-if(NOT FRESCO_SANITIZE)  # Clang leaves a sanitizer's symbols to the program
-  target_link_options(fresco_shared PRIVATE LINKER:-z,defs)
+# On macOS, a library's symbols are bound to it and must all be defined, without any flag.
+if(LINUX)
+  target_link_options(fresco_shared PRIVATE
+    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-Bsymbolic-functions)
+  if(NOT FRESCO_SANITIZE)  # Clang leaves a sanitizer's symbols to the program
+    target_link_options(fresco_shared PRIVATE LINKER:-z,defs)
+  endif()
 endif()
 target_include_directories(fresco_shared INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(fresco_shared INTERFACE cxx_std_20)
@@ -170,7 +174,7 @@ function(fresco_program target name source)
   # One search path serves the build and the installation. CMake would pad the build's own with the current folder.
   set_target_properties(${target} PROPERTIES
     OUTPUT_NAME ${name} BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
-  set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH $ORIGIN/../lib)
+  set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/../lib)
 endfunction()
 
 fresco_program(fresco_main fresco cli/main.cpp)

@@ -7,8 +7,8 @@ add_executable(fresco_tests
   support/backend_fixture.cpp
   support/files.cpp
   support/grammars.cpp
-  base/host_test.cpp
   base/json_test.cpp
+  base/procfs_test.cpp
   base/text_test.cpp
   quant/matrix_test.cpp
   checkpoint/adapter_config_test.cpp
@@ -62,7 +62,7 @@ add_executable(fresco_tests
   protocol/template_test.cpp)
 target_include_directories(fresco_tests PRIVATE .)
 target_link_libraries(fresco_tests PRIVATE fresco_cli fresco GTest::gmock_main hwy::hwy ${RAPIDCHECK_LIBRARY})
-target_compile_options(fresco_tests PRIVATE -O1)  # they compile in half the time
+target_compile_options(fresco_tests PRIVATE $<$<CONFIG:Release>:-O1>)  # they compile in half the time
 
 # Tests name their files from the project's root. Property tests have a fixed seed.
 gtest_discover_tests(fresco_tests

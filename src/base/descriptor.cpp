@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "base/os.h"
 
 namespace fresco {
 
@@ -21,9 +22,9 @@ Descriptor::~Descriptor() {
 }
 
 void Descriptor::allocate(std::size_t bytes) const {
-  if (const int error = bytes > 0 ? posix_fallocate(number_, 0, static_cast<off_t>(bytes)) : 0; error != 0) {
+  if (const std::error_code error = os::reserve_file(number_, bytes)) {
     fail(ErrorKind::checkpoint, "{} needs {:.2f} GB: {}; free some space, or choose another folder", path_.string(),
-         gigabytes(bytes), std::system_category().message(error));
+         gigabytes(bytes), error.message());
   }
 }
 
@@ -37,7 +38,7 @@ void Descriptor::write_at(std::size_t offset, std::string_view bytes) const {
 }
 
 void Descriptor::flush() const {
-  if (fsync(number_) != 0) refuse(errno);
+  if (const std::error_code error = os::flush_file(number_)) refuse(error.value());
 }
 
 void Descriptor::refuse(int error) const {

@@ -1,20 +1,13 @@
 #pragma once
 
 #include <cstddef>
-#include <filesystem>
 #include <optional>
 #include <string>
 
 namespace fresco {
 
-/// The RAM that the machine could hand out without swapping. It includes the page cache.
-std::size_t available_ram_bytes();
-
 /// The RAM that this process could take without swapping, within the limits of its cgroup and of those above it.
 std::size_t available_host_bytes();
-
-/// Does the same, but reads the `proc` and `sys` folders under `root`.
-std::size_t available_host_bytes(const std::filesystem::path& root);
 
 /// What is left under `ulimit -v`, or `SIZE_MAX` if there is no such limit.
 std::size_t available_address_space();

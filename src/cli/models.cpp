@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "base/error.h"
+#include "base/os.h"
 #include "base/stopwatch.h"
 #include "base/text.h"
 #include "checkpoint/raw_tensors.h"
@@ -101,7 +102,7 @@ fs::path find_or_fetch(const ModelChoice& choice, const EngineOptions& engine, N
     write_note(
         "Using the demo model, a toy that knows a few answers. For the real one, pass -m "
         "diffusiongemma-26B-A4B-it-4bit, or see `fresco models`.\n");
-    return fs::read_symlink("/proc/self/exe").parent_path().parent_path() / FRESCO_DEMO_MODEL;
+    return os::program_path().parent_path().parent_path() / FRESCO_DEMO_MODEL;
   }
   if (is_path(*choice.name)) return *choice.name;
   const hub::ModelName name = parse_name(*choice.name);

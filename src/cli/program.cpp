@@ -1,7 +1,7 @@
-#include <clocale>
 #include <csignal>
 #include <exception>
 
+#include "base/os.h"
 #include "base/overloaded.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
@@ -11,9 +11,9 @@
 namespace fresco::cli {
 
 ExitCode run_program(const std::vector<std::string>& arguments) {
-  std::signal(SIGPIPE, SIG_IGN);        // a closed pipe then shows as a failed write
-  std::signal(SIGXFSZ, SIG_IGN);        // and so does a limit on file sizes
-  std::setlocale(LC_CTYPE, "C.UTF-8");  // for line editing and the widths of characters
+  std::signal(SIGPIPE, SIG_IGN);  // a closed pipe then shows as a failed write
+  std::signal(SIGXFSZ, SIG_IGN);  // and so does a limit on file sizes
+  os::use_utf8();                 // for line editing and the widths of characters
   use_system_terminfo();
   try {
     const auto print = [](const PrintCommand& command) {

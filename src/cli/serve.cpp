@@ -1,12 +1,11 @@
 #include <fmt/format.h>
-#include <malloc.h>
-#include <sys/resource.h>
 
 #include <cstdlib>
 #include <ranges>
 #include <thread>
 
 #include "base/host.h"
+#include "base/os.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/inputs.h"
@@ -78,19 +77,11 @@ server::ServerOptions server_options(const ServeCommand& command) {
   return options;
 }
 
-/// Raises the limit on file descriptors. Each connection takes one, and the usual soft limit is 1,024.
-void allow_all_descriptors() {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
-
 /// glibc gives each thread an arena, up to eight for each core. Each arena keeps what was freed in it, and reserves 64
 /// MiB of address space, so the process would take many times what the requests' budget counts.
 void limit_allocator_arenas() {
   const bool has_address_limit = available_address_space() != SIZE_MAX;
-  mallopt(M_ARENA_MAX, has_address_limit ? 1 : 2);
+  os::limit_allocator_arenas(has_address_limit ? 1 : 2);
 }
 
 void log_line(std::string_view line) { write_note(printable(line) + "\n"); }
@@ -99,7 +90,7 @@ void log_line(std::string_view line) { write_note(printable(line) + "\n"); }
 
 ExitCode run(const ServeCommand& command) {
   const server::ServerOptions options = server_options(command);
-  allow_all_descriptors();
+  os::allow_all_descriptors();  // each connection takes one, and the usual limit is 1,024 or less
   limit_allocator_arenas();
   catch_stop_signals();
 

@@ -163,8 +163,8 @@ void read_thinking(const Field& body, const Defaults& defaults, Request& request
       std::holds_alternative<Prediction>(request.start) || std::holds_alternative<Fill>(request.start);
   request.thinking = wants_thought(body["reasoning_effort"], defaults.thinking && !answer_comes_first);
   for (const auto& [key, read_object] :
-       {std::pair{"reasoning", read_reasoning_object}, std::pair{"think", read_thinking_object},
-        std::pair{"thinking", read_thinking_object}}) {
+       {std::pair{"reasoning", &read_reasoning_object}, std::pair{"think", &read_thinking_object},
+        std::pair{"thinking", &read_thinking_object}}) {
     const Field value = body[key];
     if (value.json().is_object()) {
       read_object(value, request);

@@ -294,7 +294,7 @@ float power_of_two_scale(float peak, float largest_code) {
 
 // AVX2 gives the same bits, because FMA stays off. Clang cannot flatten a clone, and the loader would pick a clone
 // before ThreadSanitizer has started.
-#if defined(__clang__) || defined(__SANITIZE_THREAD__)
+#if !defined(__x86_64__) || defined(__clang__) || defined(__SANITIZE_THREAD__)
 #define FRESCO_VECTOR_CLONES
 #else
 #define FRESCO_VECTOR_CLONES [[gnu::target_clones("avx2", "default"), gnu::flatten]]

@@ -1,14 +1,15 @@
 #include "server/connection.h"
 
-#include <linux/sockios.h>
+#include <fcntl.h>
 #include <poll.h>
-#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <utility>
+
+#include "base/os.h"
 
 namespace fresco::server {
 namespace {
@@ -20,16 +21,13 @@ constexpr int kReaderTimeouts = 30;
 constexpr int kLingerTimeouts = 3;
 constexpr std::chrono::milliseconds kReaderPoll{20};
 
-int unsent_bytes(int socket) {
-  int bytes = 0;
-  ioctl(socket, SIOCOUTQNSD, &bytes);
-  return bytes;
-}
-
 }  // namespace
 
 Connection::Connection(int socket, int stopping, std::chrono::seconds timeout)
-    : socket_(socket), stopping_(stopping), timeout_(timeout) {}
+    : socket_(socket), stopping_(stopping), timeout_(timeout) {
+  // Only `wait_for` may block. MSG_DONTWAIT would not do, as macOS ignores it in `send`.
+  fcntl(socket_, F_SETFL, O_NONBLOCK);
+}
 
 Connection::~Connection() { close(socket_); }
 
@@ -41,11 +39,11 @@ bool Connection::wait_readable() const {
 template <class Done>
 bool Connection::wait_for_reader(const Done& is_done) {
   Clock::time_point last_progress = Clock::now();
-  int unsent = unsent_bytes(socket_);
+  int unsent = os::unsent_bytes(socket_);
   while (!write_failed_) {
     const Wait outcome = is_done(Clock::now() + kReaderPoll);
     if (outcome == Wait::ready) return true;
-    const int before = std::exchange(unsent, unsent_bytes(socket_));
+    const int before = std::exchange(unsent, os::unsent_bytes(socket_));
     if (unsent < before) last_progress = Clock::now();
     write_failed_ = outcome == Wait::stopping || Clock::now() - last_progress > kReaderTimeouts * timeout_;
   }
@@ -59,14 +57,14 @@ bool Connection::wait_writable() {
 bool Connection::flush() {
   // When no events are requested, `poll` only reports a broken connection.
   const auto sent_or_broken = [&](Clock::time_point until) {
-    return unsent_bytes(socket_) == 0 ? Wait::ready : wait_for(0, until);
+    return os::unsent_bytes(socket_) == 0 ? Wait::ready : wait_for(0, until);
   };
-  return wait_for_reader(sent_or_broken) && unsent_bytes(socket_) == 0;
+  return wait_for_reader(sent_or_broken) && os::unsent_bytes(socket_) == 0;
 }
 
 ssize_t Connection::read(char* bytes, std::size_t count) {
   if (!has_buffered_bytes()) {
-    const ssize_t received = wait_readable() ? recv(socket_, buffer_.data(), buffer_.size(), MSG_DONTWAIT) : -1;
+    const ssize_t received = wait_readable() ? recv(socket_, buffer_.data(), buffer_.size(), 0) : -1;
     read_failed_ = received <= 0;
     if (read_failed_) return received;
     next_ = 0;
@@ -80,7 +78,7 @@ ssize_t Connection::read(char* bytes, std::size_t count) {
 
 ssize_t Connection::write(const char* bytes, std::size_t count) {
   if (write_failed_) return -1;
-  const auto attempt = [&] { return send(socket_, bytes, count, MSG_DONTWAIT | MSG_NOSIGNAL); };
+  const auto attempt = [&] { return send(socket_, bytes, count, MSG_NOSIGNAL); };
   ssize_t sent = attempt();
   if (sent < 0 && errno == EAGAIN && wait_writable()) sent = attempt();
   write_failed_ = sent < 0;

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 #include <httplib.h>
-#include <sys/eventfd.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <condition_variable>
@@ -182,16 +182,16 @@ class HttpServer::Impl final : private httplib::Server {
                                            options.host, options.port,
                                            known ? std::system_category().message(errno) : "Unknown host"));
     }
-    stopping_ = eventfd(0, EFD_CLOEXEC);
+    if (pipe(stop_pipe_.data()) != 0) throw std::system_error(errno, std::system_category(), "cannot open a pipe");
     acceptor_ = std::thread([this] { listen_after_bind(); });
     wait_until_ready();
   }
 
   ~Impl() override {
-    eventfd_write(stopping_, 1);
+    close(stop_pipe_[1]);
     stop();
     acceptor_.join();
-    close(stopping_);
+    close(stop_pipe_[0]);
   }
 
   [[nodiscard]] int port() const { return port_; }
@@ -247,7 +247,7 @@ class HttpServer::Impl final : private httplib::Server {
   }
 
   bool process_and_close_socket(socket_t socket) override {
-    Connection connection(socket, stopping_, timeout_);
+    Connection connection(socket, stop_pipe_[0], timeout_);
     try {
       while (connection.wait_readable() && serve_request(connection)) continue;
     } catch (const std::exception&) {  // there was not even memory for a refusal
@@ -280,7 +280,7 @@ class HttpServer::Impl final : private httplib::Server {
   std::chrono::seconds timeout_;
   Hooks hooks_;
   int port_ = -1;
-  int stopping_ = -1;
+  std::array<int, 2> stop_pipe_{};  // closing its second end wakes every connection that polls the first
   std::thread acceptor_;
 };
 

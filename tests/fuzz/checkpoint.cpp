@@ -1,14 +1,15 @@
-#include <sys/mman.h>
 #include <unistd.h>
+
+#include <cstdio>
 
 #include "checkpoint/gguf.h"
 #include "checkpoint/safetensors.h"
 #include "fuzz.h"
 
 void fresco::fuzz::try_input(std::string_view input) {
-  static const int file = memfd_create("checkpoint", 0);
+  static const int file = fileno(std::tmpfile());
   require(ftruncate(file, 0) == 0 && pwrite(file, input.data(), input.size(), 0) == std::ssize(input));
-  const std::string path = "/proc/self/fd/" + std::to_string(file);
+  const std::string path = "/dev/fd/" + std::to_string(file);
   const RawTensors tensors = input.starts_with("GGUF") ? read_gguf(path).tensors : read_safetensors(path);
   require(tensors.bytes() <= input.size());
   for (const std::string& name : tensors.untaken()) {

@@ -1,7 +1,12 @@
 // Compares the memory plan with what a backend really allocates. The figures come from malloc or from the card's
 // driver, not from fresco's own sums. Another process on the card would disturb them, so CTest runs these tests alone.
 #include <fmt/format.h>
+
+#ifdef __APPLE__
+#include <malloc/malloc.h>
+#else
 #include <malloc.h>
+#endif
 
 #include <future>
 #include <numeric>
@@ -33,10 +38,14 @@ struct Growth {
 double mebibytes(std::size_t bytes) { return static_cast<double>(bytes) / kMebibyte; }
 
 double heap_in_use() {
+#ifdef __APPLE__
+  return mebibytes(mstats().bytes_used);
+#else
   const struct mallinfo heap = mallinfo();  // the glibc that fresco is built against has no mallinfo2
   const std::size_t in_arenas = static_cast<unsigned>(heap.uordblks);
   const std::size_t mapped = static_cast<unsigned>(heap.hblkhd);
   return mebibytes(in_arenas + mapped);
+#endif
 }
 
 /// A sanitizer replaces malloc, and glibc then counts nothing.

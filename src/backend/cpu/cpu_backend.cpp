@@ -1,7 +1,5 @@
 #include "backend/cpu/cpu_backend.h"
 
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
@@ -11,14 +9,10 @@
 #include "backend/cpu/panel_math.h"
 #include "base/error.h"
 #include "base/host.h"
+#include "base/os.h"
 #include "base/stopwatch.h"
 
 namespace fresco {
-namespace {
-
-constexpr std::size_t kKibibyte = 1024;
-
-}  // namespace
 
 DeviceTraits CpuBackend::traits() const {
   const int threads = workspace_.pool.threads();
@@ -29,9 +23,7 @@ DeviceTraits CpuBackend::traits() const {
 }
 
 MemoryUse CpuBackend::memory() const {
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
-  return {.free_bytes = available_host_bytes(), .peak_bytes = usage.ru_maxrss * kKibibyte};
+  return {.free_bytes = available_host_bytes(), .peak_bytes = os::peak_resident_bytes()};
 }
 
 MemoryCosts CpuBackend::memory_costs() const { return cpu::memory_costs(workspace_.pool.threads(), group_ != nullptr); }

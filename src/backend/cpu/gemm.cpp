@@ -6,13 +6,17 @@
 //
 // The micro-kernel broadcasts one weight at a time over a panel's rows, and is bound by fused multiply-adds. On a
 // processor whose bf16 dot product is faster, tile and panel hold pairs of bf16 in place of floats, and the loops are
-// the same. The epilogue applies FP8's and NVFP4's row scales. int8_gemm_inl.h has the GEMM for int8 activations.
+// the same. The epilogue applies FP8's and NVFP4's row scales.
+//
+// int8_gemm_inl.h and neon_int8_gemm.cpp have the GEMMs for int8 activations.
 #include "backend/cpu/gemm.h"
 
 #include <algorithm>
 #include <span>
 
+#include "backend/cpu/neon_int8_gemm.h"
 #include "backend/cpu/simd_targets.h"
+#include "base/os.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/gemm.cpp"
@@ -21,6 +25,7 @@
 
 #include "backend/cpu/decode_inl.h"
 #include "backend/cpu/int8_gemm_inl.h"
+#include "backend/cpu/int8_panel_inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace fresco::cpu::HWY_NAMESPACE {
@@ -175,12 +180,10 @@ bool prefers_bf16_simd() {
 #endif
 }
 
-bool has_int8_dot_products_simd() { return HWY_TARGET <= HWY_AVX3_DL; }
+bool has_int8_dot_products_simd() { return HWY_TARGET <= HWY_AVX3_DL || os::has_neon_dot_products(); }
 
-void quantise_panel_simd([[maybe_unused]] float* panel, [[maybe_unused]] int channels, [[maybe_unused]] int group) {
-#if HWY_TARGET <= HWY_AVX3_DL
-  quantise_panel(panel, channels, group);
-#endif
+void quantise_panel_simd(float* panel, int channels, int group) {
+  for (int row = 0; row < kPanelRows; row += kLanes) quantise_rows(panel + row, channels, group);
 }
 
 auto kernel_for(const GemmWeights& weights) {
@@ -216,6 +219,8 @@ void gemm_simd(const GemmWeights& weights, const Panels& in, const Panels& out) 
     }
     return;
   }
+#elif HWY_ARCH_ARM_A64
+  if (in.is_int8) return neon_int8_gemm(weights, in, out);
 #endif
   const auto kernel = kernel_for(weights);
   kernel(weights, in, out);

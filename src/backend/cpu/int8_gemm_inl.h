@@ -1,16 +1,8 @@
-// The GEMM for affine weights of 3 or 4 bits and int8 activations. It is bound by AVX-512 VNNI's dot products, each of
-// which sums a quad of four neighbouring inputs. Its tiles:
+// x86's GEMM for affine weights of 3 or 4 bits and int8 activations. int8_panel_inl.h has the formula and the layout.
+// It is bound by AVX-512 VNNI's dot products. Its tiles:
 //
 //   code tile      12 outputs x 64 inputs    unpacked to one byte for each code; a row of them serves all panels
 //   micro-kernel   16 rows    x 12 outputs   12 int32 accumulators for the current group, and 12 float ones in all
-//
-// Codes are multiplied as they are, and a group's scale and offset are applied to its whole sum:
-//
-//   sum of (code * scale + offset) * x  =  scale * x_scale * (sum of code * x_int8) + offset * (sum of x)
-//
-// For each group of channels, a quantised panel holds these vectors, with one lane for each row:
-//
-//   | quad 0 | quad 1 | .. | quad group/4 - 1 | x_scale | sum of x |
 #if defined(FRESCO_CPU_INT8_GEMM_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef FRESCO_CPU_INT8_GEMM_INL
 #undef FRESCO_CPU_INT8_GEMM_INL
@@ -21,51 +13,17 @@
 #include <span>
 #include <vector>
 
-#include "backend/cpu/decode_inl.h"
+#include "backend/cpu/int8_panel_inl.h"
 
 #if HWY_TARGET <= HWY_AVX3_DL
 HWY_BEFORE_NAMESPACE();
 namespace fresco::cpu::HWY_NAMESPACE {
 
-using Sums = hn::RebindToSigned<Floats>;
 using CodeBytes = hn::Repartition<std::uint8_t, Floats>;
 using InputBytes = hn::Repartition<std::int8_t, Floats>;
 
-inline constexpr int kQuad = 4;
 inline constexpr int kInt8TileChannels = 12;
 inline constexpr int kSmallestGroup = 16;
-
-/// Quantises a panel in place. That is safe because the output is smaller, and so never overtakes the input.
-HWY_INLINE void quantise_panel(float* panel, int channels, int group) {
-  constexpr float kLeastPeak = 1e-30F;  // keeps a group of zeros from dividing by zero
-  constexpr float kLargestInt8 = 127;
-  const Floats floats;
-  float* out = panel;
-  for (const float* in = panel; in != panel + area(channels, kLanes);) {
-    auto peak = hn::Set(floats, kLeastPeak);
-    auto poison = hn::Zero(floats);  // becomes NaN if an input is not finite, which int8 alone would hide
-    for (int i = 0; i < group; ++i) {
-      const auto value = hn::Load(floats, in + area(i, kLanes));
-      peak = hn::Max(hn::Abs(value), peak);
-      poison = hn::MulAdd(value, hn::Zero(floats), poison);
-    }
-    const auto scale = peak * hn::Set(floats, 1 / kLargestInt8);
-    const auto inverse = hn::Set(floats, 1) / scale;
-    auto total = hn::Zero(Sums());
-    for (int i = 0; i < group; i += kQuad, out += kLanes) {
-      auto quad = hn::Zero(Sums());
-      for (int byte = 0; byte < kQuad; ++byte, in += kLanes) {
-        const auto level = hn::NearestInt(hn::Load(floats, in) * inverse);
-        total = total + level;
-        quad = quad | hn::ShiftLeftSame(level & hn::Set(Sums(), 0xFF), 8 * byte);
-      }
-      hn::Store(hn::BitCast(floats, quad), floats, out);
-    }
-    hn::Store(scale, floats, out);
-    hn::Store(hn::MulAdd(hn::ConvertTo(floats, total), scale, poison), floats, out + kLanes);
-    out += area(2, kLanes);
-  }
-}
 
 struct alignas(kCacheLineBytes) CodeTile {
   std::array<std::array<std::uint8_t, kInt8TileInputs>, kInt8TileChannels> codes;

@@ -74,7 +74,7 @@ void apply_gate_simd(float* gate, const float* up, int channels) {
 }
 
 bool apply_softcap_simd(const float* logits, float* capped, int channels, float cap) {
-  auto all_finite = hn::SetMask(kFloats, true);
+  auto all_finite = hn::FirstN(kFloats, kLanes);
   for (std::size_t i = 0; i < area(channels, kPanelRows); i += kLanes) {
     const Vector x = load(logits + i);
     const auto finite = hn::IsFinite(x);

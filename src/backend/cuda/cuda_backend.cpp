@@ -10,7 +10,7 @@
 #include "backend/cuda/sm90/kernels.h"
 #include "backend/cuda/uploader.h"
 #include "base/error.h"
-#include "base/host.h"
+#include "base/os.h"
 
 namespace fresco {
 namespace {
@@ -110,7 +110,7 @@ class CudaBackend final : public Backend {
     make_current();
     cuda::MemoryInfo info;
     check(cudaMemGetInfo(&info.free_bytes, &info.total_bytes), "asking about memory");
-    return cuda::memory_use(traits(), info, available_ram_bytes());
+    return cuda::memory_use(traits(), info, os::available_ram_bytes());
   }
 
   [[nodiscard]] MemoryCosts memory_costs() const override { return cuda::memory_costs(ranks_here_); }
