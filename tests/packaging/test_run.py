@@ -1,9 +1,11 @@
-"""Which environment `./run` asks for, with stand-ins for nvidia-smi and pixi."""
+"""Which environment `./run` asks for, with stand-ins for nvidia-smi, uname and pixi."""
 
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
+import tomllib
 
 NVIDIA_SMI = """case $1 in
   --query-gpu=driver_version) printf "$DRIVERS\\n"; [[ $DRIVERS == [0-9]* ]] ;;
@@ -17,15 +19,20 @@ def choose(tmp_path):
     """Gives the environment, and what else `./run` said. With no drivers, there is no nvidia-smi."""
     tools = tmp_path / "bin"
     tools.mkdir()
-    for name in ("bash", "dirname", "readlink", "sed", "sort", "tail"):
+    for name in ("awk", "bash", "cat", "dirname", "mkdir", "mv", "readlink", "sed", "sort", "tail"):
         (tools / name).symlink_to(shutil.which(name))
+
+    shutil.copy("pixi.toml", tmp_path)
+    shutil.copytree("packaging/platforms", tmp_path / "packaging/platforms")
+    (tmp_path / "environment").touch()
 
     def add_tool(name, script):
         (tools / name).write_text(f"#!{tools}/bash\n{script}\n")
         (tools / name).chmod(0o755)
 
-    def choose(drivers=None, capabilities="", **variables):
-        add_tool("pixi", f'echo "$5" > "{tmp_path}/environment"; exit 1')
+    def choose(drivers=None, capabilities="", machine="Linux x86_64", **variables):
+        add_tool("pixi", f'cat "$3" > "{tmp_path}/manifest"; echo "$5" > "{tmp_path}/environment"; exit 1')
+        add_tool("uname", f"echo {machine}")
         if drivers:
             add_tool("nvidia-smi", NVIDIA_SMI)
         env = {"PATH": str(tools), "DRIVERS": drivers or "", "CAPABILITIES": capabilities} | variables
@@ -58,3 +65,39 @@ def test_a_usable_card_gets_cuda(choose, capabilities):
 
 def test_no_card_needs_no_word(choose):
     assert choose() == ("default", "")
+
+
+@pytest.fixture
+def manifests(tmp_path):
+    """Gives the project's manifest, and the one that pixi was last given."""
+    return lambda: [tomllib.loads(path.read_text()) for path in (Path("pixi.toml"), tmp_path / "manifest")]
+
+
+def test_arm_linux_gets_the_same_libraries_and_cuda(choose, manifests):
+    assert choose("580.95.05", "12.1", machine="Linux aarch64") == ("cuda", "")
+    project, given = manifests()
+    assert given["workspace"]["platforms"] == ["linux-aarch64"]
+    assert given["dependencies"] == project["dependencies"]
+    assert given["target"].keys() == {"linux", "linux-aarch64"}
+    assert given["target"]["linux"] == project["target"]["linux"]
+    assert given["feature"] == {"cuda": project["feature"]["cuda"]}
+    assert given["environments"] == {"cuda": ["cuda"]}
+
+
+def test_macos_gets_the_same_libraries_and_moltenvk(choose, manifests):
+    assert choose(machine="Darwin arm64") == ("default", "")
+    project, given = manifests()
+    assert given["workspace"]["platforms"] == ["osx-arm64"]
+    assert given["dependencies"] == project["dependencies"]
+    assert given["target"].keys() == {"osx-arm64"}
+    assert "moltenvk" in given["target"]["osx-arm64"]["dependencies"]
+    assert "feature" not in given
+
+
+@pytest.mark.parametrize(
+    ("machine", "variables", "words"),
+    [("Darwin x86_64", {}, "this machine is Darwin x86_64"), ("Darwin arm64", {"FRESCO_ENV": "cuda"}, "has no CUDA")],
+)
+def test_what_cannot_be_built_is_refused_before_any_download(choose, machine, variables, words):
+    environment, said = choose(machine=machine, **variables)
+    assert environment == "" and words in said
