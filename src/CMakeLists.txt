@@ -24,7 +24,7 @@ set_property(SOURCE quant/rounding.cpp PROPERTY COMPILE_OPTIONS -Wno-psabi)  # i
 fresco_library(fresco_checkpoint checkpoint
   SOURCES adapter.cpp adapter_config.cpp checkpoint.cpp config.cpp damage.cpp gguf.cpp gguf_blocks.cpp
           gguf_checkpoint.cpp output_folder.cpp quantised.cpp raw_tensors.cpp safetensors.cpp schemes.cpp synthetic.cpp
-          writer.cpp
+          warnings.cpp writer.cpp
   PUBLIC fresco_quant)
 
 fresco_library(fresco_tokenizer tokenizer SOURCES decoder.cpp tokenizer.cpp PUBLIC fresco_base)
@@ -85,7 +85,9 @@ fresco_library(fresco_model model
   SOURCES buffers.cpp deltas.cpp kv_cache.cpp model.cpp shard.cpp vision_tower.cpp weights.cpp
   PUBLIC fresco_backend fresco_checkpoint fresco_image)
 
-fresco_library(fresco_schedule schedule SOURCES page_table.cpp pages.cpp sequence.cpp PUBLIC fresco_backend)
+fresco_library(fresco_schedule schedule
+  SOURCES page_budget.cpp page_table.cpp pages.cpp sequence.cpp
+  PUBLIC fresco_backend)
 
 fresco_library(fresco_runtime runtime
   SOURCES devices.cpp expert_counts.cpp memory_plan.cpp ranks.cpp runner.cpp
@@ -138,7 +140,7 @@ fresco_library(fresco_hub hub
 fresco_library(fresco_markdown markdown SOURCES markdown.cpp PUBLIC fresco_headers PRIVATE PkgConfig::markdown_parser)
 
 fresco_library(fresco_protocol protocol
-  SOURCES attachments.cpp canvas_fields.cpp chat.cpp common_fields.cpp completion_writer.cpp completions.cpp
+  SOURCES attachments.cpp call.cpp canvas_fields.cpp chat.cpp common_fields.cpp completion_writer.cpp completions.cpp
           conversation.cpp failure.cpp item_writer.cpp message_blocks.cpp message_writer.cpp messages.cpp queries.cpp
           markdown_tree.cpp ollama.cpp ollama_models.cpp ollama_writer.cpp
           response_input.cpp response_writer.cpp responses.cpp systemone.cpp tools.cpp wire.cpp
@@ -160,7 +162,7 @@ configure_file(server/page.cpp.in page.cpp @ONLY)
 target_sources(fresco_server PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/page.cpp)
 
 fresco_library(fresco_cli cli
-  SOURCES bench.cpp chat.cpp command_line.cpp completions.cpp conversion.cpp generate.cpp inputs.cpp
+  SOURCES batch.cpp batch_results.cpp bench.cpp chat.cpp command_line.cpp completions.cpp conversion.cpp generate.cpp inputs.cpp
           inspection.cpp line_editor.cpp live_canvas.cpp llama_flags.cpp models.cpp outputs.cpp program.cpp
           reply_printer.cpp serve.cpp signals.cpp terminal.cpp terminfo.cpp
           catalogue.cpp cells.cpp transcript.cpp typesetter.cpp

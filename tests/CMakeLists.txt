@@ -42,6 +42,7 @@ add_executable(fresco_tests
   backend/vision_test.cpp
   model/model_test.cpp
   model/real_shape_test.cpp
+  schedule/load_test.cpp
   schedule/prefix_test.cpp
   schedule/sequence_test.cpp
   runtime/memory_plan_test.cpp
@@ -50,6 +51,7 @@ add_executable(fresco_tests
   decode/starting_canvas_test.cpp
   engine/engine_test.cpp
   engine/generation_test.cpp
+  engine/load_test.cpp
   engine/picture_cache_test.cpp
   engine/request_queue_test.cpp
   engine/sharing_test.cpp
@@ -78,7 +80,7 @@ gtest_discover_tests(fresco_tests
   TEST_FILTER "PlannedMemory.*:RealShape.*"
   PROPERTIES RUN_SERIAL ON TIMEOUT 300)
 
-foreach(folder checkpoint cli hub image packaging server tools)
+foreach(folder checkpoint cli decode hub image packaging server tools)
   add_test(NAME ${folder}
     COMMAND Python3::Interpreter -m pytest -q -rs -p no:cacheprovider tests/${folder}
             --junitxml=${PROJECT_BINARY_DIR}/test-reports/${folder}.xml

@@ -276,6 +276,9 @@ BenchReport bench(const Config& config, const TensorSource& tensors, const Bench
                                                    : read_adapters(engine.adapters, config);
   Runner runner(std::move(backends), config, tensors, engine, {}, adapters);
   report.load_seconds = watch.seconds();
+  const int pages = report.parallel * ceil_div(least_context + report.canvas, kPageTokens);
+  if (pages > runner.plan().capacity.pages[kGlobalPool])
+    fail(ErrorKind::device, "the KV cache cannot hold all the prompts at once; lower `parallel` or `prompt_tokens`");
   Steps steps{options.steps};
   if (touched) steps.prepare = pin_routing(runner, options, report.parallel * report.canvas, *touched);
 

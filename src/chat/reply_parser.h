@@ -42,6 +42,9 @@ class ReplyParser {
   /// Flushes the pending byte tokens, so that a broken UTF-8 character cannot spoil the whole one after it.
   void end_character() { take_text(decoder_.flush()); }
 
+  /// While stop strings are suspended, they are ordinary text.
+  void suspend_stops(bool suspended) { stop_filter_.suspend(suspended); }
+
   /// Marks the open call, if there is one, to be dropped: the tokens that follow are not what the model meant to write.
   void disown_call() { call_.is_disowned = true; }
 

@@ -14,6 +14,8 @@ Text StopFilter::push(Text more) {
     start += bytes;
   }
 
+  if (is_suspended_) return flush();
+
   std::size_t match = std::string::npos;
   for (const std::string& stop : stops_) {
     if (const std::size_t at = held_.find(stop); at < match) {

@@ -18,6 +18,9 @@ class StopFilter {
   /// Returns the text that was held back.
   Text flush() { return release(held_.size()); }
 
+  /// While the filter is suspended, all text passes.
+  void suspend(bool suspended) { is_suspended_ = suspended; }
+
   [[nodiscard]] bool stopped() const { return !found_.empty(); }
   /// The stop string that was found.
   [[nodiscard]] const std::string& found() const { return found_; }
@@ -30,6 +33,7 @@ class StopFilter {
   std::size_t released_bytes_ = 0;
   std::deque<std::pair<std::size_t, TokenOdds>> held_odds_;  // each with its token's byte offset in the answer
   std::string found_;
+  bool is_suspended_ = false;
 };
 
 }  // namespace fresco

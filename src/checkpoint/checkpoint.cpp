@@ -6,6 +6,7 @@
 #include "checkpoint/gguf_checkpoint.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/schemes.h"
+#include "checkpoint/warnings.h"
 
 namespace fresco {
 namespace {
@@ -21,6 +22,9 @@ class FolderCheckpoint final : public Checkpoint {
 
   [[nodiscard]] Config config() const override { return config_; }
   [[nodiscard]] Field tokenizer() const override { return Field::read(folder_ / "tokenizer.json"); }
+  [[nodiscard]] std::vector<std::string> warnings() const override {
+    return folder_warnings(folder_, generation_settings());
+  }
   [[nodiscard]] std::string layout() const override { return layout_; }
   [[nodiscard]] const RawTensors& stored() const override { return tensors_; }
 

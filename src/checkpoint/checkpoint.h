@@ -26,6 +26,9 @@ class Checkpoint : public TensorSource {
   /// The tokenizer, in the form of `tokenizer.json`.
   [[nodiscard]] virtual Field tokenizer() const = 0;
 
+  /// See checkpoint/warnings.h.
+  [[nodiscard]] virtual std::vector<std::string> warnings() const = 0;
+
   /// The layout's name, for people to read.
   [[nodiscard]] virtual std::string layout() const = 0;
   [[nodiscard]] virtual const RawTensors& stored() const = 0;

@@ -8,6 +8,7 @@
 
 #include "checkpoint/gguf.h"
 #include "checkpoint/gguf_blocks.h"
+#include "checkpoint/warnings.h"
 
 namespace fresco {
 namespace {
@@ -96,6 +97,7 @@ class GgufCheckpoint final : public Checkpoint {
 
   [[nodiscard]] Config config() const override { return config_; }
   [[nodiscard]] std::optional<VisionConfig> vision_config() const override { return {}; }
+  [[nodiscard]] std::vector<std::string> warnings() const override { return gguf_warnings(gguf_.metadata); }
   [[nodiscard]] std::string layout() const override { return "GGUF"; }
   [[nodiscard]] const RawTensors& stored() const override { return gguf_.tensors; }
 

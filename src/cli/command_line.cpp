@@ -153,17 +153,33 @@ void add_sharing_options(CLI::App& app, EngineOptions& engine) {
       "--no-prefix-cache", [&engine] { engine.prefix_cache = false; }, "Read every prompt from its start");
 }
 
+void add_canvas_policy(CLI::App& app, EngineOptions& engine) {
+  add_choice(app, "--canvas-policy", engine.canvas_policy,
+             {{"fixed", CanvasPolicy::fixed}, {"load", CanvasPolicy::load}},
+             "load shortens canvases when many requests run (default: fixed)");
+}
+
 void add_diffusion_options(CLI::App& app, Sampling& sampling) {
   const std::string group(kDiffusionGroup);
   add_sampling_number(app, "--max-denoising-steps", sampling, "max_denoising_steps",
                       "Most steps for a block (default: the checkpoint's)")
       ->group(group);
-  add_choice(app, "--diffusion-sampler", sampling.sampler,
-             {{"entropy-bound", Sampler::entropy_bound}, {"confidence-threshold", Sampler::confidence_threshold}},
+  add_choice(app, "--diffusion-sampler", sampling.sampler, {kSamplers.begin(), kSamplers.end()},
              "Which rows keep their token at each step (default: entropy-bound)")
       ->group(group);
   add_sampling_number(app, "--diffusion-threshold", sampling, "threshold",
                       "Top probability at which confidence-threshold reveals a row (default: 0.9)")
+      ->group(group);
+  const auto add_setting = [&](const std::string& name, const std::string& help) {
+    add_sampling_number(app, "--diffusion-" + replace_all(name, "_", "-"), sampling, name, help)->group(group);
+  };
+  add_setting("entropy_bound", "Most entropy that a step accepts (default: the checkpoint's; for orl, 0.12)");
+  add_setting("t_max", "Temperature of a block's first step (default: the checkpoint's; for orl, 0.8)");
+  add_setting("t_min", "Temperature that a block falls towards (default: the checkpoint's; for orl, 0.5)");
+  add_setting("stability_threshold", "Steps that the argmax must hold to end a block (default: the checkpoint's)");
+  add_setting("confidence_threshold", "Mean entropy below which a block may end (default: the checkpoint's)");
+  app.add_flag("--diffusion-freeze-rows", sampling.freeze_rows,
+               "An accepted row keeps its argmax, and a block ends when all are accepted")
       ->group(group);
   add_sampling_number(app, "--diffusion-min-canvas-length", sampling, "min_canvas_length",
                       "Least rows of a canvas when few tokens are left (default: 64)")
@@ -216,6 +232,9 @@ void add_generation_options(CLI::App& app, Sampling& sampling, EngineOptions& en
                       "Close the thought after this many tokens (default: -1, never)", "-1");
   app.add_flag_callback(
       "--allow-loops", [&sampling] { sampling.end_loops = false; }, "Let a reply go on that only repeats itself");
+  app.add_flag("--ignore-eos", sampling.ignore_eos, "Go on past stop tokens, as benchmarks need");
+  add_sampling_number(app, "--min-tokens", sampling, "min_tokens",
+                      "Fewest tokens before a reply may stop (default: 0)");
   add_image_budget(app, engine.image_tokens, "Most soft tokens for an image (default: the checkpoint's)");
   app.add_flag_callback(
       "--no-vision", [&engine] { engine.vision = false; }, "Leave the vision tower out, and refuse images");
@@ -354,7 +373,26 @@ CLI::App* add_serve(CLI::App& root, ServeCommand& command) {
                       "Most tokens of any reply (default: -1, to the context's end)", "-1");
   add_generation_options(app, defaults.sampling, command.engine);
   add_sharing_options(app, command.engine);
+  add_canvas_policy(app, command.engine);
   add_variables(app);
+  return &app;
+}
+
+CLI::App* add_batch(CLI::App& root, BatchCommand& command) {
+  CLI::App& app = *root.add_subcommand("batch", "Answer a file of requests in OpenAI's batch format");
+  add_model(app, command.model);
+  app.add_option("-i,--input", command.input, "A request on each line")->type_name("FILE")->required();
+  app.add_option("-o,--output", command.output, "Gets a result on each line; those that it has are not run again")
+      ->type_name("FILE")
+      ->required();
+  add_choice(app, "--reasoning", command.thinking, {{"on", true}, {"off", false}},
+             "Whether the model thinks first, unless a request says (default: on)");
+  add_sampling_number(app, "-n,--max-tokens", command.sampling, "max_tokens",
+                      "Most tokens of any reply (default: -1, to the context's end)", "-1");
+  add_generation_options(app, command.sampling, command.engine);
+  add_sharing_options(app, command.engine);
+  add_named_adapters(app, command.engine);
+  add_canvas_policy(app, command.engine);
   return &app;
 }
 
@@ -507,6 +545,7 @@ Command parse_command_line(const std::vector<std::string>& arguments) {
   offer(app, add_generate, chosen);
   offer(app, add_chat, chosen);
   offer(app, add_serve, chosen);
+  offer(app, add_batch, chosen);
   offer(app, add_bench, chosen);
   offer(app, add_models, chosen);
   offer(app, add_download, chosen);

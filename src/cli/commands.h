@@ -65,6 +65,15 @@ struct ServeCommand {
   EngineOptions engine{.max_waiting = 32};
 };
 
+struct BatchCommand {
+  ModelChoice model;
+  std::filesystem::path input;
+  std::filesystem::path output;
+  std::optional<bool> thinking;
+  Sampling sampling;
+  EngineOptions engine;
+};
+
 struct BenchCommand {
   ModelChoice model;
   bool synthetic = false;
@@ -107,8 +116,8 @@ struct PrintCommand {
   std::string text;
 };
 
-using Command = std::variant<GenerateCommand, ChatCommand, ServeCommand, BenchCommand, DownloadCommand, InspectCommand,
-                             QuantizeCommand, ModelsCommand, ListCommand, RemoveCommand, PrintCommand>;
+using Command = std::variant<GenerateCommand, ChatCommand, ServeCommand, BatchCommand, BenchCommand, DownloadCommand,
+                             InspectCommand, QuantizeCommand, ModelsCommand, ListCommand, RemoveCommand, PrintCommand>;
 
 /// Throws `UsageError`.
 Command parse_command_line(const std::vector<std::string>& arguments);
@@ -116,6 +125,7 @@ Command parse_command_line(const std::vector<std::string>& arguments);
 ExitCode run(const GenerateCommand& command);
 ExitCode run(const ChatCommand& command);
 ExitCode run(const ServeCommand& command);
+ExitCode run(const BatchCommand& command);
 ExitCode run(const BenchCommand& command);
 ExitCode run(const DownloadCommand& command);
 ExitCode run(const InspectCommand& command);

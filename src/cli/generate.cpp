@@ -67,10 +67,12 @@ class TraceFile {
   explicit TraceFile(const std::filesystem::path& path) : path_(path), file_(path) { check(); }
 
   void write(const Draft& draft) {
-    file_ << fmt::format(R"({{"block":{},"step":{},"canvas":{},"argmax":{},"top_logit":{},"entropy":{}}})", draft.block,
-                         draft.step, draft.canvas, draft.argmax, draft.top_logit, draft.entropy)
-          << '\n'
-          << std::flush;
+    file_ << fmt::format(R"({{"block":{},"step":{},"schedule":{},"canvas":{},"argmax":{},"top_logit":{},"entropy":{})",
+                         draft.block, draft.step, draft.schedule, draft.canvas, draft.argmax, draft.top_logit,
+                         draft.entropy);
+    if (!draft.untempered_entropy.empty())
+      file_ << fmt::format(R"(,"untempered_entropy":{})", draft.untempered_entropy);
+    file_ << "}\n" << std::flush;
     check();
   }
 

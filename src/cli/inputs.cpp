@@ -22,6 +22,7 @@ struct FileKind {
 constexpr FileKind kText{"text", 16U << 20U};
 constexpr FileKind kImage{"PNG, JPEG, WebP or GIF", 512U << 20U};
 constexpr FileKind kConversation{"JSON", 1U << 30U};
+constexpr FileKind kBatch{"JSONL", 2048U << 20U};
 constexpr std::string_view kByteOrderMark = "\uFEFF";
 
 /// Reads a file or a pipe to its end, and fails once it passes the size limit.
@@ -46,6 +47,13 @@ std::string read_file(const std::filesystem::path& path, const FileKind& kind) {
   return read_bytes(Handle<std::FILE*, std::fclose>(std::fopen(path.c_str(), "rb")).get(), path, kind);
 }
 
+// Without its byte-order mark, UTF-16 can pass for UTF-8 that is half zeros.
+void refuse_utf16(std::string_view text, const std::string& name) {
+  const std::string_view start = text.substr(0, 2);
+  if (start == "\xFF\xFE" || start == "\xFE\xFF" || start.find('\0') != std::string_view::npos)
+    fail(ErrorKind::invalid, "{} starts as UTF-16 does; convert it to UTF-8", name);
+}
+
 std::string read_standard_input() { return as_text(read_bytes(stdin, "standard input", kText), "standard input"); }
 
 std::string read_source(const GenerateCommand& command) {
@@ -60,10 +68,7 @@ std::string read_source(const GenerateCommand& command) {
 }  // namespace
 
 std::string as_text(std::string text, const std::string& name) {
-  // Without its byte-order mark, UTF-16 can pass for UTF-8 that is half zeros.
-  if (const std::string start = text.substr(0, 2);
-      start == "\xFF\xFE" || start == "\xFE\xFF" || start.find('\0') != std::string::npos)
-    fail(ErrorKind::invalid, "{} starts as UTF-16 does; convert it to UTF-8", name);
+  refuse_utf16(text, name);
   require_utf8(text, name);
   if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
   return replace_all(text, "\r\n", "\n");
@@ -73,6 +78,13 @@ std::string read_text_file(const std::filesystem::path& path) { return as_text(r
 
 std::string read_conversation_file(const std::filesystem::path& path) {
   return as_text(read_file(path, kConversation), path);
+}
+
+std::string read_batch_file(const std::filesystem::path& path) {
+  std::string text = read_file(path, kBatch);
+  refuse_utf16(text, path);
+  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  return text;
 }
 
 Image read_image_file(const std::filesystem::path& path) { return {read_file(path, kImage), path}; }

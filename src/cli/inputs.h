@@ -17,6 +17,9 @@ std::string read_text_file(const std::filesystem::path& path);
 /// The same for a saved conversation, which its pictures can make much larger.
 std::string read_conversation_file(const std::filesystem::path& path);
 
+/// Reads a file of JSON lines, without its byte-order mark. Only UTF-16 is refused, so one bad line spoils no other.
+std::string read_batch_file(const std::filesystem::path& path);
+
 Image read_image_file(const std::filesystem::path& path);
 
 /// Returns the prompt: the text of --prompt followed by that of --file, or standard input if neither was given.

@@ -11,6 +11,7 @@
 #include "cli/inspection.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
+#include "engine/admission.h"
 #include "hub/download.h"
 #include "hub/preview.h"
 #include "hub/settings.h"
@@ -159,11 +160,43 @@ fs::path choose_model(const ModelChoice& choice, EngineOptions& engine) {
   return find_or_fetch(choice, engine, Need::running);
 }
 
+std::string adapters_text(const EngineOptions& engine) {
+  std::string text;
+  for (const Adapter& adapter : engine.adapters) text += fmt::format(" {}={}", adapter.name, adapter.folder.string());
+  return text;
+}
+
+std::string settings_text(const ModelChoice& choice, const EngineOptions& engine) {
+  return fmt::format("{} {} {} {} {}{}", choice.name.value_or(""), static_cast<int>(engine.quantize),
+                     engine.cuda_kernels, engine.tensor_parallel, engine.sparse_conditioning, adapters_text(engine));
+}
+
+std::vector<std::string> adapter_names(const EngineOptions& engine, const std::string& model) {
+  std::vector<std::string> names;
+  for (const Adapter& adapter : engine.adapters) {
+    if (adapter.name.empty()) continue;
+    if (adapter.name == model)
+      throw UsageError(fmt::format("{} names both the model and an adapter; change it in --lora or --alias", model));
+    names.push_back(adapter.name);
+  }
+  return names;
+}
+
+void check_canvas_policy(const EngineOptions& engine, const Sampling& defaults) {
+  if (engine.canvas_policy == CanvasPolicy::fixed || !keeps_own_canvas(defaults)) return;
+  throw UsageError("--canvas-policy load does not apply with --seed or a canvas length; leave one of them out");
+}
+
+void show_warnings(const Engine& engine) {
+  for (const std::string& warning : engine.warnings()) write_note(fmt::format("Warning: {}\n", printable(warning)));
+}
+
 Engine load_engine(const fs::path& model, EngineOptions options, bool catches_signals, const Request* only_request) {
   options.on_load = progress_bar("Loading");
   const Stopwatch watch;
   Engine engine = only_request != nullptr ? Engine(model, options, *only_request) : Engine(model, options);
   if (catches_signals) catch_stop_signals();
+  show_warnings(engine);
   write_note(fmt::format("[Loaded in {:.2f}s on {}; {}]\n", watch.seconds(), engine.device_name(),
                          describe_plan(engine.context_tokens(), engine.offloaded_layers())));
   return engine;

@@ -57,18 +57,8 @@ std::vector<std::string> read_keys(const ServeCommand& command) {
 server::ServerOptions server_options(const ServeCommand& command) {
   server::ServerOptions options = command.server;
   options.defaults.model = command.alias.value_or(model_name(command.model));
-  const EngineOptions& engine = command.engine;
-  options.settings = fmt::format("{} {} {} {} {}", command.model.name.value_or(""), static_cast<int>(engine.quantize),
-                                 engine.cuda_kernels, engine.tensor_parallel, engine.sparse_conditioning);
-  for (const Adapter& adapter : engine.adapters) {
-    options.settings += fmt::format(" {}={}", adapter.name, adapter.folder.string());
-    if (adapter.name.empty()) continue;
-    if (adapter.name == options.defaults.model) {
-      throw UsageError(
-          fmt::format("{} names both the model and an adapter; change it in --lora or --alias", adapter.name));
-    }
-    options.defaults.adapters.push_back(adapter.name);
-  }
+  options.settings = settings_text(command.model, command.engine);
+  options.defaults.adapters = adapter_names(command.engine, options.defaults.model);
 
   if (command.template_kwargs)
     protocol::apply_template_kwargs(*command.template_kwargs, "--chat-template-kwargs", options.defaults);
@@ -89,6 +79,7 @@ void log_line(std::string_view line) { write_note(printable(line) + "\n"); }
 }  // namespace
 
 ExitCode run(const ServeCommand& command) {
+  check_canvas_policy(command.engine, command.server.defaults.sampling);
   const server::ServerOptions options = server_options(command);
   os::allow_all_descriptors();  // each connection takes one, and the usual limit is 1,024 or less
   limit_allocator_arenas();
@@ -113,6 +104,7 @@ ExitCode run(const ServeCommand& command) {
   } catch (const Stopped&) {
     return kSuccess;
   }
+  show_warnings(*engine);
   log_line(fmt::format("Serving {} on {}, with a {}", options.defaults.model, engine->device_name(),
                        describe_plan(engine->context_tokens(), engine->offloaded_layers())));
 

@@ -3,8 +3,9 @@
 namespace fresco {
 
 AutoregressiveDecoder::AutoregressiveDecoder(Sequence& sequence, const grammar::Lexicon& lexicon, const Prompt& prompt,
-                                             const TokenRule& rule, const grammar::Demands& demands)
-    : sequence_(sequence), rule_(rule), guide_(lexicon, demands), last_token_(prompt.tokens.back()) {
+                                             const TokenRule& rule, const grammar::Demands& demands,
+                                             const StopRule& stops)
+    : sequence_(sequence), rule_(rule), stops_(stops), guide_(lexicon, demands), last_token_(prompt.tokens.back()) {
   if (rule_.repetition_penalty == 1) return;
   for (const Token token : prompt.tokens) counts_[token] = 0;
 }
@@ -14,6 +15,9 @@ AutoregressiveDecoder::AutoregressiveDecoder(Sequence& sequence, const grammar::
 std::optional<Settled> AutoregressiveDecoder::review(const Step& step) {
   if (!row_.load(step.logits, rule_.softcap)) refuse_logits();
   penalise();
+  if (stops_.early_tokens(written_tokens_) > 0) {
+    for (const Token stop : stops_.tokens) row_.scores()[stop] = cpu::LogitRow::kRuledOut;
+  }
   const auto draw = [&](int attempt) {
     // The top 53 of the 64 random bits make a uniform double in [0, 1).
     const double uniform = static_cast<double>(random_bits(step.rule(), attempt) >> 11U) * 0x1p-53;
@@ -49,6 +53,7 @@ std::vector<TokenOdds> AutoregressiveDecoder::odds(const Step& /*step*/, std::sp
 
 void AutoregressiveDecoder::commit(std::span<const Token> tokens) {
   last_token_ = tokens.front();
+  written_tokens_ += 1;
   if (rule_.repetition_penalty != 1 || rule_.presence_penalty != 0 || rule_.frequency_penalty != 0)
     counts_[last_token_] += 1;
   guide_.commit();

@@ -4,6 +4,7 @@
 
 #include "backend/cpu/logit_row.h"
 #include "decode/reply_decoder.h"
+#include "decode/stop_rule.h"
 #include "decode/token_rule.h"
 #include "grammar/guide.h"
 
@@ -13,7 +14,7 @@ namespace fresco {
 class AutoregressiveDecoder final : public ReplyDecoder {
  public:
   AutoregressiveDecoder(Sequence& sequence, const grammar::Lexicon& lexicon, const Prompt& prompt,
-                        const TokenRule& rule, const grammar::Demands& demands);
+                        const TokenRule& rule, const grammar::Demands& demands, const StopRule& stops);
 
   std::optional<Settled> review(const Step& step) override;
   [[nodiscard]] Draft draft(const Step& step) const override;
@@ -27,9 +28,11 @@ class AutoregressiveDecoder final : public ReplyDecoder {
 
   Sequence& sequence_;
   const TokenRule& rule_;
+  const StopRule& stops_;
   grammar::Guide guide_;
   cpu::LogitRow row_;
   Token last_token_;
+  int written_tokens_ = 0;
   // How often each token is in the reply, or 0 if it is only in the prompt. The map is empty if there is no penalty.
   std::unordered_map<Token, int> counts_;
 };

@@ -2,6 +2,7 @@
 
 #include "decode/reply_decoder.h"
 #include "decode/starting_canvas.h"
+#include "decode/stop_rule.h"
 #include "grammar/guide.h"
 
 namespace fresco {
@@ -10,13 +11,13 @@ namespace fresco {
 ///
 /// Under a grammar or a reasoning budget, the guide's path replaces the argmax. Accepted rows then read the path's
 /// token at the next step, and the block ends when the path has converged. Pinned rows overrule the argmax in the same
-/// way.
+/// way. If the guide has to change a frozen row, the block thaws, so that the model can write around the change.
 ///
 /// Ranking each row's top tokens slows the LM head, so a step only does so if the step before it needed them.
 class DiffusionDecoder final : public ReplyDecoder {
  public:
   DiffusionDecoder(Sequence& sequence, Model& model, const grammar::Lexicon& lexicon, const grammar::Demands& demands,
-                   const StartingCanvas& start);
+                   const StartingCanvas& start, const StopRule& stops);
 
   std::optional<Settled> review(const Step& step) override;
   [[nodiscard]] Draft draft(const Step& step) const override;
@@ -31,13 +32,16 @@ class DiffusionDecoder final : public ReplyDecoder {
  private:
   [[nodiscard]] bool has_pins() const { return written_.empty() && start_.has_pins(); }
   std::optional<Settled> review_pinned(const Step& step);
-  [[nodiscard]] bool settles(const Step& step, const Tokens& path);
+  [[nodiscard]] int early_rows() const { return stops_.early_tokens(static_cast<int>(written_.size())); }
+  void replace_early_stop(const Step& step, Tokens& tokens) const;
+  [[nodiscard]] bool settles(const Step& step, const Denoising& rule, const Tokens& path);
   void prepare_step(bool expects_repair);
 
   Sequence& sequence_;
   Model& model_;
   const grammar::Demands& demands_;
   const StartingCanvas& start_;
+  const StopRule& stops_;
   grammar::Guide guide_;
   Tokens written_;
   Tokens last_path_;

@@ -21,8 +21,19 @@ constexpr std::size_t kHeavyCompileSteps = 50'000;
 
 constexpr int kDefaultMinCanvasLength = 64;
 
+/// The ORL fine-tunes are published with these settings.
+GenerationConfig with_orl_settings(GenerationConfig generation) {
+  generation.entropy_bound = 0.12F;
+  generation.t_min = 0.5F;
+  generation.t_max = 0.8F;
+  return generation;
+}
+
 void check(const Sampling& sampling) {
   check_numbers(sampling);
+  if (sampling.freeze_rows && sampling.sampler == Sampler::confidence_threshold) {
+    fail(ErrorKind::invalid, "`freeze_rows` does not go with the confidence-threshold sampler; leave one of them out");
+  }
   if (sampling.stop.size() > kMaxStopStrings) {
     fail(ErrorKind::invalid, "there are {} stop strings; give at most {}", sampling.stop.size(), kMaxStopStrings);
   }
@@ -76,6 +87,24 @@ void require_room(const Job& job, int context_tokens) {
               "max_tokens");
 }
 
+/// Refuses what would let the reply end sooner than `min_tokens` and `ignore_eos` say.
+void check_stop_rule(const Job& job, const Sampling& sampling) {
+  if (!sampling.ignore_eos && sampling.min_tokens == 0) return;
+  const char* field = sampling.ignore_eos ? "ignore_eos" : "min_tokens";
+  if (job.demands.grammar || job.start.has_pins()) {
+    throw Error(
+        ErrorKind::invalid,
+        fmt::format("{} cannot hold beside a constraint, strict or forced tools, or pinned rows; leave it out", field),
+        field);
+  }
+  if (sampling.min_tokens > job.plan.max_tokens) {
+    throw Error(ErrorKind::invalid,
+                fmt::format("min_tokens is {}, and max_tokens or the context leaves {}; lower it", sampling.min_tokens,
+                            job.plan.max_tokens),
+                "min_tokens");
+  }
+}
+
 /// Makes the first canvas long enough for the seed's rows, and refuses options that would have to overrule those rows.
 void fit_seed(Job& job) {
   const int rows = static_cast<int>(job.start.rows().size());
@@ -95,6 +124,7 @@ void fit_seed(Job& job) {
          "{} cannot be held beside strict or forced tools, a constraint or a reasoning budget; leave those out", name);
   }
   job.plan.min_canvas_length = std::max(job.plan.min_canvas_length, rows);
+  job.plan.follows_load = false;
 }
 
 std::vector<std::string> names_of(const std::vector<Adapter>& adapters) {
@@ -113,32 +143,47 @@ int find_adapter(const std::vector<std::string>& names, const std::string& name)
 
 }  // namespace
 
+bool keeps_own_canvas(const Sampling& sampling) {
+  return sampling.seed || sampling.min_canvas_length || sampling.max_canvas_length || sampling.full_canvas ||
+         sampling.debug_canvas;
+}
+
 SequencePlan plan_sequence(const Sampling& sampling, const Config& config, int room) {
   check(sampling);
   if (config.is_gemma4 && sampling.mode == Mode::diffusion) {
     throw Error(ErrorKind::invalid, "mode is diffusion, and Gemma 4 only writes left to right; leave it out", "mode");
   }
-  const GenerationConfig& generation = config.generation;
+  const GenerationConfig generation =
+      sampling.sampler == Sampler::orl ? with_orl_settings(config.generation) : config.generation;
+  const float t_min = sampling.t_min.value_or(generation.t_min);
+  const float t_max = sampling.t_max.value_or(generation.t_max);
+  if ((sampling.t_min || sampling.t_max) && t_min > t_max) {
+    throw Error(ErrorKind::invalid, fmt::format("t_min is {:g}, which is above t_max at {:g}; lower it", t_min, t_max),
+                "t_min");
+  }
+  const bool autoregressive = config.is_gemma4 || sampling.mode == Mode::autoregressive;
   const int full = config.canvas_length;
   return {
       .max_tokens = std::min(sampling.max_tokens.value_or(room), room),
       .max_steps = sampling.max_denoising_steps.value_or(generation.max_denoising_steps),
       .min_canvas_length = sampling.full_canvas ? full : sampling.min_canvas_length.value_or(kDefaultMinCanvasLength),
       .max_canvas_length = sampling.full_canvas ? full : std::min(sampling.max_canvas_length.value_or(full), full),
-      .t_min = generation.t_min,
-      .t_max = generation.t_max,
+      .t_min = t_min,
+      .t_max = t_max,
       .vocabulary = config.vocabulary,
       .window = config.window,
-      .autoregressive = config.is_gemma4 || sampling.mode == Mode::autoregressive,
+      .autoregressive = autoregressive,
       .denoising = {.seed = sampling.seed ? *sampling.seed : random_seed(),
                     .temperature = sampling.temperature,
-                    .entropy_bound = generation.entropy_bound,
+                    .entropy_bound = sampling.entropy_bound.value_or(generation.entropy_bound),
                     .threshold = sampling.threshold,
-                    .stable_steps = generation.stability_threshold,
-                    .calm_entropy = generation.confidence_threshold,
+                    .stable_steps = sampling.stability_threshold.value_or(generation.stability_threshold),
+                    .calm_entropy = sampling.confidence_threshold.value_or(generation.confidence_threshold),
                     .ranked_tokens = sampling.logprobs.value_or(0),
                     .sampler = sampling.sampler,
-                    .debug_noise = sampling.debug_canvas},
+                    .debug_noise = sampling.debug_canvas,
+                    .freezes = sampling.freeze_rows},
+      .follows_load = !autoregressive && !keeps_own_canvas(sampling),
   };
 }
 
@@ -169,11 +214,11 @@ Job Admission::admit(const Request& request, int context_tokens) const {
   }
   const int adapter = find_adapter(adapter_names_, request.adapter);
   Job job{.token_rule = token_rule(sampling, config_),
-          .stop_tokens = stop_tokens_,
+          .stops = {stop_tokens_, sampling.min_tokens, sampling.ignore_eos},
           .drafts = request.drafts,
           .count_experts = request.count_experts,
           .logprobs = sampling.logprobs,
-          .ends_loops = sampling.end_loops,
+          .ends_loops = sampling.end_loops && !sampling.ignore_eos,
           // A reply that is continued may well be complete already.
           .retries_empty_reply = !sampling.debug_canvas && !request.continue_reply,
           .memory = MemoryLease(request.memory)};
@@ -194,6 +239,7 @@ Job Admission::admit(const Request& request, int context_tokens) const {
   job.start = StartingCanvas(request, tokenizer_, job.plan.max_canvas_length);
   fit_seed(job);
   require_room(job, context_tokens);
+  check_stop_rule(job, sampling);
   job.reply = reply_options(request, job.demands);
   return job;
 }

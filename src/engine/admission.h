@@ -4,6 +4,7 @@
 #include "chat/reply_parser.h"
 #include "checkpoint/config.h"
 #include "decode/starting_canvas.h"
+#include "decode/stop_rule.h"
 #include "decode/token_rule.h"
 #include "engine/prompt_reader.h"
 #include "fresco/engine.h"
@@ -17,7 +18,7 @@ struct Job {
   Prompt prompt;
   SequencePlan plan;
   TokenRule token_rule;
-  Tokens stop_tokens;
+  StopRule stops;
   ReplyOptions reply;
   grammar::Demands demands;
   StartingCanvas start;
@@ -28,6 +29,9 @@ struct Job {
   bool retries_empty_reply = true;
   MemoryLease memory;  ///< Covers the prompt, its pictures and the grammar.
 };
+
+/// Whether a request's canvases are as it says, whatever the canvas policy.
+bool keeps_own_canvas(const Sampling& sampling);
 
 /// `room` is how many tokens the context has left after the prompt.
 SequencePlan plan_sequence(const Sampling& sampling, const Config& config, int room);

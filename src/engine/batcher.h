@@ -11,17 +11,18 @@ namespace fresco {
 /// others.
 class Batcher {
  public:
-  Batcher(Runner& runner, const Tokenizer& tokenizer, const grammar::Lexicon& lexicon)
-      : runner_(runner), tokenizer_(tokenizer), lexicon_(lexicon) {}
+  Batcher(Runner& runner, const Tokenizer& tokenizer, const grammar::Lexicon& lexicon,
+          CanvasPolicy policy = CanvasPolicy::fixed);
 
   [[nodiscard]] bool idle() const { return running_.empty(); }
-  /// The memory plan gives each slot a whole context, so a free one is all that a reply needs.
-  [[nodiscard]] bool has_room() const { return std::ssize(running_) < runner_.plan().capacity.slots; }
+  [[nodiscard]] bool has_free_slot() const { return std::ssize(running_) < runner_.plan().capacity.slots; }
+  /// Whether a reply to this job could start in the free slot. None can while a running one waits for pages.
+  [[nodiscard]] bool has_pages_for(const Job& job) const;
   /// Whether the device has had an error that only a new process can clear. Any thread may ask.
   [[nodiscard]] bool failed() const { return failed_; }
 
   void start(const Ticket& ticket);
-  /// Ends the replies that were cancelled, and runs one pass of the others.
+  /// Ends the replies that were cancelled, and runs one pass of those others that have their pages.
   void advance();
   void cancel_all();
 
@@ -29,6 +30,8 @@ class Batcher {
   /// If `work` throws, only this reply fails.
   template <class Work>
   void attempt(Channel& channel, const Work& work);
+  [[nodiscard]] int free_slot() const;
+  void limit_canvases(const std::vector<Generation*>& members);
   void run_pass(const std::vector<Generation*>& members);
   void fail(Channel& channel, const std::exception& error);
   void drop_ended();
@@ -36,6 +39,9 @@ class Batcher {
   Runner& runner_;
   const Tokenizer& tokenizer_;
   const grammar::Lexicon& lexicon_;
+  PageBudget budget_;
+  bool lacks_pages_ = false;  // whether a running reply sat the last pass out
+  std::optional<CanvasByLoad> by_load_;
   std::list<Generation> running_;  // in the order of their arrival
   std::atomic<bool> failed_ = false;
 };

@@ -17,7 +17,7 @@ std::vector<DraftSpan> DraftSpeller::spell(std::span<const Guess> guesses) const
   };
   const int room = std::min(static_cast<int>(guesses.size()), tokens_left_);
   int row = 0;
-  for (; row < room && std::ranges::count(job_->stop_tokens, guesses[row].token) == 0; ++row) {
+  for (; row < room && !job_->stops.stops_at(guesses[row].token); ++row) {
     trial.push(guesses[row].token);
     if (job_->start.at_gap_edge(row)) trial.end_character();
     collect(guesses[row]);

@@ -31,11 +31,12 @@ struct Engine::Impl {
         layout(tensors.layout()),
         quantization(options.quantize),
         ranks(options.tensor_parallel),
+        warnings(tensors.warnings()),
         tokenizer(std::make_shared<Tokenizer>(tensors.tokenizer(), config.vocabulary)),
         admission(*tokenizer, config, options),
         runner(std::move(backends), config, tensors, options, size_of(options.context_tokens ? nullptr : only_request),
                read_adapters(options.adapters, config)),
-        batcher(runner, *tokenizer, admission.lexicon()),
+        batcher(runner, *tokenizer, admission.lexicon(), options.canvas_policy),
         queue(options.parallel, options.max_waiting),
         thread([this](const std::stop_token& stop) { serve(stop); }) {}
 
@@ -49,8 +50,8 @@ struct Engine::Impl {
   /// The engine's main loop. After a stop, requests that are still queued are started too, and end as cancelled.
   void serve(const std::stop_token& stop) {
     while (!batcher.idle() || queue.wait(stop)) {
-      while (batcher.has_room()) {
-        const std::optional<Ticket> ticket = queue.take();
+      while (batcher.has_free_slot()) {
+        const std::optional<Ticket> ticket = queue.take([&](const Job& job) { return batcher.has_pages_for(job); });
         if (!ticket) break;
         batcher.start(*ticket);
       }
@@ -63,6 +64,7 @@ struct Engine::Impl {
   const std::string layout;
   const Quantization quantization;
   const int ranks;
+  const std::vector<std::string> warnings;
   const std::shared_ptr<const Tokenizer> tokenizer;
   const Admission admission;
   Runner runner;
@@ -83,17 +85,29 @@ Engine::~Engine() = default;
 
 Stream Engine::submit(const Request& request) { return std::move(submit(request, 1).front()); }
 
-std::vector<Stream> Engine::submit(const Request& request, int replies) {
+std::vector<Stream> Engine::submit(const Request& request, int replies) { return submit({&request, 1}, replies); }
+
+std::vector<Stream> Engine::submit(std::span<const Request> requests, int replies) {
+  if (requests.empty()) return {};
   if (replies < 1) fail(ErrorKind::invalid, "replies is {}; give 1 or more", replies);
   if (failed()) fail(ErrorKind::device, "the device has failed for good; start fresco again");
+  std::vector<Job> jobs;
   std::vector<std::shared_ptr<Channel>> channels;
   std::vector<Stream> streams;
-  streams.reserve(replies);
-  for (int i = 0; i < replies; ++i) {
-    channels.push_back(std::make_shared<Channel>(impl_->tokenizer, request.memory));
-    streams.push_back(Stream(channels.back()));
+  for (const Request& request : requests) {
+    try {
+      jobs.push_back(impl_->admission.admit(request, context_tokens()));
+    } catch (const Error& error) {
+      if (requests.size() == 1) throw;
+      throw Error(error.kind(), fmt::format("for the prompt at index {}: {}", jobs.size(), error.what()),
+                  error.field());
+    }
+    for (int i = 0; i < replies; ++i) {
+      channels.push_back(std::make_shared<Channel>(impl_->tokenizer, request.memory));
+      streams.push_back(Stream(channels.back()));
+    }
   }
-  impl_->queue.add(impl_->admission.admit(request, context_tokens()), std::move(channels));
+  impl_->queue.add(std::move(jobs), std::move(channels));
   return streams;
 }
 
@@ -129,6 +143,8 @@ ModelInfo Engine::model_info() const {
           .weight_bytes = plan.weights.bytes * impl_->ranks,
           .card_weight_bytes = is_on_card ? plan.weights.device_bytes(plan.offloading) * impl_->ranks : 0};
 }
+
+std::vector<std::string> Engine::warnings() const { return impl_->warnings; }
 
 Load Engine::load() const { return impl_->queue.load(); }
 

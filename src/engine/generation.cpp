@@ -21,8 +21,8 @@ SequencePlan plan_of(const Ticket& ticket) {
 std::unique_ptr<ReplyDecoder> decoder_for(const Job& job, Sequence& sequence, Model& model,
                                           const grammar::Lexicon& lexicon) {
   if (!job.plan.autoregressive)
-    return std::make_unique<DiffusionDecoder>(sequence, model, lexicon, job.demands, job.start);
-  return std::make_unique<AutoregressiveDecoder>(sequence, lexicon, job.prompt, job.token_rule, job.demands);
+    return std::make_unique<DiffusionDecoder>(sequence, model, lexicon, job.demands, job.start, job.stops);
+  return std::make_unique<AutoregressiveDecoder>(sequence, lexicon, job.prompt, job.token_rule, job.demands, job.stops);
 }
 
 }  // namespace
@@ -74,7 +74,7 @@ void Generation::finish(FinishReason reason) {
 
 void Generation::end_block(const Step& step, const Settled& settled) {
   const Tokens& block = settled.tokens;
-  const auto stop = std::ranges::find_first_of(block, job_.stop_tokens);
+  const auto stop = std::ranges::find_first_of(block, job_.stops.tokens);
   const bool may_retry = usage_.blocks == 0 && retries_left_ > 0 && !settled.hurried_from;
   if (may_retry && stop != block.end() && says_nothing({block.begin(), stop}) && decoder_->retry()) {
     retries_left_ -= 1;
@@ -90,7 +90,7 @@ void Generation::end_block(const Step& step, const Settled& settled) {
   emit_parsed();
   decoder_->commit(block);
   speller_.reset();
-  if (job_.ends_loops && !ended) {
+  if (job_.ends_loops && !ended && usage_.completion_tokens >= job_.stops.min_tokens) {
     for (const Token token : std::span(block).first(kept)) loop_.push(token);
     if (loop_.found()) sequence_.limit_tokens_left(decoder_->tokens_needed());
   }
@@ -106,7 +106,8 @@ std::pair<int, bool> Generation::parse_block(const Step& step, const Settled& se
       was_hurried_ = true;
       parser_.disown_call();
     }
-    const bool is_stop = std::ranges::count(job_.stop_tokens, block[row]) > 0;
+    const bool is_stop = job_.stops.stops_at(block[row]);
+    parser_.suspend_stops(usage_.completion_tokens + row < job_.stops.min_tokens);
     if (!is_stop) {
       usage_.reasoning_tokens += parser_.in_thought() ? 1 : 0;
       parser_.push(block[row], odds.empty() ? std::nullopt : std::optional(with_bytes(odds[row])));

@@ -14,6 +14,7 @@ class Generation {
   Generation(Runner& runner, const Tokenizer& tokenizer, const grammar::Lexicon& lexicon, Ticket ticket, int slot);
 
   [[nodiscard]] Sequence& sequence() { return sequence_; }
+  [[nodiscard]] const Sequence& sequence() const { return sequence_; }
   [[nodiscard]] Channel& channel() const { return *ticket_.channel; }
 
   /// Takes the outcome of a pass. Throws an `Error` if the step's logits were not finite.

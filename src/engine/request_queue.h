@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <deque>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <stop_token>
@@ -26,19 +27,22 @@ class RequestQueue {
  public:
   RequestQueue(int slots, std::optional<int> max_waiting) : slots_(slots), max_waiting_(max_waiting) {}
 
-  /// Queues one reply for each channel. Throws an `Error` of the kind busy if the queue is full.
-  void add(Job job, std::vector<std::shared_ptr<Channel>> channels);
+  /// Queues one reply for each channel, as one request. The channels are divided evenly among the jobs, in order.
+  /// Throws an `Error` of the kind busy if the queue is full.
+  void add(std::vector<Job> jobs, std::vector<std::shared_ptr<Channel>> channels);
 
   /// Blocks until there is a ticket or `stop` is set. Returns whether there is a ticket.
   bool wait(const std::stop_token& stop);
-  std::optional<Ticket> take();
+  /// Gives the next ticket, unless `fits` refuses its job. No later request overtakes it then.
+  std::optional<Ticket> take(const std::function<bool(const Job&)>& fits);
 
   [[nodiscard]] Load load() const;
 
  private:
   /// One request, with a channel for each of its replies.
   struct Order {
-    std::shared_ptr<const Job> job;  // null once all its tickets are out
+    std::deque<std::shared_ptr<const Job>> jobs;  // those with tickets that are not out yet
+    int replies_per_job = 1;
     std::vector<std::shared_ptr<Channel>> channels;
     std::uint64_t turn = 0;  // when it arrived, or last got a slot
     int handed_out = 0;
@@ -56,6 +60,7 @@ class RequestQueue {
   mutable std::mutex mutex_;
   std::condition_variable_any arrived_;
   std::deque<Order> orders_;  // both waiting and running orders
+  bool is_held_up_ = false;   // whether the last `take` found a ticket that did not fit
   std::uint64_t turns_ = 0;
   std::uint64_t last_served_ = 0;
 };

@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <utility>
 
 #include "base/overloaded.h"
@@ -49,8 +50,9 @@ class DraftWriter {
 
 class ChatWriter final : public CompletionWriter {
  public:
-  ChatWriter(const Defaults& defaults, WireTools tools, bool usage_frame, bool logprobs, bool drafts)
-      : CompletionWriter({"chatcmpl-", "chat.completion", "chat.completion.chunk"}, defaults, usage_frame, logprobs),
+  ChatWriter(const Defaults& defaults, WireTools tools, int choices, bool usage_frame, bool logprobs, bool drafts)
+      : CompletionWriter({"chatcmpl-", "chat.completion", "chat.completion.chunk"}, defaults, choices, usage_frame,
+                         logprobs),
         tools_(std::move(tools)),
         reasoning_alias_(defaults.reasoning_alias) {
     if (drafts) drafts_.emplace();
@@ -58,7 +60,13 @@ class ChatWriter final : public CompletionWriter {
 
  protected:
   json partial_choice(int choice, const Event& event) override {
-    const Overloaded delta_of{[](const Started& /*started*/) { return json{{"role", "assistant"}, {"content", ""}}; },
+    // Benchmarks take a stream's first chunk for its first token. So the role waits for the first block, unless drafts
+    // come before that. A reply without a block gives its role in its last chunk.
+    const auto role_once = [&](const json& otherwise) {
+      return opened_choices_.insert(choice).second ? json{{"role", "assistant"}, {"content", ""}} : otherwise;
+    };
+    const Overloaded delta_of{[&](const Started& /*started*/) { return drafts_ ? role_once(json()) : json(); },
+                              [&](const Block& /*block*/) { return role_once(json()); },
                               [&](const Reasoning& more) { return reasoning_json(more.text); },
                               [&](const Text& more) {
                                 if (drafts_) drafts_->commit(more.text);
@@ -71,7 +79,7 @@ class ChatWriter final : public CompletionWriter {
                                 piece["index"] = index;
                                 return json{{"tool_calls", json::array({piece})}};
                               },
-                              [](const Finished& /*finished*/) { return json::object(); },
+                              [&](const Finished& /*finished*/) { return role_once(json::object()); },
                               [](const auto& /*progress*/) { return json(); }};
     json delta = std::visit(delta_of, event);
     return delta.is_null() ? json() : json{{"delta", std::move(delta)}};
@@ -112,6 +120,7 @@ class ChatWriter final : public CompletionWriter {
   WireTools tools_;
   bool reasoning_alias_;
   std::optional<DraftWriter> drafts_;
+  std::set<int> opened_choices_;
   std::map<int, int> streamed_calls_;  // by choice
 };
 
@@ -132,7 +141,7 @@ Call parse_chat(std::string body, const Defaults& defaults) {
   call.request.drafts = drafts.boolean(false);
   if (call.request.drafts && (!call.stream || call.choices > 1))
     drafts.reject("needs a stream of one choice; set stream to true, and leave n out");
-  call.writer = std::make_unique<ChatWriter>(replying_as(call.request, defaults), std::move(tools),
+  call.writer = std::make_unique<ChatWriter>(replying_as(call.request, defaults), std::move(tools), call.choices,
                                              wants_usage_frame(fields), logprobs, call.request.drafts);
   return call;
 }

@@ -1,10 +1,11 @@
 #include "protocol/common_fields.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <limits>
 #include <nlohmann/json.hpp>
+#include <ranges>
 
 #include "base/sampling_numbers.h"
 #include "protocol/canvas_fields.h"
@@ -37,6 +38,16 @@ constexpr auto kSpellings = std::to_array<Spelling>({
     {"threshold", "diffusion_threshold"},
     {"min_canvas_length", "diffusion_min_canvas_length"},
     {"max_canvas_length", "diffusion_max_canvas_length"},
+    {"entropy_bound", "entropy_bound"},
+    {"entropy_bound", "diffusion_entropy_bound"},
+    {"t_min", "t_min"},
+    {"t_min", "diffusion_t_min"},
+    {"t_max", "t_max"},
+    {"t_max", "diffusion_t_max"},
+    {"stability_threshold", "stability_threshold"},
+    {"stability_threshold", "diffusion_stability_threshold"},
+    {"confidence_threshold", "confidence_threshold"},
+    {"confidence_threshold", "diffusion_confidence_threshold"},
 });
 
 void read_number(const Field& field, const SamplingNumber& number, Sampling& sampling) {
@@ -103,12 +114,12 @@ void read_mode_and_sampler(const Field& body, Sampling& sampling) {
     sampling.mode = is_diffusion ? Mode::diffusion : Mode::autoregressive;
   }
   if (const Field sampler = body["diffusion_sampler"]; sampler.present()) {
-    const bool by_confidence = sampler.text() == "confidence-threshold";
-    if (!by_confidence && sampler.text() != "entropy-bound")
-      sampler.refuse(R"("entropy-bound" or "confidence-threshold")");
-    sampling.sampler = by_confidence ? Sampler::confidence_threshold : Sampler::entropy_bound;
+    const auto* named = std::ranges::find_if(kSamplers, [&](const auto& each) { return sampler.text() == each.first; });
+    if (named == kSamplers.end()) sampler.refuse(fmt::format("{}", fmt::join(std::views::keys(kSamplers), ", ")));
+    sampling.sampler = named->second;
   }
   sampling.full_canvas = body["diffusion_full_canvas"].boolean(sampling.full_canvas);
+  sampling.freeze_rows = body["diffusion_freeze_rows"].boolean(sampling.freeze_rows);
 }
 
 /// Ollama's clients add the tag `:latest` to a name.
@@ -137,12 +148,12 @@ std::optional<std::uint64_t> read_seed(const Field& field, std::optional<std::ui
 }
 
 Sampling read_sampling(const Field& body, const Defaults& defaults, const Field& max_tokens, const Field& stops) {
-  refuse_if_set(body, {"logit_bias", "ignore_eos", "min_tokens", "stop_token_ids", "bad_words", "allowed_token_ids"},
-                "leave it out");
+  refuse_if_set(body, {"logit_bias", "stop_token_ids", "bad_words", "allowed_token_ids"}, "leave it out");
   Sampling sampling = defaults.sampling;
   sampling.max_tokens = read_budget(max_tokens, sampling.max_tokens);
   sampling.seed = read_seed(body["seed"], sampling.seed);
   sampling.stop = read_stops(stops);
+  sampling.ignore_eos = body["ignore_eos"].boolean(sampling.ignore_eos);
   read_numbers(body, sampling);
   read_mode_and_sampler(body, sampling);
   return sampling;

@@ -17,23 +17,6 @@ const char* name_of(FinishReason reason) {
   return reason == FinishReason::stop ? "stop" : "length";
 }
 
-/// The prompt counts once, however many choices there are.
-Usage total_usage(std::span<const Reply> replies) {
-  const Usage& first = replies.front().finished.usage;
-  Usage total{.prompt_tokens = first.prompt_tokens, .cached_tokens = first.cached_tokens};
-  for (const Reply& reply : replies) {
-    const Usage& usage = reply.finished.usage;
-    total.completion_tokens += usage.completion_tokens;
-    total.reasoning_tokens += usage.reasoning_tokens;
-    total.blocks += usage.blocks;
-    total.steps += usage.steps;
-    total.prefill_seconds += usage.prefill_seconds;
-    total.generation_seconds += usage.generation_seconds;
-    total.step_seconds += usage.step_seconds;
-  }
-  return total;
-}
-
 json usage_json(const Usage& usage) {
   return {{"prompt_tokens", usage.prompt_tokens},
           {"completion_tokens", usage.completion_tokens},
@@ -63,10 +46,12 @@ int count_characters(std::string_view bytes) {
   return static_cast<int>(std::ssize(bytes) - std::ranges::count_if(bytes, is_continuation));
 }
 
-CompletionWriter::CompletionWriter(const Names& names, const Defaults& defaults, bool usage_frame, bool logprobs)
+CompletionWriter::CompletionWriter(const Names& names, const Defaults& defaults, int choices, bool usage_frame,
+                                   bool logprobs)
     : names_(names),
       model_(defaults.model),
       fingerprint_(defaults.fingerprint),
+      choices_(choices),
       usage_frame_(usage_frame),
       logprobs_(logprobs),
       tag_(random_tag()),
@@ -99,13 +84,13 @@ std::string CompletionWriter::error_frame(const Failure& failure) {
 std::string CompletionWriter::last_frames(std::span<const Reply> replies) const {
   json chunk = envelope(names_.chunk);
   chunk["choices"] = json::array();
-  chunk["usage"] = usage_json(total_usage(replies));
+  chunk["usage"] = usage_json(total_usage(replies, choices_));
   return (usage_frame_ ? frame(chunk) : "") + "data: [DONE]\n\n";
 }
 
 std::string CompletionWriter::body(std::span<const Reply> replies) const {
   json whole = envelope(names_.whole);
-  const Usage usage = total_usage(replies);
+  const Usage usage = total_usage(replies, choices_);
   whole["usage"] = usage_json(usage);
   whole["timings"] = timings_json(usage);
 

@@ -17,7 +17,8 @@ class CompletionWriter : public Writer {
     const char* chunk;
   };
 
-  CompletionWriter(const Names& names, const Defaults& defaults, bool usage_frame, bool logprobs);
+  /// Each prompt has `choices` replies.
+  CompletionWriter(const Names& names, const Defaults& defaults, int choices, bool usage_frame, bool logprobs);
 
   std::string frames(int choice, const Event& event) final;
   std::string error_frame(const Failure& failure) final;
@@ -44,6 +45,7 @@ class CompletionWriter : public Writer {
   Names names_;
   std::string model_;
   std::string fingerprint_;
+  int choices_;
   bool usage_frame_;
   bool logprobs_;
   std::map<int, int> streamed_characters_;  // by choice

@@ -14,6 +14,9 @@ namespace {
 
 using nlohmann::json;
 
+/// The most choices of a request with several prompts.
+constexpr std::size_t kMaxReplies = 1024;
+
 /// Tokens are JSON keys here, so a token that is not valid UTF-8 needs an escaped spelling. This one is OpenAI's.
 std::string token_key(const Candidate& candidate) {
   if (is_utf8(candidate.bytes)) return candidate.bytes;
@@ -30,8 +33,8 @@ json top_logprobs(const TokenOdds& odds) {
 
 class TextWriter final : public CompletionWriter {
  public:
-  TextWriter(const Defaults& defaults, bool usage_frame, bool logprobs)
-      : CompletionWriter({"cmpl-", "text_completion", "text_completion"}, defaults, usage_frame, logprobs) {}
+  TextWriter(const Defaults& defaults, int choices, bool usage_frame, bool logprobs)
+      : CompletionWriter({"cmpl-", "text_completion", "text_completion"}, defaults, choices, usage_frame, logprobs) {}
 
  protected:
   json partial_choice(int /*choice*/, const Event& event) override {
@@ -60,17 +63,23 @@ class TextWriter final : public CompletionWriter {
   }
 };
 
-void read_prompt(const Field& field, Request& request) {
-  const bool is_batch = field.is_list() && !field.json().empty() && !field.json().front().is_number();
-  if (is_batch && field.json().size() > 1) field.refuse("one prompt in a request");
-  const Field prompt = is_batch ? field.items().front() : field;
-  if (prompt.is_text()) {
-    request.prompt = prompt.text();
-  } else if (prompt.is_list() && !prompt.json().empty()) {
-    request.prompt = read_token_ids(prompt);
-  } else {
-    prompt.refuse("a string, or a list of token ids");
+decltype(Request::prompt) read_prompt(const Field& field) {
+  if (field.is_text()) return field.text();
+  if (!field.is_list() || field.json().empty()) field.refuse("a string, or a list of token ids");
+  return read_token_ids(field);
+}
+
+void read_prompts(const Field& field, Call& call) {
+  const bool is_list_of_prompts = field.is_list() && !field.json().empty() && !field.json().front().is_number();
+  if (!is_list_of_prompts || field.json().size() == 1) {
+    call.request.prompt = read_prompt(is_list_of_prompts ? field.items().front() : field);
+    return;
   }
+  if (field.json().size() * call.choices > kMaxReplies)
+    field.reject(fmt::format("and n ask for more than {} choices; send fewer prompts at once", kMaxReplies));
+  if (!std::holds_alternative<std::monostate>(call.request.start))
+    field.reject("is a list, and a fill, a prediction or a seed canvas belongs to one prompt; send each alone");
+  for (const Field& prompt : field.items()) call.prompts.push_back(read_prompt(prompt));
 }
 
 }  // namespace
@@ -81,14 +90,14 @@ Call parse_completion(std::string body, const Defaults& defaults) {
   Call call = read_common_fields(fields, defaults);
   if (fields["best_of"].present() && fields["best_of"].json() != call.choices)
     fields["best_of"].refuse("only the value of n");
-  read_prompt(fields["prompt"], call.request);
+  read_prompts(fields["prompt"], call);
   call.request.inline_thought = true;  // a text completion has no field for the thought
 
   const Field logprobs = fields["logprobs"];
   if (logprobs.present() && logprobs.json() != false)
     call.request.sampling.logprobs = logprobs.integer(0, kMaxAlternatives);
-  call.writer = std::make_unique<TextWriter>(replying_as(call.request, defaults), wants_usage_frame(fields),
-                                             call.request.sampling.logprobs.has_value());
+  call.writer = std::make_unique<TextWriter>(replying_as(call.request, defaults), call.choices,
+                                             wants_usage_frame(fields), call.request.sampling.logprobs.has_value());
   return call;
 }
 

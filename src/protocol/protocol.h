@@ -8,8 +8,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "fresco/events.h"
-#include "fresco/request.h"
+#include "fresco/engine.h"
 #include "protocol/failure.h"
 
 namespace fresco::protocol {
@@ -65,10 +64,18 @@ class Writer {
 
 struct Call {
   Request request;
-  int choices = 1;  ///< With 0 the model does not run, and the response is the writer's body for no replies.
+  int choices =
+      1;  ///< For each prompt. With 0 the model does not run, and the response is the writer's body for no replies.
   bool stream = false;
   std::unique_ptr<Writer> writer;
+  std::vector<decltype(Request::prompt)> prompts;  ///< If there are any, `request` is made with each as its prompt.
 };
+
+/// Gives a stream for each choice of each prompt. It takes the call's `prompts`, and throws as `Engine::submit` does.
+std::vector<Stream> submit(Engine& engine, Call& call);
+
+/// Sums the usage of a call's replies. A prompt counts once, however many `choices` it has.
+Usage total_usage(std::span<const Reply> replies, int choices);
 
 /// Each of these parses one route's body. Bad input throws an `Error` of the kind invalid that names the field.
 Call parse_chat(std::string body, const Defaults& defaults);

@@ -16,6 +16,10 @@ constexpr int kFairContext = 8192;
 /// A prefill chunk is lowered in steps of this many rows. Less than one step would save too little memory to pay.
 constexpr int kChunkStep = 1024;
 
+/// The global pool has room for this many whole contexts. One reply can then run to the context's end while the others
+/// share the rest.
+constexpr int kWholeContexts = 2;
+
 /// A layer that offloads at all lacks at least one in this many of its experts.
 constexpr int kLeastLackingPart = 8;
 /// What a default plan leaves of a card that others use. A desktop's needs grow as windows open, and under WSL2 a full
@@ -37,6 +41,7 @@ struct Setting {
   bool offloads_vision = false;
   int commit_rows = 0;   // how many rows of finished blocks one pass may commit, if that is more than a chunk
   int spare_tokens = 0;  // for the prefix cache, which also has whatever running requests do not use
+  int share_tokens = kContextStep;  // what each slot beyond `kWholeContexts` adds to the global pool
 };
 
 int chunk_rows(const Config& config, const Setting& setting) {
@@ -49,8 +54,11 @@ Capacity capacity_for(const Config& config, const Setting& setting) {
   const int canvas = config.canvas_length;
   const int prefill_rows = std::max(chunk_rows(config, setting), setting.commit_rows);
 
-  // Global layers keep each slot's whole context. The last canvas may reach past its end, with rows that are dropped.
-  const int global_pages = setting.slots * ceil_div(setting.context + canvas, kPageTokens);
+  // Global layers keep all of a sequence. Its last canvas may reach past its end, with rows that are dropped.
+  const auto pages_for = [&](int tokens) { return ceil_div(std::min(tokens, setting.context) + canvas, kPageTokens); };
+  const int whole_slots = std::min(setting.slots, kWholeContexts);
+  const int global_pages =
+      whole_slots * pages_for(setting.context) + (setting.slots - whole_slots) * pages_for(setting.share_tokens);
 
   // In a pass, sliding layers keep each slot's window and canvas, and also the pass's prefill rows. Those are either
   // blocks being committed, or a prompt's chunk, whose slot needs no canvas yet. Each slot's prefill rows may start in
@@ -211,6 +219,7 @@ MemoryPlan plan_memory(const Config& config, const Footprint& weights, const Mac
     maximise(setting.context, most_context, least, kContextStep);
     if (!fits()) setting.context = std::min(least, most_context);
   }
+  maximise(setting.share_tokens, round_up(setting.context, kContextStep), kContextStep, kContextStep);
   maximise_spare_tokens(kMostSpareTokens);
 
   const MemoryPlan plan = plan_for(config, weights, machine, setting);

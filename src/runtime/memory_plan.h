@@ -68,7 +68,9 @@ struct RequestSize {
 /// 3. On a card, room for every slot to commit a block in the same pass.
 /// 4. Room for two sliding windows in the prefix cache.
 /// 5. The longest context, but no more than `only_request` can use.
-/// 6. More room for the prefix cache.
+/// 6. More global pages, up to a whole context for each slot. Until here, slots beyond the second have 2,048 tokens
+/// each.
+/// 7. More room for the prefix cache.
 ///
 /// If nothing fits, it throws an `Error` that gives the bytes needed and the bytes free.
 MemoryPlan plan_memory(const Config& config, const Footprint& weights, const Machine& machine,

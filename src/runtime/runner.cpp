@@ -2,12 +2,22 @@
 
 #include <algorithm>
 
+#include "backend/rules.h"
+
 namespace fresco {
 
 Tokens Step::argmax() const {
   Tokens tokens(rows.size());
   std::ranges::transform(rows, tokens.begin(), &CanvasRow::argmax);
   return tokens;
+}
+
+Tokens Step::tokens() const {
+  Tokens block = argmax();
+  for (int row = 0; row < std::ssize(block); ++row) {
+    if (is_frozen(row)) block[row] = rows[row].next;
+  }
+  return block;
 }
 
 Runner::Runner(Backends backends, const Config& config, const TensorSource& tensors, const EngineOptions& options,
@@ -52,6 +62,7 @@ std::vector<std::optional<Step>> Runner::steps_of(const Batch& batch, std::span<
       const CanvasResult result = model().result(segment);
       step.status = result.status;
       step.rows = result.rows;
+      if (is_adaptive(step.rule())) step.segment.denoising.schedule = step.status.schedule;
     }
   }
   return steps;

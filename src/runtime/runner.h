@@ -18,8 +18,12 @@ struct Step {
   std::span<const CanvasRow> rows;
   std::span<const float> logits;  ///< The next token's logits, before the softcap. Only in autoregressive mode.
 
+  /// For an adaptive canvas, this has the schedule that the head chose.
   [[nodiscard]] const Denoising& rule() const { return segment.denoising; }
   [[nodiscard]] Tokens argmax() const;
+  [[nodiscard]] bool is_frozen(int row) const { return rule().freezes && rows[row].accepted; }
+  /// The block as it would be if it ended now. That is the argmax, except where a row was frozen to another token.
+  [[nodiscard]] Tokens tokens() const;
 };
 
 /// A loaded model with its KV page pools. The engine and the benchmark both run their forward passes through it.
@@ -30,7 +34,7 @@ class Runner {
   Runner(Backends backends, const Config& config, const TensorSource& tensors, const EngineOptions& options,
          std::optional<RequestSize> only_request = {}, std::span<const AdapterTensors> adapters = {});
 
-  /// The pools have room for one sequence in each of the plan's slots.
+  /// The sliding pool has room for a sequence in each slot. The slots share the global pool, through a `PageBudget`.
   [[nodiscard]] PerPool<PagePool>& pools() { return pools_; }
 
   /// Runs one forward pass for these sequences, and returns the step of each that took one. If `times` is given, the

@@ -94,14 +94,32 @@ void Sequence::restart_block(BlockRestart width) {
 }
 
 int Sequence::canvas_rows() const {
-  return narrowed_rows_.value_or(std::min(plan_.max_canvas_length, std::max(tokens_left_, plan_.min_canvas_length)));
+  const int wanted = std::max(tokens_left_, plan_.min_canvas_length);
+  return narrowed_rows_.value_or(std::min({wanted, plan_.max_canvas_length, limit_.rows}));
+}
+
+Denoising Sequence::rule_for_step() const {
+  Denoising rule = plan_.denoising;
+  rule.step = cursor_.step;
+  const float share_left = static_cast<float>(steps_left()) / static_cast<float>(plan_.max_steps);
+  rule.schedule = is_adaptive(rule) ? plan_.t_max : plan_.t_min + (plan_.t_max - plan_.t_min) * share_left;
+  rule.least_schedule = std::max(plan_.t_min, kMinSchedule);
+  // The confidence sampler keeps its accepted rows anyway.
+  const bool load_freezes = limit_.freezes && rule.sampler != Sampler::confidence_threshold;
+  rule.freezes = (rule.freezes || load_freezes) && !is_thawed_;
+  rule.ranked_tokens = std::max(rule.ranked_tokens, ranked_tokens_);
+  return rule;
 }
 
 // A block's start takes one draw of noise, and so does each step except the last allowed, whose noise is never read.
 // With the debug canvas the count of draws shows in the output, so it has to match that of other engines.
 void Sequence::add_step(Batch& batch) {
   auto& [position, step, draw] = cursor_;
-  Denoising rule = plan_.denoising;
+  if (step == 0) {
+    if (!narrowed_rows_) limit_ = next_limit_;
+    is_thawed_ = false;
+  }
+  Denoising rule = rule_for_step();
   Tokens canvas = pinned_;
   canvas.resize(canvas_rows(), kFromLastStep);
   if (step == 0) {
@@ -110,12 +128,9 @@ void Sequence::add_step(Batch& batch) {
       if (canvas[row] == kFromLastStep) canvas[row] = noise_token(rule, row, plan_.vocabulary);
     }
   }
-  const float share_left = static_cast<float>(steps_left()) / static_cast<float>(plan_.max_steps);
-  rule.schedule = plan_.t_min + (plan_.t_max - plan_.t_min) * share_left;
-  rule.step = step++;
+  step += 1;
   rule.draw = draw;
   if (steps_left() != 0) draw += 1;
-  rule.ranked_tokens = std::max(rule.ranked_tokens, ranked_tokens_);
   // The window of a block that is committed in the same pass reaches further back than the canvas's.
   batch.add(
       {.kind = SegmentKind::canvas, .adapter = text_.adapter, .slot = slot_, .position = position, .denoising = rule},

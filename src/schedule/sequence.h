@@ -5,6 +5,8 @@
 #include <optional>
 #include <span>
 
+#include "schedule/canvas_by_load.h"
+#include "schedule/page_budget.h"
 #include "schedule/page_table.h"
 
 namespace fresco {
@@ -22,6 +24,13 @@ struct SequencePlan {
   bool shares_prefix = false;   ///< Whether the sequence reads and feeds the prefix cache.
   bool autoregressive = false;  ///< If so, a step reads the last token, and a block is the next one.
   Denoising denoising;          ///< The sequence sets `draw`, `step` and `schedule` for each step.
+  bool follows_load = false;    ///< Whether `limit_canvas` applies.
+
+  /// The global pages of a sequence with this many tokens so far, and this many left in its budget.
+  [[nodiscard]] PageClaim claim(int tokens, int tokens_left) const {
+    const int end = tokens + max_canvas_length;
+    return {ceil_div(end, kPageTokens), ceil_div(end + std::max(tokens_left, 0), kPageTokens)};
+  }
 };
 
 enum class BlockRestart : std::uint8_t {
@@ -53,6 +62,11 @@ class Sequence {
   /// From now on, steps list at least this many of each row's most likely tokens.
   void rank_tokens(int count) { ranked_tokens_ = count; }
 
+  /// Blocks that start from now on keep this limit, if the plan follows the load.
+  void limit_canvas(CanvasLimit limit) { next_limit_ = plan_.follows_load ? limit : CanvasLimit{}; }
+  /// Lets frozen rows change again for the rest of this block, which then ends by the usual rule.
+  void thaw() { is_thawed_ = true; }
+
   /// Ends the block with these tokens; they enter the cache before the next block starts.
   void commit(std::span<const Token> tokens);
   /// Starts the block again, from new noise.
@@ -60,6 +74,8 @@ class Sequence {
   /// Lowers the budget, if more than this is left.
   void limit_tokens_left(int tokens) { tokens_left_ = std::min(tokens_left_, tokens); }
 
+  [[nodiscard]] const SequencePlan& plan() const { return plan_; }
+  [[nodiscard]] PageClaim claim() const { return plan_.claim(static_cast<int>(text_.tokens.size()), tokens_left_); }
   [[nodiscard]] int slot() const { return slot_; }
   [[nodiscard]] int max_rows() const { return plan_.max_canvas_length; }
   /// How many more steps the block may take.
@@ -82,6 +98,7 @@ class Sequence {
   void add_step(Batch& batch);
   void add_token(Batch& batch);
   [[nodiscard]] int canvas_rows() const;
+  [[nodiscard]] Denoising rule_for_step() const;
   /// The position at which prefill ends. In autoregressive mode, the last token is left for the decode step.
   [[nodiscard]] int prompt_end() const {
     return static_cast<int>(text_.tokens.size()) - (plan_.autoregressive ? 1 : 0);
@@ -99,6 +116,9 @@ class Sequence {
   int tokens_left_;
   std::optional<int> narrowed_rows_;  // set if this block was restarted with a narrower canvas
   int first_token_row_ = INT_MAX;     // The position of the first autoregressive step.
+  CanvasLimit next_limit_;
+  CanvasLimit limit_;  // that of the current block
+  bool is_thawed_ = false;
   bool has_committed_ = false;
   Tokens pinned_;
   int ranked_tokens_ = 0;

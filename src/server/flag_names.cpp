@@ -16,6 +16,7 @@ constexpr auto kFlags = std::to_array<std::pair<std::string_view, std::string_vi
     {"`cuda_kernels`", "--cuda-kernels"},
     {"`experts_changing`", "--experts-changing"},
     {"`experts_touched`", "--experts-touched"},
+    {"`freeze_rows`", "--diffusion-freeze-rows"},
     {"`gpu_memory_bytes`", "--gpu-memory"},
     {"`image_tokens`", "--image-tokens"},
     {"`max_image_bytes`", "--max-image-payload-size"},

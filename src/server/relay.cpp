@@ -28,10 +28,11 @@ Relay::Relay(Services& services, std::shared_ptr<Engine> engine, protocol::Call 
       path_(exchange.path()),
       client_gone_(exchange.hang_up_test()),
       is_streamed_(call.stream),
+      choices_(call.choices),
       memory_(call.request.memory),
       writer_(std::move(call.writer)),
-      streams_(engine_->submit(call.request, call.choices)),
-      replies_(call.choices) {}
+      streams_(protocol::submit(*engine_, call)),
+      replies_(streams_.size()) {}
 
 Relay::~Relay() {
   streams_.clear();
@@ -52,11 +53,9 @@ void Relay::report() const {
   if (failure_) {
     line += fmt::format(" with {}: {}", failure_->status(), with_flag_names(failure_->what()));
   } else if (finished_) {
-    int written = 0;
-    for (const Reply& reply : replies_) written += reply.finished.usage.completion_tokens;
-    const Usage& first = replies_.front().finished.usage;
-    line += fmt::format(": {} tokens after a prompt of {}, {} of them cached", written, first.prompt_tokens,
-                        first.cached_tokens);
+    const Usage usage = protocol::total_usage(replies_, choices_);
+    line += fmt::format(": {} tokens after a prompt of {}, {} of them cached", usage.completion_tokens,
+                        usage.prompt_tokens, usage.cached_tokens);
     if (!delivered_) line += "; the client did not take the reply";
   }
   const auto looped = [](const Reply& reply) { return reply.finished.looped; };

@@ -56,6 +56,7 @@ class Relay {
   std::string path_;
   std::function<bool()> client_gone_;
   bool is_streamed_;
+  int choices_;         // for each prompt
   MemoryLease memory_;  // for `replies_`, and for the body that is made of them
   std::unique_ptr<protocol::Writer> writer_;
   std::vector<Stream> streams_;

@@ -29,11 +29,6 @@ ServerOptions with_own_host_allowed(ServerOptions options) {
   return options;
 }
 
-std::string fingerprint(std::string_view settings) {
-  const Digest digest = sha256({std::as_bytes(std::span(settings))});
-  return fmt::format("fresco-{}-{:02x}", version(), fmt::join(std::span(digest).first(4), ""));
-}
-
 /// `memory` grows by what the body takes, and then by what parsing it will take.
 std::string read_json_body(Exchange& exchange, MemoryLease& memory) {
   constexpr std::size_t kGrowingCopies = 3;  // a growing string briefly holds its old and its doubled buffer
@@ -67,6 +62,12 @@ const PageFile* find_page_file(std::string_view path) {
 }
 
 }  // namespace
+
+std::string fingerprint(const std::string& settings, const Engine& engine) {
+  const std::string all = settings + engine.device_name();
+  const Digest digest = sha256({std::as_bytes(std::span(all))});
+  return fmt::format("fresco-{}-{:02x}", version(), fmt::join(std::span(digest).first(4), ""));
+}
 
 struct Server::Route {
   std::string_view method;
@@ -202,7 +203,7 @@ void Server::metrics(Exchange& exchange) {
 
 protocol::Defaults Server::defaults_for(const Engine& engine, const Exchange& exchange) const {
   protocol::Defaults defaults = options_.defaults;
-  defaults.fingerprint = fingerprint(options_.settings + engine.device_name());
+  defaults.fingerprint = fingerprint(options_.settings, engine);
   defaults.model_mode = engine.model_info().mode;
   defaults.tenant = check_key(options_.access, exchange);
   defaults.memory = memory_->open_account();

@@ -23,6 +23,9 @@ struct ServerOptions {
   std::optional<std::size_t> request_memory_bytes;  ///< The `MemoryBudget`. Unset: its default.
 };
 
+/// The `system_fingerprint` of replies. `settings` is as in `ServerOptions`.
+std::string fingerprint(const std::string& settings, const Engine& engine);
+
 /// Serves the HTTP routes. It listens from construction on, and answers 503 until it is given an engine.
 class Server {
  public:

@@ -4,6 +4,7 @@
 #include <rapidcheck/gtest.h>
 
 #include "checkpoint/gguf_blocks.h"
+#include "checkpoint/warnings.h"
 #include "support/backend_fixture.h"
 #include "support/files.h"
 
@@ -49,6 +50,13 @@ Gguf read(const std::string& bytes) {
 
 std::string refusal(const std::string& bytes) {
   return error_of(ErrorKind::checkpoint, [&] { read(bytes); });
+}
+
+TEST(GgufTest, WarnsOfUnknownSamplerSettingsAndTemplates) {
+  const Field metadata = Field::parse(R"({"diffusion.canvas_length": 256, "diffusion.power": 2, "general.name": "a",
+      "general.sampling.temp": 1.0, "general.sampling.top_k": 64, "tokenizer.chat_template": "a"})",
+                                      "model.gguf");
+  EXPECT_THAT(gguf_warnings(metadata), testing::ElementsAre(HasSubstr("diffusion.power"), HasSubstr("chat template")));
 }
 
 TEST(GgufTest, ReadsMetadataAndBlocks) {

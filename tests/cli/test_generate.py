@@ -51,7 +51,9 @@ def test_version_and_help(fresco):
     assert "--diffusion-sampler" in fresco("generate", "--help").stdout.split("Diffusion Options")[1]
 
 
-@pytest.mark.parametrize(("command", "page"), [("generate", "cli"), ("bench", "cli"), ("serve", "server")])
+@pytest.mark.parametrize(
+    ("command", "page"), [("generate", "cli"), ("batch", "cli"), ("bench", "cli"), ("serve", "server")]
+)
 def test_the_manual_lists_every_flag(fresco, command, page):
     manual = "".join(Path(f"docs/reference/{name}.md").read_text() for name in (page, "options"))
     flags = set(re.findall(r"--[a-z-]+", fresco(command, "--help").stdout)) - {"--help"}

@@ -202,6 +202,31 @@ TEST_F(GenerationTest, AnEmptyReplyIsRetriedOnANarrowerCanvas) {
   EXPECT_THAT(widths({.prompt = begun, .continue_reply = true}), ElementsAre(256));
 }
 
+TEST_F(GenerationTest, ABlockThawsWhenAConstraintChangesAFrozenRow) {
+  const auto steps_for = [&](const char* block) {
+    script_ = {.blocks = {block}};
+    Request request = asking("a", {.max_canvas_length = 16, .freeze_rows = true});
+    request.constraint = {Constraint::Kind::regex, "1"};
+    const Reply reply = finish(start(request));
+    EXPECT_EQ(reply.text, "1");
+    return reply.finished.usage.steps;
+  };
+  EXPECT_EQ(steps_for("1<turn|>"), 1);
+  EXPECT_EQ(steps_for("2<turn|>"), 2) << "the model must see the repair once";
+}
+
+TEST_F(GenerationTest, IgnoredStopTokensAreCountedAndAnEmptyReplyIsStillRetried) {
+  const Reply reply = reply_with({"<turn|>", "1<turn|>2", "<eos>3"}, {.max_tokens = 32, .ignore_eos = true});
+  EXPECT_EQ(reply.text, "123");
+  EXPECT_EQ(reply.finished.usage.completion_tokens, 32);
+}
+
+TEST_F(GenerationTest, AnEarlyStopTokenEndsItsBlockButNotTheReply) {
+  const Reply reply = reply_with({"1<turn|>2", "3<eos>", "4<turn|>"}, {.min_tokens = 4});
+  EXPECT_EQ(reply.text, "134");
+  EXPECT_EQ(reply.finished.usage.completion_tokens, 6) << "each early stop became the script's runner-up, <pad>";
+}
+
 TEST(LoopDetectorTest, FindsOnlyLongExactRepeatsOfAShortPeriod) {
   const auto tokens_until_found = [](int period, int flaw_every) {
     LoopDetector loop;

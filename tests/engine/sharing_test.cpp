@@ -71,6 +71,8 @@ TEST_P(SharingTest, SixteenRequestsAtOnceGetWhatTheyGetAlone) {
       if (i % 4 == 1) request.constraint = {.text = R"({"type": "array", "minItems": 5})"};
       if (i % 5 == 1 || i == 3) request.sampling.mode = Mode::autoregressive;
       if (i % 4 == 2) request.sampling.sampler = Sampler::confidence_threshold;
+      if (i % 4 == 0) request.sampling.sampler = Sampler::orl;
+      request.sampling.freeze_rows = i % 8 < 2;
     }
     Engine together = engine_of(model, 6, true);
     std::vector<Stream> streams;

@@ -51,6 +51,16 @@ TEST(RequestFields, SamplingOverridesTheDefaults) {
   EXPECT_EQ(chat(R"({"max_tokens": 99999999999})", defaults).sampling.max_tokens, 100);
 }
 
+TEST(RequestFields, ReadsTheSamplersSettings) {
+  const Sampling set = chat(R"({"diffusion_sampler": "orl", "diffusion_entropy_bound": 0.5, "t_min": 0.25,
+      "diffusion_t_max": 2, "stability_threshold": 3, "diffusion_confidence_threshold": 4,
+      "diffusion_freeze_rows": true})")
+                           .sampling;
+  EXPECT_EQ(std::tuple(set.sampler, set.entropy_bound, set.t_min, set.t_max, set.stability_threshold,
+                       set.confidence_threshold, set.freeze_rows),
+            std::tuple(Sampler::orl, 0.5F, 0.25F, 2.0F, 3, 4.0F, true));
+}
+
 TEST(RequestFields, TheMoreSpecificThinkingSwitchWins) {
   EXPECT_TRUE(chat("{}").thinking);
   EXPECT_FALSE(chat(R"({"reasoning_effort": "none"})").thinking);
@@ -79,7 +89,8 @@ TEST(RequestFields, WhatCannotBeHonouredIsRefusedByName) {
       {R"({"guided_json": {"type": "object"}})", "guided_json"},
       {R"({"thinking_token_budget": -2})", "thinking_token_budget"},
       {R"({"logit_bias": {"5": 1}})", "logit_bias"},
-      {R"({"min_tokens": 5})", "min_tokens"},
+      {R"({"min_tokens": -1})", "min_tokens"},
+      {R"({"diffusion_sampler": "other"})", "diffusion_sampler"},
       {R"({"documents": [{"text": "a"}]})", "documents"},
       {R"({"continue_final_message": true, "add_generation_prompt": true})", "add_generation_prompt"},
       {R"({"functions": [{}]})", "functions"},
@@ -99,7 +110,7 @@ TEST(RequestFields, WhatCannotBeHonouredIsRefusedByName) {
   };
   for (const auto& [fields, field] : cases) EXPECT_EQ(field_at_fault(protocol::parse_chat, fields), field);
   EXPECT_EQ(field_at_fault(protocol::parse_completion, R"({"echo": true})"), "echo");
-  EXPECT_EQ(field_at_fault(protocol::parse_completion, R"({"prompt": ["a", "b"]})"), "prompt");
+  EXPECT_EQ(field_at_fault(protocol::parse_completion, R"({"prompt": ["a", []]})"), "prompt[1]");
   EXPECT_EQ(field_at_fault(protocol::parse_completion, R"({"prompt": [[1, 2]], "echo": false, "suffix": ""})"), "none");
 }
 

@@ -54,12 +54,14 @@ TEST(MemoryPlanTest, OnACardAllSlotsCanCommitInOnePassIfMemoryAllows) {
   EXPECT_EQ(tight.offloaded_layers(), 0);
 }
 
-TEST(MemoryPlanTest, EachSlotHasAWholeContext) {
+TEST(MemoryPlanTest, ManySlotsShareTheGlobalPool) {
+  const auto pool_tokens = [](const MemoryPlan& made) { return made.capacity.pages[kGlobalPool] * kPageTokens; };
   const MemoryPlan shared = plan(80, {.quantize = Quantization::fp8, .parallel = 16});
-  EXPECT_GE(shared.capacity.pages[kGlobalPool] * kPageTokens, 16 * shared.context_tokens);
-  EXPECT_GE(shared.context_tokens, 65536);
-  EXPECT_LE(shared.device_bytes, 80e9);
-  EXPECT_THAT(error_of(ErrorKind::device, [] { plan(80, {.context_tokens = 262144, .parallel = 16}); }),
+  EXPECT_EQ(shared.context_tokens, 262144);
+  EXPECT_THAT(pool_tokens(shared), AllOf(testing::Gt(16 * 65536), testing::Lt(16 * 262144)));
+  EXPECT_THAT(static_cast<double>(shared.device_bytes), AllOf(testing::Gt(79e9), testing::Le(80e9)));
+  EXPECT_GE(pool_tokens(plan(80, {.context_tokens = 8000, .parallel = 16})), 16 * (8000 + 256)) << "if there is room";
+  EXPECT_THAT(error_of(ErrorKind::device, [] { plan(60, {.context_tokens = 262144, .parallel = 16}, false); }),
               HasSubstr("lower `parallel`"));
   EXPECT_THAT(error_of(ErrorKind::invalid, [] { plan(80, {.parallel = 0}); }), HasSubstr("1 to 64"));
 }

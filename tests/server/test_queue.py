@@ -158,3 +158,12 @@ def test_while_loading(serve, model):
 def test_a_taken_port_is_refused_before_the_model_is_read(fresco, demo):
     line = fresco.refusal("serve", "-m", "missing", "--port", str(demo.port), code=1)
     assert f"port {demo.port}: Address already in use" in line
+
+
+def test_the_load_policy_shortens_the_canvases_of_many_requests(serve, fresco):
+    def blocks(*flags):
+        body = {"prompt": ["a"] * 13, "max_tokens": 96, "max_denoising_steps": 1, "ignore_eos": True}
+        return serve("--parallel", "13", *flags).post("/v1/completions", body).json["timings"]["blocks"]
+
+    assert (blocks(), blocks("--canvas-policy", "load")) == (13, 13 * 3)
+    assert "--seed" in fresco.refusal("serve", "--canvas-policy", "load", "--seed", "1", code=2)
