@@ -24,7 +24,7 @@ constexpr auto kAbsentRoutes = std::to_array<std::pair<std::string_view, std::st
     {"/api/push", "upload the model's folder to Hugging Face"},
     {"/api/create", "use `fresco quantize`, or send a system message with each request"},
     {"/api/blobs", "start the server with the model's path"},
-    {"/api/copy", "start the server with --alias"},
+    {"/api/copy", "send the other name, as any name reaches the model"},
     {"/api/delete", "use `fresco rm`"},
     {"/api/embed", "get embeddings from a server with an embedding model"},  // also /api/embeddings
 });

@@ -10,6 +10,7 @@ from selenium import webdriver
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.color import Color
 from selenium.webdriver.support.wait import WebDriverWait
+from support.adapters import PROBE_ADAPTER
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromedriver"), reason="chromedriver is not installed")
 
@@ -318,6 +319,21 @@ def test_settings_reach_the_server_and_outlive_a_reload(page, serve):
     assert request["messages"][0] == {"role": "system", "content": "Be brief."} and page.texts(".thought")[0]
     wanted = {"enable_thinking": True, "mode": "autoregressive", "max_denoising_steps": 7, "temperature": 0.25}
     assert wanted.items() <= request.items() and page.browser.get_log("browser") == []
+
+
+def test_the_adapter_setting_picks_an_adapter(page, serve_probe):
+    page.open(serve_probe("--lora", f"tuned={PROBE_ADAPTER}", "--seed", "1", "-n", "16", "--max-denoising-steps", "2"))
+
+    def reply_with(keys):
+        page.use("#clear")
+        page.wait(lambda: not page.all("article"))
+        page.use("#show-settings")
+        page.use("#adapter", keys)
+        page.use("#close-settings")
+        return page.ask("Hello!")
+
+    base, tuned, base_again = (reply_with(keys) for keys in (Keys.HOME, Keys.END, Keys.HOME))
+    assert page.texts("#adapter option") == ["None", "tuned"] and base == base_again != tuned
 
 
 def test_it_follows_the_systems_theme(page, demo):
