@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 
 namespace fresco {
@@ -45,6 +46,8 @@ struct MemoryCosts {
   std::size_t driver_bytes = 0;
   /// If any experts are offloaded, the backend keeps room for this many more.
   int spare_experts = 0;
+  /// The most that the device allocates at once.
+  std::size_t largest_buffer_bytes = SIZE_MAX;
 };
 
 }  // namespace fresco

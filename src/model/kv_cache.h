@@ -23,4 +23,7 @@ std::vector<LayerCache> kv_cache(const Config& config, const PerPool<int>& pages
 /// The size of that cache.
 std::size_t kv_cache_bytes(const Config& config, const PerPool<int>& pages, const Shard& shard = {});
 
+/// The size of its largest buffer.
+std::size_t largest_cache_buffer_bytes(const Config& config, const PerPool<int>& pages, const Shard& shard);
+
 }  // namespace fresco

@@ -193,7 +193,13 @@ MemoryPlan plan_memory(const Config& config, const Footprint& weights, const Mac
                   .context = options.context_tokens.value_or(fair_context),
                   .offloaded_experts = options.offload_layers.value_or(0) * weights.experts,
                   .prefill_chunk = std::min(machine.device.prompt_chunk, kChunkStep)};
-  const auto fits = [&] { return plan_for(config, weights, machine, setting).device_bytes <= machine.device_bytes; };
+  const auto fits_memory = [&] {
+    return plan_for(config, weights, machine, setting).device_bytes <= machine.device_bytes;
+  };
+  const auto cache_buffer_bytes = [&] {
+    return largest_cache_buffer_bytes(config, capacity_for(config, setting).pages, {0, machine.ranks});
+  };
+  const auto fits = [&] { return fits_memory() && cache_buffer_bytes() <= machine.costs.largest_buffer_bytes; };
   // Lowers one number of the setting from `most`, step by step, until the plan fits or the number would pass `least`.
   const auto maximise = [&](int& number, int most, int least, int step) {
     number = most;
@@ -206,8 +212,8 @@ MemoryPlan plan_memory(const Config& config, const Footprint& weights, const Mac
   };
 
   const int most_offloaded = options.offload_layers.value_or(machine.device.can_offload() ? config.layers() : 0);
-  setting.offloads_vision = !fits() && machine.device.can_offload() && config.vision;
-  while (!fits() && setting.offloaded_experts < most_offloaded * weights.experts) setting.offloaded_experts += 1;
+  setting.offloads_vision = !fits_memory() && machine.device.can_offload() && config.vision;
+  while (!fits_memory() && setting.offloaded_experts < most_offloaded * weights.experts) setting.offloaded_experts += 1;
   maximise(setting.prefill_chunk, machine.device.prompt_chunk, kChunkStep, kChunkStep);
   // A further pass costs every running request a step, and on a card that is most of a commit's time.
   if (machine.device.is_card)
@@ -223,7 +229,13 @@ MemoryPlan plan_memory(const Config& config, const Footprint& weights, const Mac
   maximise_spare_tokens(kMostSpareTokens);
 
   const MemoryPlan plan = plan_for(config, weights, machine, setting);
-  if (!fits()) refuse(plan, machine, options);
+  if (!fits_memory()) refuse(plan, machine, options);
+  if (!fits()) {
+    fail(ErrorKind::device,
+         "a layer's keys need {:.1f} GB, and the {} allocates at most {:.1f} at once; lower `context_tokens` or "
+         "`parallel`",
+         gigabytes(cache_buffer_bytes()), machine.device.name, gigabytes(machine.costs.largest_buffer_bytes));
+  }
   if (const std::size_t in_host = weights.host_bytes(plan.offloading); in_host > machine.host_bytes) {
     fail(ErrorKind::device,
          "the offloaded weights need {:.1f} GB of the host's RAM beside the card ({}), and {:.1f} GB are free; use "
