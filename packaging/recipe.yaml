@@ -25,6 +25,7 @@ requirements:
     - cmake 4.*
     - ninja
     - pkg-config
+    - shaderc
     - if: cuda == "ON"
       then: [cuda-version 13.0.*, cuda-nvcc]
   host:
@@ -39,11 +40,13 @@ requirements:
     - libhwy 1.4.*
     - libjpeg-turbo 3.*
     - libpng 1.6.*
+    - libvulkan-headers 1.4.*
     - libwebp-base 1.6.*
     - nlohmann_json 3.12.*
     - openssl 3.*
     - prometheus-cpp 1.3.*
     - simdutf 8.*
+    - vulkan-memory-allocator 3.*
     - zlib 1.*
     - if: cuda == "ON"
       then: [cuda-version 13.0.*, cuda-cudart-dev, cuda-cudart-static]

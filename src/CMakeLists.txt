@@ -81,6 +81,16 @@ if(FRESCO_CUDA)
   endforeach()
 endif()
 
+add_subdirectory(backend/vulkan/shaders)
+fresco_library(fresco_vulkan backend/vulkan
+  SOURCES attention.cpp device.cpp feed_forward.cpp gemm.cpp gpu.cpp head.cpp memory.cpp pass.cpp queue.cpp rowwise.cpp
+          shader_layouts.cpp strips.cpp tiles.cpp vma.cpp vulkan_backend.cpp weights.cpp
+  PUBLIC fresco_backend
+  PRIVATE fresco_shaders Vulkan::Headers ${CMAKE_DL_LIBS})
+target_include_directories(fresco_vulkan SYSTEM PRIVATE ${VMA_INCLUDE_DIR})
+target_compile_definitions(fresco_vulkan PRIVATE VK_NO_PROTOTYPES
+  VULKAN_HPP_NO_SMART_HANDLE VULKAN_HPP_NO_SPACESHIP_OPERATOR)  # these two only save time in compiling
+
 fresco_library(fresco_model model
   SOURCES buffers.cpp deltas.cpp kv_cache.cpp model.cpp shard.cpp vision_tower.cpp weights.cpp
   PUBLIC fresco_backend fresco_checkpoint fresco_image)
@@ -91,7 +101,7 @@ fresco_library(fresco_schedule schedule
 
 fresco_library(fresco_runtime runtime
   SOURCES devices.cpp expert_counts.cpp memory_plan.cpp ranks.cpp runner.cpp
-  PUBLIC fresco_cpu fresco_driver fresco_model fresco_schedule $<TARGET_NAME_IF_EXISTS:fresco_cuda>)
+  PUBLIC fresco_cpu fresco_driver fresco_model fresco_schedule fresco_vulkan $<TARGET_NAME_IF_EXISTS:fresco_cuda>)
 # A build without CUDA judges the driver by the CUDA of pixi.toml.
 set_property(SOURCE runtime/devices.cpp PROPERTY COMPILE_DEFINITIONS
   FRESCO_CUDA=$<BOOL:${FRESCO_CUDA}> FRESCO_CUDA_MAJOR=$<IF:$<BOOL:${FRESCO_CUDA}>,${CUDAToolkit_VERSION_MAJOR},13>)
@@ -129,6 +139,8 @@ set_target_properties(fresco_shared PROPERTIES OUTPUT_NAME fresco EXPORT_NAME fr
 # The libraries below leave it to the program which engine it links: fresco_shared, or for tests the static fresco.
 fresco_library(fresco_benchmark benchmark SOURCES benchmark.cpp layouts.cpp workload.cpp PUBLIC fresco_headers)
 
+fresco_library(fresco_check check SOURCES cases.cpp check.cpp trial.cpp PUBLIC fresco_headers)
+
 fresco_library(fresco_net net SOURCES certificates.cpp PUBLIC fresco_headers CURL::libcurl)
 
 fresco_library(fresco_hub hub
@@ -162,11 +174,11 @@ configure_file(server/page.cpp.in page.cpp @ONLY)
 target_sources(fresco_server PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/page.cpp)
 
 fresco_library(fresco_cli cli
-  SOURCES batch.cpp batch_results.cpp bench.cpp chat.cpp command_line.cpp completions.cpp conversion.cpp generate.cpp inputs.cpp
-          inspection.cpp line_editor.cpp live_canvas.cpp llama_flags.cpp models.cpp outputs.cpp program.cpp
-          reply_printer.cpp serve.cpp signals.cpp terminal.cpp terminfo.cpp
-          catalogue.cpp cells.cpp transcript.cpp typesetter.cpp
-  PUBLIC fresco_benchmark fresco_hub fresco_server
+  SOURCES batch.cpp batch_results.cpp bench.cpp catalogue.cpp cells.cpp chat.cpp command_line.cpp completions.cpp
+          conversion.cpp devices.cpp generate.cpp inputs.cpp inspection.cpp line_editor.cpp live_canvas.cpp
+          llama_flags.cpp models.cpp outputs.cpp program.cpp reply_printer.cpp serve.cpp signals.cpp terminal.cpp
+          terminfo.cpp transcript.cpp typesetter.cpp
+  PUBLIC fresco_benchmark fresco_check fresco_hub fresco_server
   PRIVATE CLI11::CLI11 PkgConfig::line_editing simdutf::simdutf)
 target_compile_definitions(fresco_cli PRIVATE FRESCO_DEMO_MODEL="${FRESCO_DEMO_MODEL}")
 

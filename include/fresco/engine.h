@@ -21,7 +21,7 @@ namespace fresco {
 [[nodiscard]] std::string_view version();
 
 /// Returns the cause and the remedy, in one line, if the device `auto` falls back to the CPU although the machine has
-/// an NVIDIA card. The library prints nothing, so a program should show this to its user.
+/// a GPU. The library prints nothing, so a program should show this to its user.
 [[nodiscard]] std::optional<std::string> why_no_card(const EngineOptions& options);
 
 struct Load {

@@ -38,8 +38,8 @@ struct Adapter {
 };
 
 struct EngineOptions {
-  /// `cpu`, `cuda`, `cuda:N`, a card for each rank as in `cuda:0,1`, or `auto`: `cuda` if there is a usable card, else
-  /// the CPU.
+  /// `cpu`, `cuda`, `cuda:N`, a card for each rank as in `cuda:0,1`, `vulkan`, `vulkan:N`, or `auto`. That is `cuda` if
+  /// there is a usable card, else `vulkan` if there is a usable GPU and one rank, else the CPU.
   std::string device = "auto";
   /// The context length, for prompt and reply together. Unset: the model's, or as many tokens as fit in memory.
   std::optional<int> context_tokens;
@@ -74,6 +74,8 @@ struct EngineOptions {
   /// Called on the constructing thread as the weights are loaded. It may throw, to give up.
   std::function<void(std::size_t loaded_bytes, std::size_t total_bytes)> on_load;
   std::vector<Adapter> adapters;
+  /// Vulkan's shaders: `matrix` for cooperative matrices, `plain` for none, or `auto` for `matrix` if the GPU has them.
+  std::string vulkan_kernels = "auto";
 };
 
 }  // namespace fresco

@@ -102,10 +102,20 @@ void add_threads(CLI::App& app, std::optional<int>& threads) {
   add_number(app, "--threads", threads, 1, kMaxThreads, "CPU threads (default: all)");
 }
 
-void add_device_options(CLI::App& app, EngineOptions& engine) {
-  app.add_option("--device", engine.device, "Where to run (default: auto, the first card if there is one)")
-      ->type_name("auto|cpu|cuda[:N,...]");
+void add_device_choice(CLI::App& app, EngineOptions& engine) {
+  app.add_option("--device", engine.device,
+                 "Where to run; cuda:N and vulkan:N name a GPU (default: auto, a GPU if there is one)")
+      ->type_name("auto|cpu|cuda|vulkan");
+  app.add_option("--cuda-kernels", engine.cuda_kernels, "Use an older card's kernels (default: auto)")
+      ->type_name("auto|sm80|sm86|sm89|sm90");
+  app.add_option("--vulkan-kernels", engine.vulkan_kernels,
+                 "Shaders with cooperative matrices, or without (default: auto)")
+      ->type_name("auto|matrix|plain");
   add_threads(app, engine.threads);
+}
+
+void add_device_options(CLI::App& app, EngineOptions& engine) {
+  add_device_choice(app, engine);
   add_number(app, "--tensor-parallel", engine.tensor_parallel, 1, kMaxTensorParallel,
              "Shards of the weights, one for each card (default: 1)");
   add_optional_number(app, "-c,--ctx-size", engine.context_tokens, "0", 1,
@@ -115,8 +125,6 @@ void add_device_options(CLI::App& app, EngineOptions& engine) {
                   "The most of the card to use (default: what is free, less 1 GB if others use it)");
   add_number(app, "--offload-layers", engine.offload_layers, 0, kMaxLayers,
              "Layers' worth of experts that stay in host RAM (default: as few as fit)");
-  app.add_option("--cuda-kernels", engine.cuda_kernels, "Use an older card's kernels (default: auto)")
-      ->type_name("auto|sm80|sm86|sm89|sm90");
   app.add_flag("--sparse-conditioning", engine.sparse_conditioning,
                "Condition a step on the last one's likely tokens alone: quicker, and not exact");
 }
@@ -483,6 +491,16 @@ CLI::App* add_remove(CLI::App& root, RemoveCommand& command) {
   return &app;
 }
 
+CLI::App* add_devices(CLI::App& root, DevicesCommand& /*command*/) {
+  return root.add_subcommand("devices", "List this machine's devices, and why any cannot be used");
+}
+
+CLI::App* add_check(CLI::App& root, CheckCommand& command) {
+  CLI::App& app = *root.add_subcommand("check", "Test a GPU against the CPU, on every kind of operation");
+  add_device_choice(app, command.engine);
+  return &app;
+}
+
 /// Adds a subcommand, which is stored in `chosen` if the user gives it.
 template <class Subcommand>
 void offer(CLI::App& root, CLI::App* (*add)(CLI::App&, Subcommand&), std::optional<Command>& chosen) {
@@ -553,6 +571,8 @@ Command parse_command_line(const std::vector<std::string>& arguments) {
   offer(app, add_remove, chosen);
   offer(app, add_inspect, chosen);
   offer(app, add_save, chosen);
+  offer(app, add_devices, chosen);
+  offer(app, add_check, chosen);
   offer_completions(app, chosen);
   refuse_llama_flags(app, arguments);
   try {

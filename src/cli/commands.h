@@ -111,13 +111,20 @@ struct RemoveCommand {
   std::optional<std::filesystem::path> store;
 };
 
+struct DevicesCommand {};
+
+struct CheckCommand {
+  EngineOptions engine;
+};
+
 /// Help, the version or completions.
 struct PrintCommand {
   std::string text;
 };
 
 using Command = std::variant<GenerateCommand, ChatCommand, ServeCommand, BatchCommand, BenchCommand, DownloadCommand,
-                             InspectCommand, QuantizeCommand, ModelsCommand, ListCommand, RemoveCommand, PrintCommand>;
+                             InspectCommand, QuantizeCommand, ModelsCommand, ListCommand, RemoveCommand, DevicesCommand,
+                             CheckCommand, PrintCommand>;
 
 /// Throws `UsageError`.
 Command parse_command_line(const std::vector<std::string>& arguments);
@@ -133,6 +140,8 @@ ExitCode run(const QuantizeCommand& command);
 ExitCode run(const ModelsCommand& command);
 ExitCode run(const ListCommand& command);
 ExitCode run(const RemoveCommand& command);
+ExitCode run(const DevicesCommand& command);
+ExitCode run(const CheckCommand& command);
 
 /// Parses and runs, and turns what is thrown into one line and an exit code.
 ExitCode run_program(const std::vector<std::string>& arguments);

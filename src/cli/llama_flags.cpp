@@ -24,7 +24,7 @@ constexpr auto kAdvice = std::to_array<Advice>({
      "leave it out, as fresco always fits the card; --gpu-memory limits what it takes"},
     {"-cmoe --cpu-moe -ncmoe --n-cpu-moe -ot --override-tensor",
      "leave it out, as fresco offloads what does not fit; --offload-layers sets how much"},
-    {"-dev -mg --main-gpu", "choose the card with --device cuda:N"},
+    {"-dev -mg --main-gpu", "choose the card with --device cuda:N or vulkan:N"},
     {"-sm --split-mode -ts --tensor-split", "split the model with --tensor-parallel N"},
     {"-np", "use --parallel, which `fresco serve` takes"},
     {"-tb --threads-batch", "use --threads"},

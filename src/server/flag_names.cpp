@@ -29,6 +29,7 @@ constexpr auto kFlags = std::to_array<std::pair<std::string_view, std::string_vi
     {"`tensor_parallel`", "--tensor-parallel"},
     {"`threads`", "--threads"},
     {"`vision = false`", "--no-vision"},
+    {"`vulkan_kernels`", "--vulkan-kernels"},
 });
 
 }  // namespace

@@ -14,6 +14,7 @@ def driver(fresco, monkeypatch):
     folder = Path(fresco.binary).parents[1] / "tests/stand-in-driver"
     assert (folder / "libcuda.so.1").exists(), "build the target stand_in_driver"
     monkeypatch.setenv("LD_LIBRARY_PATH", str(folder))
+    monkeypatch.setenv("VK_DRIVER_FILES", "/nonexistent.json")  # or `auto` would take the machine's own GPU
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     return lambda settings: monkeypatch.setenv("STAND_IN_DRIVER", settings)
 
@@ -57,6 +58,14 @@ def test_it_is_said_before_any_download(fresco, driver, hub, tmp_path, command):
     with log.open("w") as errors:
         assert fresco(*command, "acme/toy", stdout=subprocess.DEVNULL, stderr=errors).returncode == 1
     assert "Using the CPU: the driver supports" in said[0]
+
+
+def test_devices_says_of_each_card_why_it_cannot_be_used(fresco, driver):
+    driver("0 11080 75 89")
+    lines = fresco("devices").stdout.splitlines()
+    assert lines[0].startswith("cpu ") and lines[0].endswith("(the default)")
+    assert lines[1].split() == ["cuda:0", "Stand-in", "0"] and "compute capability 7.5" in lines[2]
+    assert lines[3].split() == ["cuda:1", "Stand-in", "1"] and "the driver supports CUDA 11.8" in lines[4]
 
 
 def test_a_build_without_cuda_names_the_card_it_leaves_idle(fresco, driver):

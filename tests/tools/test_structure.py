@@ -7,7 +7,8 @@ from pathlib import Path
 FOLDERS = """
 base quant checkpoint tokenizer image chat grammar backend backend/cpu
 backend/cuda/launch backend/cuda/device backend/cuda/kernels backend/cuda/sm80 backend/cuda/sm90 backend/cuda
-model schedule runtime decode engine benchmark net hub markdown protocol server cli
+backend/vulkan/shaders backend/vulkan
+model schedule runtime decode engine benchmark check net hub markdown protocol server cli
 """
 ORDER = FOLDERS.split()
 SOURCES = {

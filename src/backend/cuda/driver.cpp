@@ -105,14 +105,20 @@ std::optional<std::string> explain_no_card(const Driver& driver, int status, int
       needed_driver(cuda_major));
 }
 
-std::string explain_old_card(const std::vector<Card>& cards) {
-  const Card& first = cards.front();
+std::optional<std::string> explain_old_driver(const Driver& driver, int cuda_major) {
+  const int version = driver.cuda_version();
+  if (version == 0 || version / 1000 >= cuda_major) return {};
+  return fmt::format("the driver supports CUDA {}.{}, and fresco needs CUDA {}; install {}", version / 1000,
+                     version % 1000 / 10, cuda_major, needed_driver(cuda_major));
+}
+
+std::string explain_old_card(const Card& card, const std::vector<Card>& cards) {
   const auto newer = std::ranges::find_if(cards, &Card::is_new_enough);
   const std::string remedy = newer != cards.end()
                                  ? fmt::format("use the device cuda:{}, the {}", newer - cards.begin(), newer->name)
                                  : "an Ampere card (RTX 30, A100) or a later one would do";
-  return fmt::format("the {} has compute capability {}.{}, and fresco needs {}.0; {}", first.name, first.major,
-                     first.minor, kLeastMajorCapability, remedy);
+  return fmt::format("the {} has compute capability {}.{}, and fresco needs {}.0; {}", card.name, card.major,
+                     card.minor, kLeastMajorCapability, remedy);
 }
 
 }  // namespace
@@ -127,20 +133,28 @@ FirstCard examine_first_card(int cuda_major) {
   // No driver can help an old card, so that is said first.
   const std::vector<Card> cards = status == kSuccess ? driver.cards() : std::vector<Card>();
   const bool all_are_old = !cards.empty() && std::ranges::none_of(cards, &Card::is_new_enough);
-  if (all_are_old) return {.problem = explain_old_card(cards)};
+  if (all_are_old) return {.problem = explain_old_card(cards.front(), cards)};
 
-  if (const int version = driver.cuda_version(); version > 0 && version / 1000 < cuda_major) {
-    return {.problem = fmt::format("the driver supports CUDA {}.{}, and fresco needs CUDA {}; install {}",
-                                   version / 1000, version % 1000 / 10, cuda_major, needed_driver(cuda_major))};
-  }
+  if (const auto problem = explain_old_driver(driver, cuda_major)) return {.problem = problem};
   if (status != kSuccess) {
     return {.problem = fmt::format("the NVIDIA driver does not start ({}); check it with nvidia-smi, and restart the "
                                    "machine if it was just updated",
                                    driver.describe(status))};
   }
   if (cards.empty()) return {.problem = explain_no_card(driver, status, cuda_major)};
-  if (!cards.front().is_new_enough()) return {.problem = explain_old_card(cards)};
+  if (!cards.front().is_new_enough()) return {.problem = explain_old_card(cards.front(), cards)};
   return {.name = cards.front().name};
+}
+
+std::vector<ListedCard> list_cards(int cuda_major) {
+  const Driver driver;
+  const std::vector<Card> cards = driver.start() == kSuccess ? driver.cards() : std::vector<Card>();
+  std::vector<ListedCard> listed(cards.size());
+  std::ranges::transform(cards, listed.begin(), [&](const Card& card) {
+    return ListedCard{card.name,
+                      card.is_new_enough() ? explain_old_driver(driver, cuda_major) : explain_old_card(card, cards)};
+  });
+  return listed;
 }
 
 }  // namespace fresco::cuda

@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace fresco::cuda {
 
@@ -18,5 +19,13 @@ struct FirstCard {
 /// Neither is set if the machine has no card, or `CUDA_VISIBLE_DEVICES` hides them all. `cuda_major` is the version of
 /// CUDA that the driver must support.
 FirstCard examine_first_card(int cuda_major);
+
+struct ListedCard {
+  std::string name;
+  std::optional<std::string> problem;  ///< If the kernels cannot run on it: the cause, and what would help.
+};
+
+/// The cards that the driver finds. `cuda:N` is the Nth.
+std::vector<ListedCard> list_cards(int cuda_major);
 
 }  // namespace fresco::cuda
