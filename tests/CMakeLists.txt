@@ -39,7 +39,9 @@ add_executable(fresco_tests
   backend/logit_row_test.cpp
   backend/lora_test.cpp
   backend/rowwise_test.cpp
+  backend/rules_test.cpp
   backend/vision_test.cpp
+  backend/vulkan_test.cpp
   model/model_test.cpp
   model/real_shape_test.cpp
   schedule/load_test.cpp
@@ -56,6 +58,7 @@ add_executable(fresco_tests
   engine/request_queue_test.cpp
   engine/sharing_test.cpp
   benchmark/workload_test.cpp
+  check/check_test.cpp
   markdown/markdown_test.cpp
   cli/catalogue_test.cpp
   cli/live_canvas_test.cpp
@@ -80,7 +83,7 @@ gtest_discover_tests(fresco_tests
   TEST_FILTER "PlannedMemory.*:RealShape.*"
   PROPERTIES RUN_SERIAL ON TIMEOUT 300)
 
-foreach(folder checkpoint cli decode hub image packaging server tools)
+foreach(folder checkpoint cli decode hub image packaging server tools vulkan)
   add_test(NAME ${folder}
     COMMAND Python3::Interpreter -m pytest -q -rs -p no:cacheprovider tests/${folder}
             --junitxml=${PROJECT_BINARY_DIR}/test-reports/${folder}.xml
@@ -93,7 +96,8 @@ endforeach()
 function(add_parity_test golden model device ranks)
   string(REGEX REPLACE ":.*" "" kind ${device})
   if(ARGN)
-    list(GET ARGN -1 kind)
+    list(GET ARGN -1 kernels)
+    string(APPEND kind _${kernels})
   endif()
   if(IS_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/parity/${golden})
     list(APPEND ARGN --lora tests/parity/${golden})
@@ -119,6 +123,11 @@ add_parity_test(tiny models/demo cpu 4)
 add_parity_test(tiny models/demo cuda 1 --cuda-kernels sm86)
 add_parity_test(probe tests/parity/probe-model cuda 1 --cuda-kernels sm86)
 add_parity_test(probe-adapter tests/parity/probe-model cuda 1 --cuda-kernels sm86)
+foreach(kernels matrix plain)
+  add_parity_test(tiny models/demo vulkan 1 --vulkan-kernels ${kernels})
+  add_parity_test(probe tests/parity/probe-model vulkan 1 --vulkan-kernels ${kernels})
+  add_parity_test(probe-adapter tests/parity/probe-model vulkan 1 --vulkan-kernels ${kernels})
+endforeach()
 
 if(FRESCO_CUDA)
   find_program(CUOBJDUMP cuobjdump HINTS ${CUDAToolkit_BIN_DIR} REQUIRED)

@@ -78,10 +78,10 @@ def layouts():
     return Path(os.environ["FRESCO_TEST_LAYOUTS"])
 
 
-@pytest.fixture(scope="session", params=["cpu", "cuda"])
+@pytest.fixture(scope="session", params=["cpu", "cuda", "vulkan"])
 def device(request, fresco):
     if fresco("inspect", "models/demo", "--device", request.param).returncode != 0:
-        pytest.skip("no CUDA card")
+        pytest.skip(f"no {request.param} device")
     return ["--device", request.param]
 
 

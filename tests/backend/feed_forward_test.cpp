@@ -22,6 +22,31 @@ constexpr std::array kEncodings{kBf16,         kFp8,       kNvfp4,    kMxfp4,   
 /// An MLP's intermediate values and an expert's result may each be rounded to bf16.
 constexpr double kMlpTolerance = 2 * kBf16Tolerance;
 
+/// Half precision has 11 significant bits, and no step below 2^-24.
+float rounded_to_half(float value) {
+  const float step = std::ldexp(1.0F, std::max(std::ilogb(value), -14) - 10);
+  return std::nearbyint(value / step) * step;
+}
+
+/// Integer codes are decoded by a multiply-add in half precision, which a software device does not fuse.
+Floats values_in_half(const Matrix& matrix, bool is_fused) {
+  const Encoding encoding = matrix.encoding();
+  Floats values = values_of(matrix);
+  EncodedRow row;
+  for (int index = 0; index < matrix.rows() && encoding.is_integer() && !is_fused; ++index) {
+    matrix.read(index, row);
+    for (int column = 0; column < row.columns; ++column) {
+      const int group = column / encoding.group;
+      const float offset =
+          row.offsets.empty() ? -row.scales[group] * static_cast<float>(encoding.middle_code()) : row.offsets[group];
+      float& value = values[area(index, row.columns) + column];
+      value = rounded_to_half(value - offset) + offset;
+    }
+  }
+  std::ranges::transform(values, values.begin(), rounded_to_half);
+  return values;
+}
+
 /// A weight in the backend, and the values that it stands for.
 struct Placed {
   WeightView view;
@@ -52,6 +77,8 @@ class FeedForward : public OnEachBackend {
     if (view.multiplies_int8) return {view, values, kInt8Group};
     if (device() == "cpu" && experts > 1 && cpu::has_int8_gemm(encoding, view.columns))
       return {view, values, encoding.group};
+    if (GetParam() == "vulkan_matrix") return {view, values_in_half(matrix, !is_emulated())};
+    if (device() == "vulkan") return {view, values};
     // Tensor cores and some processors take bf16, to which values with a group's scale are rounded.
     const bool is_rounded =
         (device() == "cuda" || cpu::has_bf16_gemm()) && encoding.group > 0 && !encoding.has_row_scale();
@@ -184,6 +211,7 @@ TEST_P(FeedForward, Projects) {
 
 TEST_P(FeedForward, ProjectsByEachEncoding) {
   for (const Encoding encoding : kEncodings) {
+    const bool takes_large_cases = encoding == kBf16 || encoding == affine(8) || !is_emulated();
     for (const auto& [rows, outputs, inputs] : {std::tuple{1, 128, 64},
                                                 {7, 256, 8192},
                                                 {12, 128, 64},
@@ -192,7 +220,7 @@ TEST_P(FeedForward, ProjectsByEachEncoding) {
                                                 {644, 3072, 64},
                                                 {300, 8192, 384},
                                                 {1030, 4096, 128}}) {
-      check_projection(rows, outputs, inputs, encoding);
+      if (rows < 100 || takes_large_cases) check_projection(rows, outputs, inputs, encoding);
     }
   }
 }

@@ -239,11 +239,12 @@ TEST_P(HeadTest, DrawsFollowTheSoftmax) {
   const Head op = make_head(table, in, kRows);
   const Floats logits = logits_of(table, row);
 
+  const int draws = is_emulated() ? 10 : 40;
   for (const auto& [temperature, sampler] :
        {std::pair{0.5F, Sampler::entropy_bound}, {1.0F, Sampler::entropy_bound}, {0.5F, Sampler::orl}}) {
     std::vector<int> counts(kVocabulary);
     Denoising rule{.seed = 7, .schedule = kSchedule, .temperature = temperature, .sampler = sampler};
-    for (; rule.draw < 40; ++rule.draw) {
+    for (; rule.draw < draws; ++rule.draw) {
       for (const CanvasRow& drawn : run_canvas(op, rule)) counts.at(drawn.sample) += 1;
     }
     EXPECT_TRUE(fits(counts, softmax(logits, kSchedule * temperature))) << temperature;

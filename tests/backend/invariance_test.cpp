@@ -60,7 +60,7 @@ class Invariance : public OnEachBackend {
     }
   }
 
-  void check_attention(int kv_heads, int head_size, int window);
+  void check_attention(int heads, int kv_heads, int head_size, int window);
 };
 FRESCO_ON_EACH_BACKEND(Invariance);
 
@@ -68,7 +68,8 @@ constexpr std::array kEncodings{kBf16, kFp8, kNvfp4, centred(3), affine(4), affi
 
 TEST_P(Invariance, OfAProjection) {
   // The first shape has so many outputs that wide tiles pay, and the second so few that its depth is split.
-  for (const auto& [outputs, inputs] : {std::pair{8192, 256}, {2816, 2048}}) {
+  using Shapes = std::vector<std::pair<int, int>>;
+  for (const auto& [outputs, inputs] : is_emulated() ? Shapes{{2048, 128}} : Shapes{{8192, 256}, {2816, 2048}}) {
     const Floats in = random(area(kMostRows, inputs));
     auto* out = room_for<Bf16>(area(kMostRows, outputs));
     std::vector<WeightView> matrices{weight(outputs, inputs, kBf16)};
@@ -88,7 +89,7 @@ TEST_P(Invariance, OfAGatedMlp) {
   const Floats in = random(area(kMostRows, kHidden));
   auto* out = room_for<Bf16>(area(kMostRows, kHidden));
   for (const Encoding encoding : kEncodings) {
-    const MlpView weights = mlp(kHidden, 704, encoding);
+    const MlpView weights = mlp(kHidden, is_emulated() ? 64 : 704, encoding);
     expect_same_in_any_run([&](const RowRun& part) {
       run(&Backend::gated_mlp, {part.rows, put_input(rows_of(in, part, kHidden), weights.gate_up), weights, out});
       return bytes_of(out, 0, part.rows, kHidden);
@@ -107,7 +108,7 @@ TEST_P(Invariance, OfTheRouterTheExpertsAndTheirSum) {
   const WeightView router = weight(kExperts, kHidden, kBf16);
   for (const Encoding encoding : kEncodings) {
     SCOPED_TRACE(testing::Message() << encoding.bits << " bits");
-    const MlpView routed = mlp(kHidden, 192, encoding, kExperts);
+    const MlpView routed = mlp(kHidden, is_emulated() ? 64 : 192, encoding, kExperts);
     const MlpView dense = mlp(kHidden, 64, encoding);
     expect_same_in_any_run([&](const RowRun& part) {
       const Floats zeros(area(part.rows, kHidden));
@@ -141,14 +142,13 @@ TEST_P(Invariance, OfTheRouterTheExpertsAndTheirSum) {
   }
 }
 
-void Invariance::check_attention(int kv_heads, int head_size, int window) {
-  constexpr int kHeads = 8;
+void Invariance::check_attention(int heads, int kv_heads, int head_size, int window) {
   constexpr int kPrompt = 1100;
   constexpr int kSequencePages = 24;
   constexpr int kSequences = 9;
-  const int width = kHeads * head_size;
+  const int width = heads * head_size;
   const Floats cache = random(area(kSequences * kSequencePages * kPageTokens, kv_heads * head_size), 0.3F);
-  Attention op{.heads = kHeads,
+  Attention op{.heads = heads,
                .kv_heads = kv_heads,
                .head_size = head_size,
                .has_values = window > 0,
@@ -203,13 +203,39 @@ void Invariance::check_attention(int kv_heads, int head_size, int window) {
   }
 }
 
-TEST_P(Invariance, OfSlidingAttention) { check_attention(4, 256, 600); }
-TEST_P(Invariance, OfGlobalAttention) { check_attention(1, 512, 0); }
+TEST_P(Invariance, OfSlidingAttention) {
+  is_emulated() ? check_attention(2, 1, 256, 600) : check_attention(8, 4, 256, 600);
+}
+TEST_P(Invariance, OfGlobalAttention) { check_attention(is_emulated() ? 1 : 8, 1, 512, 0); }
+
+// Vulkan cuts a launch into several if a cache is so large that it could trip a watchdog.
+TEST_P(Invariance, OfAttentionToTheSizeOfTheCache) {
+  constexpr int kHeads = 32;
+  constexpr int kHeadSize = 512;
+  constexpr int kRows = 64;
+  Attention op{.batch = put_batch({{.kind = SegmentKind::prompt, .length = kRows}}).device,
+               .heads = kHeads,
+               .kv_heads = 1,
+               .head_size = kHeadSize,
+               .has_values = false,
+               .query_norm = put(random(kHeadSize, 0.4F)),
+               .key_norm = put(random(kHeadSize, 0.4F)),
+               .frequencies = put(random(kHeadSize / 2, 0.3F))};
+  op.qkv = put_bf16(random(area(kRows, op.qkv_width())));
+  const auto attend = [&](int cached_tokens) {
+    op.keys = room_for<Bf16>(area(cached_tokens, kHeadSize));
+    op.values = room_for<Bf16>(area(kRows, kHeadSize));
+    op.out = {room_for<Bf16>(area(kRows, kHeads * kHeadSize))};
+    run(&Backend::attention, op);
+    return bytes_of(op.out.values, 0, kRows, kHeads * kHeadSize);
+  };
+  EXPECT_TRUE(attend(1 << 17) == attend(kRows));
+}
 
 // On Hopper, two blocks swap their scores for each page. A race there is rare, and shows soonest if another process
 // shares the card, so run two of these at once after a change to that exchange.
 TEST_P(Invariance, OfLongGlobalAttentionFromRunToRun) {
-  if (device() == "cpu") GTEST_SKIP() << "it would take hours";
+  if (runs_on_cpu()) GTEST_SKIP() << "it would take hours";
   constexpr int kHeads = 16;
   constexpr int kKvHeads = 2;
   constexpr int kHeadSize = 512;
@@ -254,7 +280,7 @@ TEST_P(Invariance, OfTheHead) {
   constexpr int kSlots = 6;
   const Floats own_rows = random(area(kLength, kHidden));
   Head op{.slots = put_slots(kSlots, kLength),
-          .table = weight(2 * 4096 + 64, kHidden, kBf16),
+          .table = weight((is_emulated() ? 512 : 2 * 4096) + 64, kHidden, kBf16),
           .softcap = 30,
           .soft_scale = 11,
           .soft_state = room_for<float>(area(kSlots * kLength, kHidden)),

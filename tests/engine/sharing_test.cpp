@@ -47,6 +47,7 @@ class SharingTest : public OnEachBackend {
   void SetUp() override {
     OnEachBackend::SetUp();
     if (GetParam() == "cpu_baseline") GTEST_SKIP() << "the same kernels, at a quarter of the speed";
+    if (is_emulated()) GTEST_SKIP() << "it would take an hour";
   }
 
   Engine engine_of(const char* model, int parallel, bool prefix_cache) {
@@ -121,6 +122,7 @@ TEST_P(SharingTest, RequestsWithOtherAdaptersGetWhatTheyGetAlone) {
 }
 
 TEST_P(SharingTest, BatchesImagesAndTheCacheWorkOnShards) {
+  if (device() == "vulkan") GTEST_SKIP() << "Vulkan runs a single rank";
   const auto engine_of = [](int parallel) {
     return Engine(kProbeModel, here({.tensor_parallel = 2, .parallel = parallel}));
   };

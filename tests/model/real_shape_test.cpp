@@ -35,7 +35,7 @@ struct Serving {
 class RealShape : public OnEachBackend {
  protected:
   void check(Quantization quantization) {
-    if (device() == "cpu") GTEST_SKIP() << "a step would take seconds";
+    if (runs_on_cpu()) GTEST_SKIP() << "a step would take seconds";
     const SyntheticTensors random;
     const QuantisedTensors tensors(random, Recipe::of(quantization, backend_->traits().has_fp8));
     const Capacity capacity{.prompt_rows = kPromptRows, .slots = kSlots, .pages = {kPages, kPages}};

@@ -118,11 +118,12 @@ class PlannedMemory : public OnEachBackend {
   void SetUp() override {
     OnEachBackend::SetUp();
     if (IsSkipped()) return;
+    if (is_emulated()) GTEST_SKIP() << "a pass at the real widths would take an hour";
     if (!on_card() && !heap_is_counted(*backend_)) GTEST_SKIP() << "this build's malloc gives no statistics";
     backend_.reset();
   }
 
-  static bool on_card() { return device() == "cuda"; }
+  static bool on_card() { return device() != "cpu"; }
 
   /// A sliding and a global layer. A card gets the real widths, so that the driver's rounding stays small beside the
   /// buffers. The CPU gets narrow ones, to be quick.

@@ -32,7 +32,13 @@ TEST(RanksTest, EachHoldsItsShareAndWhatIsCopied) {
               HasSubstr("give 1, 2, 4, 8, 16"));
 }
 
-using RanksOnDevice = OnEachBackend;
+class RanksOnDevice : public OnEachBackend {
+ protected:
+  void SetUp() override {
+    if (device() == "vulkan") GTEST_SKIP() << "Vulkan runs a single rank";
+    OnEachBackend::SetUp();
+  }
+};
 FRESCO_ON_EACH_BACKEND(RanksOnDevice);
 
 TEST_P(RanksOnDevice, EveryRankGetsTheSumOfAllShares) {
@@ -172,8 +178,10 @@ TEST(RanksTest, ListsOfCardsAreCheckedBeforeAnythingIsLoaded) {
   };
   EXPECT_THAT(refusal("cuda:0,1", 1), HasSubstr("set it to 2"));
   EXPECT_THAT(refusal("cuda:1", 2), HasSubstr("name a card for each rank"));
+  EXPECT_THAT(refusal("vulkan", 2), HasSubstr("Vulkan runs a single rank"));
   EXPECT_THAT(refusal("cuda:0,0,1,1", 4), HasSubstr("repeats a card"));
-  for (const char* device : {"cuda:", "cuda:0,", "cuda:0,,1", "cuda:0,-1", "cuda:0,cuda:1", "cpu,cpu"})
+  for (const char* device :
+       {"cuda:", "cuda:0,", "cuda:0,,1", "cuda:0,-1", "cuda:0,cuda:1", "cpu,cpu", "vulkan:", "vulkan:0,1", "vulkan0"})
     EXPECT_THAT(refusal(device, 2), HasSubstr("is unknown"));
   EXPECT_THAT(refusal("cuda:0,999", 2, ErrorKind::device), testing::ContainsRegex("no card|no CUDA"));
 }

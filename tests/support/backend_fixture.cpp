@@ -8,6 +8,8 @@
 #include <numeric>
 #include <regex>
 
+#include "backend/vulkan/gpu.h"
+#include "base/host.h"
 #include "quant/rounding.h"
 #include "quant/small_floats.h"
 #include "runtime/devices.h"
@@ -46,16 +48,30 @@ void OnEachBackend::SetUp() {
   try {
     backend_ = std::move(open_backends(here({.threads = 3})).front());
   } catch (const Error& error) {
-    if (!std::regex_search(error.what(), std::regex("finds no card|has no CUDA|cannot run the kernels"))) throw;
+    if (!std::regex_search(error.what(), std::regex("finds no (card|device)|has no CUDA|cannot run the kernels")))
+      throw;
+    if (device() == "vulkan" && environment_variable("FRESCO_TEST_LAVAPIPE")) throw;
     GTEST_SKIP() << error.what();
   }
+}
+
+bool OnEachBackend::is_emulated() {
+  if (device() != "vulkan") return false;
+  const vulkan::GpuList list = vulkan::list_gpus();
+  const std::optional<int> best = list.best();
+  return best && list.gpus[*best].kind == vulkan::Gpu::Kind::software;
 }
 
 EngineOptions OnEachBackend::here(EngineOptions options) {
   options.device = device();
   if (device() == "cpu") return options;
+  const std::string kernels = GetParam().substr(device().size() + 1);
+  if (device() == "vulkan") {
+    options.vulkan_kernels = kernels;
+    return options;
+  }
   options.device += fmt::format(":{}", fmt::join(std::vector(options.tensor_parallel, 0), ","));
-  options.cuda_kernels = GetParam().substr(5);
+  options.cuda_kernels = kernels;
   return options;
 }
 

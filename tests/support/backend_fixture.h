@@ -42,14 +42,18 @@ struct Scene {
   }
 };
 
-/// Runs a test on the CPU's best instruction set, on its baseline, and with each architecture's CUDA kernels. Those are
-/// skipped without a card that runs them.
+/// Runs a test on the CPU's best instruction set, on its baseline, with each architecture's CUDA kernels, and with both
+/// sets of Vulkan's. Those are skipped without a device that runs them.
 class OnEachBackend : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override;
   void TearDown() override;
 
-  [[nodiscard]] static std::string device() { return GetParam().starts_with("cuda") ? "cuda" : "cpu"; }
+  [[nodiscard]] static std::string device() { return GetParam().substr(0, GetParam().find('_')); }
+
+  /// Whether the device is Vulkan's software one. That does about 2 GFLOP/s, so the largest cases are smaller there.
+  [[nodiscard]] static bool is_emulated();
+  [[nodiscard]] static bool runs_on_cpu() { return device() == "cpu" || is_emulated(); }
 
   /// Returns the options with this test's device and kernels filled in. Ranks share one card.
   [[nodiscard]] static EngineOptions here(EngineOptions options = {});
@@ -100,9 +104,10 @@ class OnEachBackend : public testing::TestWithParam<std::string> {
   int runs_ = 0;
 };
 
-#define FRESCO_ON_EACH_BACKEND(Suite)                                                                                  \
-  INSTANTIATE_TEST_SUITE_P(, Suite,                                                                                    \
-                           testing::Values("cpu", "cpu_baseline", "cuda_sm80", "cuda_sm86", "cuda_sm89", "cuda_sm90"), \
+#define FRESCO_ON_EACH_BACKEND(Suite)                                                                                 \
+  INSTANTIATE_TEST_SUITE_P(, Suite,                                                                                   \
+                           testing::Values("cpu", "cpu_baseline", "cuda_sm80", "cuda_sm86", "cuda_sm89", "cuda_sm90", \
+                                           "vulkan_matrix", "vulkan_plain"),                                          \
                            [](const auto& test) { return test.param; })
 
 /// No element is further from its expected value than `tolerance` times the largest of those.
