@@ -45,7 +45,9 @@ def main() -> None:
     parser.add_argument("fresco")
     parser.add_argument("--chart", type=Path, help="where to write the chart, as SVG")
     parser.add_argument("--steps", default="100")
-    parser.add_argument("--rows", nargs="+", default=["steps", "layouts", "others", "offloading", "batches", "peer"])
+    parser.add_argument(
+        "--rows", nargs="+", default=["steps", "layouts", "others", "offloading", "batches", "vulkan", "peer"]
+    )
     parser.add_argument("--requests", nargs="+", type=int, default=[1, 2, 4, 8, 16, 32])
     options, flags = parser.parse_known_args()
 
@@ -89,6 +91,9 @@ def main() -> None:
             report = bench(*STEPS[name], *BATCH, "--parallel", str(requests))
             row(f"{name}: step, for each of {requests}", report["step_ms"] / requests)
             row(f"{name}: a block of 12 steps, when all {requests} commit at once", report["block_steps"], "steps")
+    for kernels in ("matrix", "plain") if "vulkan" in options.rows else ():
+        report = bench(*STEPS["4-bit experts"], "--device", "vulkan", "--vulkan-kernels", kernels)
+        row(f"4-bit experts: step through Vulkan, {kernels}", report["step_ms"], floor=report["floor_ms"])
     if options.chart:
         options.chart.write_text(chart(steps))
     if "peer" in options.rows:
