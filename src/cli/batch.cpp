@@ -107,7 +107,7 @@ class BatchRun {
 
   void answer(std::span<const Line> lines, int slots) {
     while ((!lines.empty() || !tasks_.empty()) && !stop_requested()) {
-      const bool has_room = !lines.empty() && std::ssize(tasks_) < kRequestsPerSlot * slots;
+      const bool has_room = !lines.empty() && std::ssize(tasks_) < std::ptrdiff_t{kRequestsPerSlot} * slots;
       if (has_room) {
         start(lines.front());
         lines = lines.subspan(1);
