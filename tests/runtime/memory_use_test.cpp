@@ -113,12 +113,11 @@ void expect_near_plan(const char* part, double used, double planned, double belo
   EXPECT_GE(used, planned - below) << "the plan is too large for the " << part;
 }
 
-class PlannedMemory : public OnEachBackend {
+class PlannedMemory : public ModelOnEachBackend {
  protected:
   void SetUp() override {
-    OnEachBackend::SetUp();
+    ModelOnEachBackend::SetUp();
     if (IsSkipped()) return;
-    if (is_emulated()) GTEST_SKIP() << "a pass at the real widths would take an hour";
     if (!on_card() && !heap_is_counted(*backend_)) GTEST_SKIP() << "this build's malloc gives no statistics";
     backend_.reset();
   }
@@ -161,7 +160,9 @@ class PlannedMemory : public OnEachBackend {
     const double rounding = on_card() ? 16 : 0.25;
     const double buffer_rounding = on_card() ? 64 : 0.25;
     const double graphs = on_card() ? 32 : 0.25;
-    expect_near_plan("weights", growth.weights, mebibytes(plan.weights.bytes), rounding, rounding);
+    // On Vulkan each matrix is a buffer of its own, and the backend's overhead pays for their rounding.
+    const double weight_rounding = device() == "vulkan" ? buffer_rounding : rounding;
+    expect_near_plan("weights", growth.weights, mebibytes(plan.weights.bytes), rounding, weight_rounding);
     // A card takes its scratch with the buffers, and its passes must then take no more.
     const double scratch_at_load = on_card() ? mebibytes(plan.scratch_bytes) : 0;
     expect_near_plan("cache and buffers", growth.buffers,

@@ -14,8 +14,9 @@ using vulkan::Gpu;
 constexpr std::size_t kMebibyte = 1U << 20U;
 /// What the driver holds before a model is loaded.
 constexpr std::size_t kDriverBytes = 256 * kMebibyte;
-/// For pipelines, command buffers, and what the driver and the allocator round up.
-constexpr std::size_t kOverheadBytes = 384 * kMebibyte;
+/// For pipelines and command buffers, and above all for rounding. The driver rounds each of some 400 large matrices up
+/// to 2 MiB.
+constexpr std::size_t kOverheadBytes = 576 * kMebibyte;
 /// For the small pieces of an operation's scratch, and the padding between pieces.
 constexpr std::size_t kScratchPaddingBytes = kMebibyte;
 
