@@ -59,7 +59,7 @@ TEST(DraftTest, IsSpelledAsOfItsOwnBlockEvenWhenReadAfterTheEngineIsGone) {
   EXPECT_NE(text_of(course.drafts[3]), "");
 }
 
-using SeedingOnDevice = OnEachBackend;
+using SeedingOnDevice = ModelOnEachBackend;
 FRESCO_ON_EACH_BACKEND(SeedingOnDevice);
 
 TEST_P(SeedingOnDevice, PinnedRowsSurviveEveryStepOfTheFirstBlockAlone) {

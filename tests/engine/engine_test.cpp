@@ -18,7 +18,7 @@ Request ask(const std::string& text, const Sampling& sampling = {.max_tokens = 6
 /// Long enough to be still running when a test acts: the probe model never settles.
 Request endless() { return ask("Go on.", {.max_denoising_steps = 1'000'000, .max_canvas_length = 8}); }
 
-using EngineOnDevice = OnEachBackend;
+using EngineOnDevice = ModelOnEachBackend;
 FRESCO_ON_EACH_BACKEND(EngineOnDevice);
 
 TEST_P(EngineOnDevice, ThinksAndAnswers) {

@@ -42,12 +42,11 @@ Message showing(const char* picture, const std::string& text) {
   return {.content = std::vector<Part>{Image{read_file(std::string("tests/parity/") + picture), picture, 70}, text}};
 }
 
-class SharingTest : public OnEachBackend {
+class SharingTest : public ModelOnEachBackend {
  protected:
   void SetUp() override {
-    OnEachBackend::SetUp();
+    ModelOnEachBackend::SetUp();
     if (GetParam() == "cpu_baseline") GTEST_SKIP() << "the same kernels, at a quarter of the speed";
-    if (is_emulated()) GTEST_SKIP() << "it would take an hour";
   }
 
   Engine engine_of(const char* model, int parallel, bool prefix_cache) {

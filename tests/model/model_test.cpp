@@ -13,10 +13,10 @@
 namespace fresco::test {
 namespace {
 
-class ModelTest : public OnEachBackend {
+class ModelTest : public ModelOnEachBackend {
  protected:
   void SetUp() override {
-    OnEachBackend::SetUp();
+    ModelOnEachBackend::SetUp();
     if (IsSkipped()) return;
     model_ =
         std::make_unique<Model>(*backend_, config_, load_weights(*backend_, config_, *open_checkpoint(kProbeModel)),

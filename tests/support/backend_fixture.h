@@ -104,6 +104,15 @@ class OnEachBackend : public testing::TestWithParam<std::string> {
   int runs_ = 0;
 };
 
+/// For tests that run a whole model many times. On Vulkan's software device, parity alone does that.
+class ModelOnEachBackend : public OnEachBackend {
+ protected:
+  void SetUp() override {
+    if (is_emulated()) GTEST_SKIP() << "a software device would take minutes";
+    OnEachBackend::SetUp();
+  }
+};
+
 #define FRESCO_ON_EACH_BACKEND(Suite)                                                                                 \
   INSTANTIATE_TEST_SUITE_P(, Suite,                                                                                   \
                            testing::Values("cpu", "cpu_baseline", "cuda_sm80", "cuda_sm86", "cuda_sm89", "cuda_sm90", \
