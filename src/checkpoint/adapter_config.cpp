@@ -47,7 +47,7 @@ std::string_view meaning_of(std::string_view field) {
   return "it";
 }
 
-const Field& checked(const Field& root) {
+Field checked(const Field& root) {
   if (root["peft_type"].text() != "LORA") root["peft_type"].refuse("LORA");
   root["bias"].expect("none");
   if (const Field start = root["init_lora_weights"];

@@ -17,15 +17,19 @@ __device__ inline int own_row_pair(int warp_tile) {
   return warp_tile * kMmaHalfM + prevent_hoisting(thread_index()) % kWarpSize / kQuadLanes;
 }
 
-/// Turns a warp tile's sums, which already have their tokens' scales, into the GEMM's values. `row_scales` are the
-/// block tile's. They are read only if the GEMM has any.
+/// What the sums of the lane's two rows must be multiplied by. `row_scales` are the block tile's. They are read only if
+/// the GEMM has any.
+__device__ inline float2 own_row_scales(const Gemm& gemm, const float* row_scales, int warp_tile) {
+  float2 scales{1, 1};
+  if (gemm.has_row_scales) scales = reinterpret_cast<const float2*>(row_scales)[own_row_pair(warp_tile)];
+  return {scales.x * gemm.output_factor, scales.y * gemm.output_factor};
+}
+
+/// Turns a warp tile's sums, which already have their tokens' scales, into the GEMM's values.
 template <int NTiles>
 __device__ __forceinline__ void finish_sums(const Gemm& gemm, const TokenTile& tile, int block_tile, int warp_tile,
                                             const float* row_scales, Accumulator (&sums)[NTiles]) {
-  float2 scales{1, 1};
-  if (gemm.has_row_scales) scales = reinterpret_cast<const float2*>(row_scales)[own_row_pair(warp_tile)];
-  const float upper = scales.x * gemm.output_factor;
-  const float lower = scales.y * gemm.output_factor;
+  const auto [upper, lower] = own_row_scales(gemm, row_scales, warp_tile);
 #pragma unroll
   for (Accumulator& sum : sums) {
     const float* own = sum.values;

@@ -1,9 +1,8 @@
-// LoRA's two thin GEMMs. Rows of any mix of deltas may share a tile: a block takes its rows' deltas one after the
-// other.
+// LoRA's two thin GEMMs. Rows with different deltas may share a tile, and a block takes those deltas in turn.
 //
 //   shrink   shrunk[rows][parts x rank] = in[rows][columns] aᵀ. A block takes 16 or 32 rows and 8 to 32 ranks, and its
-//            warps split K. Both operands go straight from L2 into registers, so it is bound by how fast one SM reads
-//            L2. While the previous kernel still runs, the blocks bring both factors into L2.
+//            warps split K. Both operands go straight from L2 into registers, so it is bound by L2's latency and by
+//            how fast one SM reads. While the previous kernel still runs, the blocks bring both factors into L2.
 //   expand   out[rows][outputs] += shrunk bᵀ. It is bound by latency. Nearly every GEMM does this in its own epilogue
 //            instead, with the same code (see device/lora.cuh).
 #include <algorithm>
@@ -58,7 +57,7 @@ struct Step {
   InputChunk<Fp8> rows[2 * Tile::kMTiles];
   uint4 ranks[Tile::kNTiles];
 
-  __device__ void multiply(typename Tile::Sums& sums) const {
+  __device__ void multiply(Tile::Sums& sums) const {
 #pragma unroll
     for (int m = 0; m < Tile::kMTiles; ++m) {
       const uint4 upper = as_bf16(rows[2 * m]);
@@ -245,7 +244,7 @@ ShrunkLora shrink(Queue& queue, const Lora& lora, const LoraInput& input) {
     const dim3 blocks = blocks_of(variant);
     const std::size_t column_bytes =
         variant.rows * (input.in.is_fp8() ? 1 : sizeof(Bf16)) + variant.ranks * sizeof(Bf16);
-    return ceil_div<std::size_t>(area(blocks.x, blocks.y), queue.sm_count()) * column_bytes;
+    return ceil_div<std::size_t>(std::size_t{blocks.x} * blocks.y, queue.sm_count()) * column_bytes;
   };
   const ShrinkVariant best =
       std::ranges::min(input.in.is_fp8() ? kVariants<true> : kVariants<false>, {}, bytes_of_busiest_sm);

@@ -213,8 +213,8 @@ __device__ __forceinline__ void apply_token_scales(const EpilogueInputs& inputs,
 
 template <bool Gated, int NTiles>
 __device__ __forceinline__ void store_block_tile_as(const Gemm& gemm, const TokenTile& tile, int block_tile,
-                                                    const EpilogueInputs& inputs, const Accumulator (&sums)[NTiles],
-                                                    Staging& staging) {
+                                                    float2 scales, const EpilogueInputs& inputs,
+                                                    const Accumulator (&sums)[NTiles], Staging& staging) {
   using Epilogue = LaneEpilogue<Gated>;
   constexpr int kOutputs = Epilogue::kBlockTileOutputs / kTiledConsumerWarpgroups;
   constexpr int kTokenChunks = kOutputs / kChunkBf16;
@@ -242,7 +242,7 @@ __device__ __forceinline__ void store_block_tile_as(const Gemm& gemm, const Toke
     for (int i = 0; i < Staging::kTokens / kQuadLanes && first_n + i / 2 < NTiles; ++i) {
       const float* values = sums[first_n + i / 2].values + i % 2;
       Bf16* place = own_results + (i / 2 * kMmaN + i % 2) * Staging::kStride;
-      *reinterpret_cast<Epilogue::Result*>(place) = Epilogue::result(values[0], values[2]);
+      *reinterpret_cast<Epilogue::Result*>(place) = Epilogue::result(values[0] * scales.x, values[2] * scales.y);
     }
     sync_named_barrier(warpgroup, kWarpgroupThreads);
 
@@ -268,11 +268,18 @@ __device__ __forceinline__ void store_block_tile(const Gemm& gemm, const TokenTi
                                                  const float* row_scales, const EpilogueInputs& inputs,
                                                  Accumulator (&sums)[NTiles], Staging& staging) {
   if (gemm.in.is_fp8()) apply_token_scales(inputs, sums);
-  finish_sums(gemm, tile, block_tile, prevent_hoisting(thread_index()) / kWarpSize, row_scales, sums);
-  if (gemm.gated) {
-    store_block_tile_as<true>(gemm, tile, block_tile, inputs, sums, staging);
+  // Unless deltas must follow them, the rows' scales wait until the results are staged, where they take no time.
+  const int warp_tile = prevent_hoisting(thread_index()) / kWarpSize;
+  float2 scales{1, 1};
+  if (gemm.shrunk.lora.is_set()) {
+    finish_sums(gemm, tile, block_tile, warp_tile, row_scales, sums);
   } else {
-    store_block_tile_as<false>(gemm, tile, block_tile, inputs, sums, staging);
+    scales = own_row_scales(gemm, row_scales, warp_tile);
+  }
+  if (gemm.gated) {
+    store_block_tile_as<true>(gemm, tile, block_tile, scales, inputs, sums, staging);
+  } else {
+    store_block_tile_as<false>(gemm, tile, block_tile, scales, inputs, sums, staging);
   }
 }
 
