@@ -61,6 +61,7 @@ class Bench {
       time_attention(global, SegmentKind::canvas, 1, 256, 4096);
       time_attention(global, SegmentKind::canvas, 1, 256, 32768);
       time_attention(global, SegmentKind::canvas, 16, 256, 1024);
+      time_attention(global, SegmentKind::canvas, 32, 32, 1024);
       time_attention(global, SegmentKind::prompt, 1, 2048, 2048);
     }
     time_head();

@@ -182,8 +182,10 @@ TEST_P(AttentionTest, TheRealShapes) {
 }
 
 TEST_P(AttentionTest, EachNumberOfSplitsIsJoined) {
-  for (const int position : {500, 1000, 2000, 4100})
+  for (const int position : {500, 1000, 2000, 4100}) {
     check({4, 1, 512, 0}, {{.length = 35, .position = position}}, true);
+    check({1, 1, 512, 0}, {{.length = 131, .position = position}}, true);
+  }
   check({4, 2, 256, 0},
         {{.length = 150, .position = 1000}, {.kind = SegmentKind::token, .length = 1, .position = 2100}});
 }

@@ -23,6 +23,9 @@ inline constexpr int kSliceChannels = 256;
 /// The most results of one block, where a result is one slice of one query.
 inline constexpr int kBlockResults = 128;
 inline constexpr int kMaxSplits = 16;
+/// A canvas of at most this many rows mostly runs beside others. Those fill the card, so its splits must be long to
+/// pay.
+inline constexpr int kShortCanvasRows = 128;
 
 /// Attention's result in e4m3 has this scale in every row. It is a mean of values whose RMS is 1, so no channel exceeds
 /// the root of the head size. A scale that had to be measured would need all of a row's heads first.
@@ -49,7 +52,8 @@ struct AttentionPlan {
     if (!is_token && (segment.kind != SegmentKind::canvas || !splits_canvases)) return 1;
     const KeyRange keys = visible_keys(segment, 0, op.window);
     const int pages = ceil_div(keys.end, kPageTokens) - keys.begin / kPageTokens;
-    const int least_pages = is_token ? 2 : 4;
+    const int least_canvas_pages = segment.length <= kShortCanvasRows ? 16 : 4;
+    const int least_pages = is_token ? 2 : least_canvas_pages;
     const int blocks =
         ceil_div(segment.length * group.value(), kBlockResults) * op.kv_heads * (op.head_size / kSliceChannels);
     int splits = 1;
