@@ -28,9 +28,10 @@ constexpr auto kSettingsInUse = std::to_array<std::string_view>(
      "diffusion.canvas_length", "general.sampling.top_k", "general.sampling.top_p"});
 
 /// These say nothing about sampling.
-constexpr auto kOtherSettings =
-    std::to_array<std::string_view>({"_from_model_config", "bos_token_id", "cache_implementation", "max_length",
-                                     "max_new_tokens", "pad_token_id", "transformers_version", "use_cache"});
+constexpr auto kOtherSettings = std::to_array<std::string_view>(
+    {"_from_model_config", "bos_token_id", "cache_implementation", "max_length", "max_new_tokens", "output_attentions",
+     "output_hidden_states", "output_logits", "output_scores", "pad_token_id", "return_dict_in_generate",
+     "transformers_version", "use_cache"});
 
 bool is_followed(std::string_view name, const nlohmann::json& value) {
   if (name == "temperature" || name == "general.sampling.temp" || name == "repetition_penalty") return value == 1;

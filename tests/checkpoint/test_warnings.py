@@ -15,6 +15,7 @@ def update(path, changes):
 
 def test_settings_that_fresco_follows_get_no_warning(fresco, model):
     update(model / "generation_config.json", {"do_sample": True, "temperature": 1.0, "top_k": 64, "min_p": None})
+    update(model / "generation_config.json", {"output_attentions": False, "output_hidden_states": False})
     assert warnings_of(fresco, model) == []
 
 
