@@ -176,7 +176,7 @@ class BatchRun {
 
   void record_failure(const Task& task, const std::exception& error) {
     if (engine_.failed())
-      throw Error(ErrorKind::device, "the device has failed for good; check it with nvidia-smi, and start again");
+      throw Error(ErrorKind::device, "the device has failed for good; start again, and try fresco check if it recurs");
     const Failure failure = Failure::from(error);
     results_.add_failure(task.key,
                          {failure.status(), failure.code(), server::with_flag_names(failure.what()), failure.field()},

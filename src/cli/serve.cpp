@@ -110,7 +110,7 @@ ExitCode run(const ServeCommand& command) {
 
   while (!stop_requested() && !engine->failed()) std::this_thread::sleep_for(kSignalPoll);
   if (engine->failed())
-    throw Error(ErrorKind::device, "the device has failed for good; check it with nvidia-smi, and start again");
+    throw Error(ErrorKind::device, "the device has failed for good; start again, and try fresco check if it recurs");
   log_line(fmt::format("Stopping, in at most {}s; a second signal stops at once", options.drain_timeout.count()));
   return kSuccess;
 }
