@@ -94,9 +94,10 @@ LINEAR = {"orl": False, "bound": 0.1, "t_min": 0.4, "t_max": 0.8}
 def test_each_step_follows_the_reference(trace, flags, rule):
     blocks = trace(*flags.split(), "--max-denoising-steps", "40")
     assert len(blocks) == 2
+    # The random model's entropy only wavers, so ORL may well keep the first temperature in one of the blocks.
+    assert any(len({step["schedule"] for step in steps}) > 1 for steps, _ in blocks)
     for steps, tokens in blocks:
         assert replay(steps, most_steps=40, **rule) == tokens
-        assert len({step["schedule"] for step in steps}) > 1
         if rule["freezes"]:
             assert tokens != steps[-1]["argmax"], "the test must tell frozen tokens from the last argmax"
 
