@@ -251,7 +251,7 @@ def test_a_piped_chat_is_plain(fresco):
 
 @pytest.mark.parametrize(
     ("typed", "offered"),
-    [("ch", "chat"), ("generate --li", "--live"), ("serve --mode a", "autoregressive"), ("chat --model ''", "")],
+    [("ch", "chat check"), ("generate --li", "--live"), ("serve --mode a", "autoregressive"), ("chat --model ''", "")],
 )
 def test_bash_completes(fresco, typed, offered):
     call = f'COMP_WORDS=(fresco {typed}); COMP_CWORD={typed.count(" ") + 1}; _fresco fresco "${{COMP_WORDS[-1]}}" "${{COMP_WORDS[-2]}}"'

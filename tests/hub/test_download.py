@@ -65,9 +65,9 @@ def test_a_tensor_that_fresco_cannot_read_is_found_before_the_download(fresco, h
 
 def test_a_model_that_cannot_fit_is_fetched_only_by_download(fresco, hub, store):
     config = json.loads(hub.files["config.json"])
-    config["text_config"]["max_position_embeddings"] = 1 << 20
+    config["text_config"]["max_position_embeddings"] = 1 << 24
     hub.files["config.json"] = json.dumps(config).encode()
-    huge = ["-m", "acme/toy", "--ctx-size", str(1 << 20), "--parallel", "64", "--port", "0"]
+    huge = ["-m", "acme/toy", "--ctx-size", str(1 << 24), "--parallel", "64", "--port", "0"]
     done = fresco("serve", *huge)
     assert done.returncode == 1 and "acme/toy does not fit the " in done.stderr
     assert hub.fetched() == [] and not store.exists()

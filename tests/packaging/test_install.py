@@ -89,7 +89,7 @@ def test_lines_are_edited_with_and_without_the_terminals_description(prefix, ter
     with pexpect.spawn(
         str(prefix / "bin/fresco"), ["chat", "-s", "1"], env=BARE | {"TERM": terminal}, timeout=60
     ) as chat:
-        chat.expect("\n> ")
+        chat.expect_exact("\x1b[?2004h> ")  # the prompt, after the request for bracketed pastes
         assert b"termcap" not in chat.before
         assert chat.waitnoecho(60)
         chat.send("Hllo!\x01\x1b[Ce\r")

@@ -116,14 +116,14 @@ TEST(MemoryPlanTest, NoLayerOfTheCacheExceedsTheLargestBuffer) {
   Machine machine{.device = {"card", 64, 2048, true}, .device_bytes = 80'000'000'000, .costs = cuda::memory_costs(0)};
   EngineOptions options{.quantize = kInt4, .parallel = 8};
   EXPECT_EQ(plan_on(machine, options).context_tokens, 262144);
-  machine.costs.largest_buffer_bytes = 2'000'000'000;
+  machine.costs.largest_buffer_bytes = 1'000'000'000;
   const MemoryPlan limited = plan_on(machine, options);
   EXPECT_GT(limited.context_tokens, 100'000);
-  EXPECT_LE(area(limited.capacity.pages[kGlobalPool] * kPageTokens, 2 * 512) * sizeof(Bf16), 2'000'000'000);
+  EXPECT_LE(area(limited.capacity.pages[kGlobalPool] * kPageTokens, 2 * 512) * sizeof(Bf16), 1'000'000'000);
   EXPECT_EQ(limited.offloading.experts, 0);
   options.context_tokens = 262144;
   EXPECT_THAT(error_of(ErrorKind::device, [&] { plan_on(machine, options); }),
-              HasSubstr("allocates at most 2.0 at once"));
+              HasSubstr("allocates at most 1.0 at once"));
 }
 
 TEST(MemoryPlanTest, LeavesAGigabyteOfACardThatOthersUse) {
