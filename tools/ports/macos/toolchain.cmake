@@ -6,4 +6,4 @@ set(CMAKE_CXX_COMPILER ${CMAKE_CURRENT_LIST_DIR}/../.pixi/envs/macos/bin/zig c++
 set(CMAKE_CXX_FLAGS_INIT "-c -g0 -fno-sanitize=undefined")
 set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
 set(CMAKE_INSTALL_NAME_TOOL false CACHE FILEPATH "")
-set(CMAKE_PROJECT_INCLUDE ${CMAKE_CURRENT_LIST_DIR}/find_host_libraries.cmake)
+set(CMAKE_PROJECT_INCLUDE ${CMAKE_CURRENT_LIST_DIR}/without_linking.cmake)
