@@ -67,11 +67,16 @@ bool is_plain_name(std::string_view pattern) {
   return std::ranges::all_of(pattern, [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '.'; });
 }
 
-/// It is matched without backtracking, so that no pattern can take long.
+// No pattern may take long. libstdc++ can match without backtracking, and libc++ gives up by itself.
+#ifdef __GLIBCXX__
+constexpr auto kPatternSyntax = std::regex::ECMAScript | std::regex_constants::__polynomial;
+#else
+constexpr auto kPatternSyntax = std::regex::ECMAScript;
+#endif
+
 std::regex regex_of(const std::string& pattern, const Field& place) try {
   if (pattern.size() > kMaxPatternBytes) place.reject(fmt::format("has a name of over {} bytes", kMaxPatternBytes));
-  return std::regex(fmt::format(R"((.*\.)?({}))", pattern),
-                    std::regex::ECMAScript | std::regex_constants::__polynomial);
+  return std::regex(fmt::format(R"((.*\.)?({}))", pattern), kPatternSyntax);
 } catch (const std::regex_error&) {
   place.reject("has a name that is no regular expression which fresco reads; give the module's name instead");
 }

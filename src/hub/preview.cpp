@@ -1,5 +1,7 @@
 #include "hub/preview.h"
 
+#include <unistd.h>
+
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
