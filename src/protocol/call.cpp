@@ -9,7 +9,7 @@ namespace {
 std::size_t copy_bytes(const Request& request) {
   std::size_t bytes = sizeof request + request.cache_salt.size();
   if (request.constraint) bytes += request.constraint->text.size() + request.constraint->description.size();
-  for (const std::string& stop : request.sampling.stop) bytes += sizeof stop + stop.size();
+  for (const std::string& stop : request.sampling.stop) bytes += sizeof(std::string) + stop.size();
   return bytes;
 }
 

@@ -62,9 +62,8 @@ std::string resolve_device(const EngineOptions& options) {
 
 int parse_index(std::string_view text, std::string_view device) {
   int index = 0;
-  const char* end = text.data() + text.size();
-  const auto [rest, error] = std::from_chars(text.data(), end, index);
-  if (error != std::errc{} || rest != end || index < 0) refuse_device(device);
+  const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), index);
+  if (error != std::errc{} || rest != text.data() + text.size() || index < 0) refuse_device(device);
   return index;
 }
 

@@ -65,7 +65,8 @@ class Rig {
     Outcome outcome;
     while (const std::optional<Event> event = channel.receive({})) {
       outcome.reply.add(*event);
-      if (const auto* block = std::get_if<Block>(&*event)) outcome.block_rows.push_back(std::ssize(block->tokens));
+      if (const auto* block = std::get_if<Block>(&*event))
+        outcome.block_rows.push_back(static_cast<int>(block->tokens.size()));
       const auto* draft = std::get_if<Draft>(&*event);
       if (draft == nullptr) continue;
       outcome.last_draft = outcome.reply.text;
