@@ -8,7 +8,7 @@ namespace fresco::cli {
 namespace {
 
 /// Quotes text as one word, in a way that bash, zsh and fish all accept.
-std::string quoted(std::string_view text) { return "'" + replace_all(text, "'", R"('\'')") + "'"; }
+std::string shell_word(std::string_view text) { return "'" + replace_all(text, "'", R"('\'')") + "'"; }
 
 }  // namespace
 
@@ -41,13 +41,13 @@ std::string zsh_completions(const std::vector<CommandSummary>& commands) {
   std::string names;
   std::string cases;
   for (const CommandSummary& command : commands) {
-    names += " " + quoted(command.name + ":" + command.help);
+    names += " " + shell_word(command.name + ":" + command.help);
     cases += fmt::format("  {}) _arguments '*:file:_files'", command.name);
     for (const FlagSummary& flag : command.flags) {
       const std::string values = flag.choices.empty() ? "_files" : fmt::format("({})", fmt::join(flag.choices, " "));
       const std::string help = replace_all(replace_all(flag.help, "]", "\\]"), ":", "\\:");
-      cases +=
-          " \\\n    " + quoted(fmt::format("--{}[{}]{}", flag.name, help, flag.takes_value ? ":value:" + values : ""));
+      cases += " \\\n    " +
+               shell_word(fmt::format("--{}[{}]{}", flag.name, help, flag.takes_value ? ":value:" + values : ""));
     }
     cases += " ;;\n";
   }
@@ -64,13 +64,13 @@ case $words[1] in
 std::string fish_completions(const std::vector<CommandSummary>& commands) {
   std::string script;
   for (const CommandSummary& command : commands) {
-    script +=
-        fmt::format("complete -c fresco -f -n __fish_use_subcommand -a {} -d {}\n", command.name, quoted(command.help));
+    script += fmt::format("complete -c fresco -f -n __fish_use_subcommand -a {} -d {}\n", command.name,
+                          shell_word(command.help));
     for (const FlagSummary& flag : command.flags) {
       const std::string values =
           flag.choices.empty() ? " -r" : fmt::format(" -x -a '{}'", fmt::join(flag.choices, " "));
       script += fmt::format("complete -c fresco -n '__fish_seen_subcommand_from {}' -l {}{} -d {}\n", command.name,
-                            flag.name, flag.takes_value ? values : "", quoted(flag.help));
+                            flag.name, flag.takes_value ? values : "", shell_word(flag.help));
     }
   }
   return script;
