@@ -20,7 +20,7 @@ set(debian_headers ${CMAKE_SYSROOT}/usr/include/${CMAKE_LIBRARY_ARCHITECTURE})
 set(debian_libraries ${CMAKE_SYSROOT}/usr/lib/${CMAKE_LIBRARY_ARCHITECTURE})
 set(CMAKE_CXX_FLAGS_INIT
   "-B${debian_libraries} -isystem ${prefix}/include -idirafter ${debian_headers} -idirafter ${HOST_PREFIX}/include")
-set(CMAKE_EXE_LINKER_FLAGS_INIT "-L${prefix}/lib -Wl,-rpath,${prefix}/lib,-rpath-link,${debian_libraries}")
+set(CMAKE_EXE_LINKER_FLAGS_INIT "-L${prefix}/lib -Wl,-rpath,${prefix}/lib,-rpath-link,${prefix}/lib:${debian_libraries}")
 set(CMAKE_SHARED_LINKER_FLAGS_INIT ${CMAKE_EXE_LINKER_FLAGS_INIT})
 
 # pkg-config puts the sysroot before every path, and conda-forge's are already whole.
