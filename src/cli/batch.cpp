@@ -175,8 +175,7 @@ class BatchRun {
   }
 
   void record_failure(const Task& task, const std::exception& error) {
-    if (engine_.failed())
-      throw Error(ErrorKind::device, "the device has failed for good; start again, and try fresco check if it recurs");
+    require_working_device(engine_);
     const Failure failure = Failure::from(error);
     results_.add_failure(task.key,
                          {failure.status(), failure.code(), server::with_flag_names(failure.what()), failure.field()},

@@ -202,6 +202,11 @@ Engine load_engine(const fs::path& model, EngineOptions options, bool catches_si
   return engine;
 }
 
+void require_working_device(const Engine& engine) {
+  if (engine.failed())
+    throw Error(ErrorKind::device, "the device has failed for good; start again, and try fresco check if it recurs");
+}
+
 ExitCode run(const DownloadCommand& command) {
   const hub::ModelName name = parse_name(command.model.name.value_or(""));
   EngineOptions engine = command.engine;

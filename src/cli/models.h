@@ -39,4 +39,7 @@ std::filesystem::path choose_model(const ModelChoice& choice, EngineOptions& eng
 Engine load_engine(const std::filesystem::path& model, EngineOptions options, bool catches_signals,
                    const Request* only_request = nullptr);
 
+/// Throws an `Error` if the engine's device has failed in a way that only a new process can clear.
+void require_working_device(const Engine& engine);
+
 }  // namespace fresco::cli

@@ -109,8 +109,7 @@ ExitCode run(const ServeCommand& command) {
                        describe_plan(engine->context_tokens(), engine->offloaded_layers())));
 
   while (!stop_requested() && !engine->failed()) std::this_thread::sleep_for(kSignalPoll);
-  if (engine->failed())
-    throw Error(ErrorKind::device, "the device has failed for good; start again, and try fresco check if it recurs");
+  require_working_device(*engine);
   log_line(fmt::format("Stopping, in at most {}s; a second signal stops at once", options.drain_timeout.count()));
   return kSuccess;
 }
